@@ -1,0 +1,32 @@
+cmake_minimum_required(VERSION 3.25)
+project(outboard VERSION 0.1.0 LANGUAGES C CXX)
+
+option(OUTBOARD_CLIENT_ONLY "Build only the client library, which needs no CUDA Toolkit" OFF)
+option(OUTBOARD_TESTS "Build the tests and the benchmark" ON)
+option(OUTBOARD_WERROR "Treat warnings as errors" OFF)
+set(OUTBOARD_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+include(Settings)
+include(Layers)
+
+find_package(Threads REQUIRED)
+find_package(absl REQUIRED)
+find_package(Protobuf REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(CLI11 REQUIRED)
+
+add_subdirectory(proto)
+add_subdirectory(client)
+
+if(NOT OUTBOARD_CLIENT_ONLY)
+  include(CudaToolkit)
+  add_subdirectory(server)
+  add_subdirectory(kernels)
+  add_subdirectory(client/cli)
+  add_subdirectory(client/examples)
+  if(OUTBOARD_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+  endif()
+endif()

@@ -1,0 +1,406 @@
+/* Outboard's C API, the only binary interface of liboutboard.so. C++ has outboard/session.h.
+ *
+ * Errors    A call that can fail returns an outboard_code; outboard_last_error() then has the text.
+ *           A call that fails leaves its outputs alone. The library never aborts, exits, installs a
+ *           signal handler or raises SIGPIPE.
+ * Threads   Any call may be made from any thread, on shared handles too, but a handle must not be
+ *           released while another call uses it. The library runs no thread between calls.
+ * Lifetime  Release handles in any order, also while queued work uses them. A session ends when it
+ *           and all handles made from it are released. Releasing NULL does nothing.
+ * Timeouts  `timeout_ns` bounds the whole call; OUTBOARD_FOREVER sets no bound. No call outwaits a
+ *           dead server or worker.
+ * Structs   Those that start with `struct_size` may grow. Zero them and set that field: zero is
+ *           always the default, and so is NULL for a whole options struct.
+ * fork      In the child, inherited handles give OUTBOARD_FAILED_PRECONDITION and may be released.
+ *           It can open sessions of its own. The parent notices nothing.
+ */
+
+#ifndef OUTBOARD_OUTBOARD_H_
+#define OUTBOARD_OUTBOARD_H_
+
+/* NOLINTBEGIN(modernize-*,readability-identifier-naming): this is C. */
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+/* ---- Errors ---- */
+
+/* The values are those of gRPC's and Abseil's status codes. */
+typedef enum outboard_code {
+  OUTBOARD_OK = 0,
+  OUTBOARD_CANCELLED = 1,
+  OUTBOARD_UNKNOWN = 2,
+  OUTBOARD_INVALID_ARGUMENT = 3,
+  OUTBOARD_DEADLINE_EXCEEDED = 4,
+  OUTBOARD_NOT_FOUND = 5,
+  OUTBOARD_ALREADY_EXISTS = 6,
+  OUTBOARD_PERMISSION_DENIED = 7,
+  OUTBOARD_RESOURCE_EXHAUSTED = 8,
+  OUTBOARD_FAILED_PRECONDITION = 9,
+  OUTBOARD_ABORTED = 10, /* The session's worker is lost: see outboard_session_loss(). */
+  OUTBOARD_OUT_OF_RANGE = 11,
+  OUTBOARD_UNIMPLEMENTED = 12,
+  OUTBOARD_INTERNAL = 13,
+  OUTBOARD_UNAVAILABLE = 14, /* There is no server, or it has no driver. */
+  OUTBOARD_DATA_LOSS = 15,
+  OUTBOARD_UNAUTHENTICATED = 16
+} outboard_code;
+
+/* The text of this thread's latest failure, valid until its next one. */
+const char* outboard_last_error(void);
+/* The driver's CUresult behind that failure, or 0. */
+int32_t outboard_last_cuda_error(void);
+
+/* The library's version, such as "0.1.0". */
+const char* outboard_version(void);
+
+#define OUTBOARD_FOREVER INT64_MAX
+
+/* ---- Servers ---- */
+
+typedef struct outboard_server outboard_server;
+
+/* `address` is a socket's path, or "private" to start a server that only this handle and its
+ * sessions use; OUTBOARD_DRIVER sets its driver. NULL or "" stands for OUTBOARD_SERVER, or else the
+ * user's and then the system's default socket. It succeeds also if the server has no driver. A
+ * server that does not answer within ten seconds is OUTBOARD_UNAVAILABLE. */
+outboard_code outboard_server_connect(const char* address, int64_t timeout_ns,
+                                      outboard_server** server);
+void outboard_server_release(outboard_server* server);
+
+/* The socket's path, and the user's token for stock gRPC clients. Valid as long as the handle. */
+const char* outboard_server_address(const outboard_server* server);
+const char* outboard_server_token(const outboard_server* server);
+
+/* The library makes the descriptions below, and later versions may add fields at their ends, which
+ * is why lists hold pointers. Hand each description or list that a call stores in an output to
+ * outboard_info_release(); that frees all that it points to. */
+void outboard_info_release(const void* info);
+
+typedef struct outboard_driver_attempt {
+  const char* path;
+  const char* problem; /* "" for the driver in use. */
+} outboard_driver_attempt;
+
+/* Driver versions are written as CUDA writes them: 12040 is 12.4. */
+typedef struct outboard_server_info {
+  const char* version;
+  int32_t pid;
+  const char* driver_path; /* "" if no driver is usable. */
+  uint32_t driver_version;
+  uint32_t built_driver_version;
+  uint32_t oldest_driver_version;
+  size_t attempt_count;
+  const outboard_driver_attempt* const* attempts;
+  size_t missing_function_count;
+  const char* const* missing_functions; /* Optional ones, which this driver lacks. */
+} outboard_server_info;
+
+typedef struct outboard_device_attribute {
+  int32_t attribute; /* A CUdevice_attribute of cuda.h. */
+  int32_t value;
+} outboard_device_attribute;
+
+typedef struct outboard_device_info {
+  uint32_t index;
+  const char* name;
+  const char* uuid;
+  const char* architecture; /* "sm_90", say, or "cpu". */
+  uint64_t memory_bytes;
+  uint32_t multiprocessors;
+  uint32_t max_threads_per_block;
+  uint32_t max_shared_bytes;
+  bool clusters;
+  bool cooperative;
+  size_t attribute_count;
+  const outboard_device_attribute* attributes;
+} outboard_device_info;
+
+typedef struct outboard_session_info {
+  const char* id;
+  uint32_t user;
+  int32_t pid;        /* Process ids are as the server sees them. */
+  int32_t worker_pid; /* 0 once the worker is lost. */
+  uint32_t device;
+  uint64_t device_bytes;
+  uint64_t host_bytes;
+} outboard_session_info;
+
+outboard_code outboard_server_describe(outboard_server* server, int64_t timeout_ns,
+                                       const outboard_server_info** info);
+/* The lists end with NULL. */
+outboard_code outboard_server_list_devices(outboard_server* server, int64_t timeout_ns,
+                                           const outboard_device_info* const** devices);
+outboard_code outboard_server_list_sessions(outboard_server* server, int64_t timeout_ns,
+                                            const outboard_session_info* const** sessions);
+
+/* ---- Sessions ---- */
+
+/* A worker process with a context on one device, and all that is made in it. */
+typedef struct outboard_session outboard_session;
+
+typedef enum outboard_transport {
+  OUTBOARD_TRANSPORT_DEFAULT = 0, /* OUTBOARD_TRANSPORT ("ring" or "grpc"), or else the ring. */
+  OUTBOARD_TRANSPORT_RING = 1,
+  OUTBOARD_TRANSPORT_GRPC = 2
+} outboard_transport;
+
+typedef struct outboard_session_options {
+  size_t struct_size;
+  uint32_t device;
+  outboard_transport transport;
+} outboard_session_options;
+
+outboard_code outboard_session_open(outboard_server* server,
+                                    const outboard_session_options* options, int64_t timeout_ns,
+                                    outboard_session** session);
+void outboard_session_release(outboard_session* session);
+
+/* Valid as long as the handle. */
+const outboard_device_info* outboard_session_device(const outboard_session* session);
+outboard_transport outboard_session_transport(const outboard_session* session);
+/* Works on a lost session too. */
+outboard_code outboard_session_describe(outboard_session* session, int64_t timeout_ns,
+                                        const outboard_session_info** info);
+
+/* Waits for all work so far on all streams, and returns the first error of a live one. */
+outboard_code outboard_session_synchronize(outboard_session* session, int64_t timeout_ns);
+
+/* For event loops. Once a query has answered "not done", this descriptor turns readable when that
+ * may have changed, or when the worker or server is lost. Then call outboard_session_acknowledge()
+ * and query again. Get the descriptor before the first query. The session owns it. */
+outboard_code outboard_session_descriptor(outboard_session* session, int64_t timeout_ns,
+                                          int* descriptor);
+/* Makes the descriptor unreadable again. It never blocks. After a loss it reports that, and the
+ * descriptor stays readable. */
+outboard_code outboard_session_acknowledge(outboard_session* session);
+
+/* Stops all of the session's work by ending its worker: a loss that the caller asked for. */
+outboard_code outboard_session_cancel(outboard_session* session, int64_t timeout_ns);
+
+typedef enum outboard_loss_cause {
+  OUTBOARD_LOSS_NONE = 0,
+  OUTBOARD_LOSS_FAULT = 1, /* An error that ends a context, such as an illegal address. */
+  OUTBOARD_LOSS_CRASH = 2,
+  OUTBOARD_LOSS_HANG = 3,
+  OUTBOARD_LOSS_KILLED = 4,
+  OUTBOARD_LOSS_CANCELLED = 5
+} outboard_loss_cause;
+
+typedef struct outboard_loss {
+  size_t struct_size;
+  outboard_loss_cause cause;
+  int32_t cuda_error; /* For a fault: a CUresult. */
+  int32_t signal;     /* For a crash or a kill. */
+} outboard_loss;
+
+/* The loss that a call on this session has reported as OUTBOARD_ABORTED, if any. Every later call
+ * that needs the worker reports it again. */
+void outboard_session_loss(const outboard_session* session, outboard_loss* loss);
+
+/* ---- Streams ---- */
+
+/* An ordered queue of work. One stream never holds up another. A call that queues work waits only
+ * while its stream's queue is full. A session has at most 1,024 streams at once. */
+typedef struct outboard_stream outboard_stream;
+
+outboard_code outboard_stream_create(outboard_session* session, outboard_stream** stream);
+/* Queued work still runs. */
+void outboard_stream_release(outboard_stream* stream);
+
+outboard_code outboard_stream_synchronize(outboard_stream* stream, int64_t timeout_ns);
+/* Whether all work so far is done. It does not wait for that work. */
+outboard_code outboard_stream_query(outboard_stream* stream, int64_t timeout_ns, bool* done);
+
+/* Most mistakes fail at the call and leave the stream as it was. If the driver refuses a command
+ * later, the stream skips the work behind it, and waits report the error, until this call. */
+outboard_code outboard_stream_clear_error(outboard_stream* stream, int64_t timeout_ns);
+
+/* ---- Memory ---- */
+
+/* An address in a buffer or a module's global, as kernels see it. Ranges must lie within one. */
+typedef uint64_t outboard_address;
+
+typedef struct outboard_buffer outboard_buffer;
+
+typedef enum outboard_memory {
+  OUTBOARD_MEMORY_DEVICE = 0,
+  /* Pinned memory that this process and the device share at one address. */
+  OUTBOARD_MEMORY_HOST = 1
+} outboard_memory;
+
+typedef struct outboard_buffer_options {
+  size_t struct_size;
+  outboard_memory memory;
+  /* Promises that the buffer is first used on this stream, so that it can take over memory that
+   * only this stream's queued work still uses. */
+  outboard_stream* stream;
+} outboard_buffer_options;
+
+/* The buffer is aligned to 256 bytes, and holds zeros or what this session left there. Small device
+ * buffers come from a pool, without a call to the server. */
+outboard_code outboard_buffer_allocate(outboard_session* session, uint64_t size,
+                                       const outboard_buffer_options* options, int64_t timeout_ns,
+                                       outboard_buffer** buffer);
+/* Work that is already queued can still use the memory. */
+void outboard_buffer_release(outboard_buffer* buffer);
+
+/* 0 for an empty buffer. */
+outboard_address outboard_buffer_address(const outboard_buffer* buffer);
+/* NULL for device memory. */
+void* outboard_buffer_host_pointer(const outboard_buffer* buffer);
+
+/* Queues a copy from ordinary memory, which can be reused as soon as the call returns. */
+outboard_code outboard_stream_write(outboard_stream* stream, outboard_address to, const void* from,
+                                    uint64_t size, int64_t timeout_ns);
+/* Copies to ordinary memory after the stream's earlier work, and waits. If it fails or times out,
+ * it may have written a part, but it writes nothing after it returns. */
+outboard_code outboard_stream_read(outboard_stream* stream, void* to, outboard_address from,
+                                   uint64_t size, int64_t timeout_ns);
+/* Queues a copy between two ranges that do not overlap. To and from host buffers, this is the
+ * fastest way in and out. */
+outboard_code outboard_stream_copy(outboard_stream* stream, outboard_address to,
+                                   outboard_address from, uint64_t size, int64_t timeout_ns);
+
+typedef struct outboard_pitched_copy {
+  size_t struct_size;
+  outboard_address to, from;
+  uint64_t row_bytes, rows, slices;
+  uint64_t to_pitch, from_pitch;           /* Bytes from one row to the next. */
+  uint64_t to_slice_rows, from_slice_rows; /* Rows from one slice to the next. */
+} outboard_pitched_copy;
+
+outboard_code outboard_stream_copy_pitched(outboard_stream* stream,
+                                           const outboard_pitched_copy* copy, int64_t timeout_ns);
+/* Queues a fill of `size` bytes with a pattern of 1, 2 or 4 bytes, which divides `to` and `size`.
+ */
+outboard_code outboard_stream_fill(outboard_stream* stream, outboard_address to, uint64_t size,
+                                   const void* pattern, size_t pattern_size, int64_t timeout_ns);
+
+/* ---- Modules and launches ---- */
+
+/* Loading a module or a kernel waits for the session's running kernels, as the driver does. */
+typedef struct outboard_module outboard_module;
+typedef struct outboard_kernel outboard_kernel;
+
+typedef struct outboard_module_options {
+  size_t struct_size;
+  const char* name; /* What messages call it. The default is the file's name, or "the module". */
+  /* For PTX: */
+  bool has_optimization_level;
+  uint32_t optimization_level; /* From 0 to 4. */
+  uint32_t max_registers;
+  bool line_info;
+  bool verbose_log;
+} outboard_module_options;
+
+/* Loads a cubin, PTX, fatbin or CPU module of at most 1 GiB. An error includes the driver's log. */
+outboard_code outboard_module_load(outboard_session* session, const void* image, size_t size,
+                                   const outboard_module_options* options, int64_t timeout_ns,
+                                   outboard_module** module);
+outboard_code outboard_module_load_file(outboard_session* session, const char* path,
+                                        const outboard_module_options* options, int64_t timeout_ns,
+                                        outboard_module** module);
+/* The module stays loaded while one of its kernels is held or queued. */
+void outboard_module_release(outboard_module* module);
+
+/* What the driver's compiler said. Valid as long as the handle. */
+const char* outboard_module_log(const outboard_module* module);
+
+/* The symbols of all kernels, sorted, and then NULL. Hand the list to outboard_info_release(). */
+outboard_code outboard_module_list_kernels(outboard_module* module, int64_t timeout_ns,
+                                           const char* const** symbols);
+
+/* Finds a __device__ or __constant__ variable. Its address is valid as long as the module. */
+outboard_code outboard_module_get_global(outboard_module* module, const char* symbol,
+                                         int64_t timeout_ns, outboard_address* address,
+                                         uint64_t* size);
+
+/* `name` is a symbol, or a C++ name that fits one kernel alone: "ns::scale<float>", "scale". */
+outboard_code outboard_module_get_kernel(outboard_module* module, const char* name,
+                                         int64_t timeout_ns, outboard_kernel** kernel);
+void outboard_kernel_release(outboard_kernel* kernel);
+
+typedef struct outboard_parameter {
+  uint32_t offset;
+  uint32_t size;
+} outboard_parameter;
+
+typedef struct outboard_kernel_info {
+  const char* symbol;
+  const char* name; /* Demangled, without return and parameter types. */
+  size_t parameter_count;
+  const outboard_parameter* parameters;
+  uint32_t max_threads_per_block;
+  uint32_t static_shared_bytes;
+  uint32_t max_dynamic_shared_bytes;
+  uint32_t registers;
+  uint32_t local_bytes;
+} outboard_kernel_info;
+
+/* Valid as long as the handle. */
+const outboard_kernel_info* outboard_kernel_describe(const outboard_kernel* kernel);
+
+typedef struct outboard_launch_options {
+  size_t struct_size;
+  uint32_t grid[3]; /* In blocks, also with clusters. With a 0 here, nothing runs. */
+  uint32_t block[3];
+  uint32_t cluster[3];   /* All 0 for none, or for the kernel's own. */
+  uint32_t shared_bytes; /* Dynamic shared memory. Above 48 KiB it needs no opt-in. */
+  bool cooperative;
+} outboard_launch_options;
+
+typedef struct outboard_argument {
+  const void* value;
+  size_t size;
+  /* The value is an outboard_address: refuse it unless it is 0 or in this session's memory. */
+  bool is_address;
+} outboard_argument;
+
+/* Queues a kernel. The arguments are copied, and checked against the kernel's parameters. */
+outboard_code outboard_stream_launch(outboard_stream* stream, const outboard_kernel* kernel,
+                                     const outboard_launch_options* options,
+                                     const outboard_argument* arguments, size_t argument_count,
+                                     int64_t timeout_ns);
+
+/* ---- Events ---- */
+
+/* Stands for the work before its latest record; before the first, for none. A session has at most
+ * 65,536 events at once. */
+typedef struct outboard_event outboard_event;
+
+typedef struct outboard_event_options {
+  size_t struct_size;
+  bool timing;
+} outboard_event_options;
+
+outboard_code outboard_event_create(outboard_session* session,
+                                    const outboard_event_options* options, outboard_event** event);
+void outboard_event_release(outboard_event* event);
+
+outboard_code outboard_stream_record(outboard_stream* stream, outboard_event* event,
+                                     int64_t timeout_ns);
+/* Holds the stream's later work back until the event is done. The caller does not wait. */
+outboard_code outboard_stream_wait(outboard_stream* stream, outboard_event* event,
+                                   int64_t timeout_ns);
+
+outboard_code outboard_event_synchronize(outboard_event* event, int64_t timeout_ns);
+outboard_code outboard_event_query(outboard_event* event, int64_t timeout_ns, bool* done);
+/* Waits for two events made with timing, and gives the device's time between them. */
+outboard_code outboard_event_elapsed(outboard_event* start, outboard_event* end, int64_t timeout_ns,
+                                     int64_t* elapsed_ns);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*,readability-identifier-naming) */
+
+#endif /* OUTBOARD_OUTBOARD_H_ */

@@ -1,0 +1,153 @@
+// A connection to a server, for looking at it and for opening several sessions on it.
+
+#ifndef OUTBOARD_SERVER_H_
+#define OUTBOARD_SERVER_H_
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "outboard/outboard.h"
+#include "outboard/status.h"
+
+namespace outboard {
+
+// Driver versions are written as CUDA writes them: 12040 is 12.4.
+struct ServerInfo {
+  struct Attempt {
+    std::string path;
+    std::string problem;  // Empty for the driver in use.
+  };
+  std::string version;
+  int32_t pid = 0;
+  std::string driver_path;  // Empty if no driver is usable.
+  uint32_t driver_version = 0;
+  uint32_t built_driver_version = 0;
+  uint32_t oldest_driver_version = 0;
+  std::vector<Attempt> attempts;
+  std::vector<std::string> missing_functions;  // Optional ones, which this driver lacks.
+};
+
+struct DeviceInfo {
+  uint32_t index = 0;
+  std::string name;
+  std::string uuid;
+  std::string architecture;  // "sm_90", say, or "cpu".
+  uint64_t memory_bytes = 0;
+  uint32_t multiprocessors = 0;
+  uint32_t max_threads_per_block = 0;
+  uint32_t max_shared_bytes = 0;
+  bool clusters = false;
+  bool cooperative = false;
+  std::map<int32_t, int32_t> attributes;  // By cuda.h's CUdevice_attribute.
+};
+
+struct SessionInfo {
+  std::string id;
+  uint32_t user = 0;
+  int32_t pid = 0;         // Process ids are as the server sees them.
+  int32_t worker_pid = 0;  // 0 once the worker is lost.
+  uint32_t device = 0;
+  uint64_t device_bytes = 0;
+  uint64_t host_bytes = 0;
+};
+
+namespace internal {
+
+inline DeviceInfo FromC(const outboard_device_info& c) {
+  DeviceInfo info{c.index,
+                  c.name,
+                  c.uuid,
+                  c.architecture,
+                  c.memory_bytes,
+                  c.multiprocessors,
+                  c.max_threads_per_block,
+                  c.max_shared_bytes,
+                  c.clusters,
+                  c.cooperative,
+                  {}};
+  for (size_t i = 0; i < c.attribute_count; ++i) {
+    info.attributes[c.attributes[i].attribute] = c.attributes[i].value;
+  }
+  return info;
+}
+
+inline SessionInfo FromC(const outboard_session_info& c) {
+  return {c.id, c.user, c.pid, c.worker_pid, c.device, c.device_bytes, c.host_bytes};
+}
+
+inline std::string FromC(const char& text) { return &text; }
+
+// Calls one of the C API's list functions, and copies the list.
+template <typename Item, typename Owner, typename CItem>
+absl::StatusOr<std::vector<Item>> List(outboard_code (*list)(Owner*, int64_t, const CItem* const**),
+                                       Owner* owner, Deadline deadline) {
+  const CItem* const* items = nullptr;
+  if (auto code = list(owner, deadline.timeout_ns(), &items)) return ToStatus(code);
+  const InfoHandle<const CItem*> release(items);
+  std::vector<Item> result;
+  for (; *items != nullptr; ++items) result.push_back(FromC(**items));
+  return result;
+}
+
+}  // namespace internal
+
+class Server {
+ public:
+  // `address` is a socket's path, or "private" to start a server for this handle and its sessions
+  // alone. Empty stands for OUTBOARD_SERVER, or else the default socket. It succeeds also if the
+  // server has no driver.
+  static absl::StatusOr<Server> Connect(const std::string& address = "", Deadline deadline = {}) {
+    outboard_server* server = nullptr;
+    if (auto code = outboard_server_connect(address.c_str(), deadline.timeout_ns(), &server)) {
+      return internal::ToStatus(code);
+    }
+    return Server(server);
+  }
+
+  std::string address() const { return outboard_server_address(get()); }
+
+  // What a stock gRPC client of this user sends as "authorization: Bearer TOKEN".
+  std::string token() const { return outboard_server_token(get()); }
+
+  absl::StatusOr<ServerInfo> Describe(Deadline deadline = {}) const {
+    const outboard_server_info* c = nullptr;
+    if (auto code = outboard_server_describe(get(), deadline.timeout_ns(), &c)) {
+      return internal::ToStatus(code);
+    }
+    const internal::InfoHandle<outboard_server_info> release(c);
+    ServerInfo info{c->version,
+                    c->pid,
+                    c->driver_path,
+                    c->driver_version,
+                    c->built_driver_version,
+                    c->oldest_driver_version,
+                    {},
+                    {c->missing_functions, c->missing_functions + c->missing_function_count}};
+    for (size_t i = 0; i < c->attempt_count; ++i) {
+      info.attempts.push_back({c->attempts[i]->path, c->attempts[i]->problem});
+    }
+    return info;
+  }
+
+  absl::StatusOr<std::vector<DeviceInfo>> ListDevices(Deadline deadline = {}) const {
+    return internal::List<DeviceInfo>(outboard_server_list_devices, get(), deadline);
+  }
+
+  // The caller's sessions. The server's own user and root see everybody's.
+  absl::StatusOr<std::vector<SessionInfo>> ListSessions(Deadline deadline = {}) const {
+    return internal::List<SessionInfo>(outboard_server_list_sessions, get(), deadline);
+  }
+
+  outboard_server* get() const { return handle_.get(); }
+
+ private:
+  explicit Server(outboard_server* server) : handle_(server) {}
+
+  internal::Handle<outboard_server, outboard_server_release> handle_;
+};
+
+}  // namespace outboard
+
+#endif  // OUTBOARD_SERVER_H_

@@ -1,0 +1,199 @@
+// Outboard's C++ API (C++20). Include this header for all of it.
+//
+//   absl::StatusOr<outboard::Session> gpu = outboard::Session::Open();
+//   if (!gpu.ok()) return AddOnCpu(x, y);  // No server or no driver: an error, not a crash.
+//   // Each of these returns a Status or a StatusOr.
+//   Module module = gpu->LoadModuleFile("add.cubin");
+//   Kernel add = module.GetKernel("add");
+//   Buffer dx = gpu->Allocate(bytes), dy = gpu->Allocate(bytes);
+//   Stream stream = gpu->CreateStream();
+//   stream.Write(dx, x);
+//   stream.Write(dy, y);
+//   stream.Launch(add, {.grid = 4, .block = 256}, dx, dy, n);
+//   stream.Read(dy, y);
+//
+// Handles are move-only, free themselves in any order, and can be shared between threads. Calls on
+// an empty handle fail. It is all inline on outboard.h, whose notes on fork and lifetime apply.
+
+#ifndef OUTBOARD_SESSION_H_
+#define OUTBOARD_SESSION_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "outboard/buffer.h"
+#include "outboard/event.h"
+#include "outboard/module.h"
+#include "outboard/outboard.h"
+#include "outboard/server.h"
+#include "outboard/status.h"
+#include "outboard/stream.h"
+
+namespace outboard {
+
+enum class Transport {
+  kDefault = OUTBOARD_TRANSPORT_DEFAULT,  // OUTBOARD_TRANSPORT, or else the ring.
+  kRing = OUTBOARD_TRANSPORT_RING,
+  kGrpc = OUTBOARD_TRANSPORT_GRPC,
+};
+
+struct SessionOptions {
+  uint32_t device = 0;
+  Transport transport = Transport::kDefault;
+};
+
+struct Loss {
+  enum class Cause {
+    kNone = OUTBOARD_LOSS_NONE,
+    kFault = OUTBOARD_LOSS_FAULT,  // An error that ends a context, such as an illegal address.
+    kCrash = OUTBOARD_LOSS_CRASH,
+    kHang = OUTBOARD_LOSS_HANG,
+    kKilled = OUTBOARD_LOSS_KILLED,
+    kCancelled = OUTBOARD_LOSS_CANCELLED,
+  };
+  Cause cause = Cause::kNone;
+  int32_t cuda_error = 0;  // For a fault: a CUresult.
+  int32_t signal = 0;      // For a crash or a kill.
+};
+
+// A worker process with a context on one device. It ends when this and all handles made from it are
+// destroyed.
+class Session {
+ public:
+  // Opens a session on the server that OUTBOARD_SERVER names, or else on the default one.
+  static absl::StatusOr<Session> Open(const SessionOptions& options = {}, Deadline deadline = {}) {
+    const absl::StatusOr<Server> server = Server::Connect("", deadline);
+    if (!server.ok()) return server.status();
+    return Open(*server, options, deadline);
+  }
+
+  // The session does not need `server` to stay.
+  static absl::StatusOr<Session> Open(const Server& server, const SessionOptions& options = {},
+                                      Deadline deadline = {}) {
+    const outboard_session_options c{sizeof c, options.device,
+                                     static_cast<outboard_transport>(options.transport)};
+    outboard_session* session = nullptr;
+    if (auto code = outboard_session_open(server.get(), &c, deadline.timeout_ns(), &session)) {
+      return internal::ToStatus(code);
+    }
+    return Session(session);
+  }
+
+  Session() = default;
+
+  DeviceInfo device() const { return internal::FromC(*outboard_session_device(get())); }
+  Transport transport() const { return static_cast<Transport>(outboard_session_transport(get())); }
+
+  // Works on a lost session too.
+  absl::StatusOr<SessionInfo> Describe(Deadline deadline = {}) const {
+    const outboard_session_info* c = nullptr;
+    if (auto code = outboard_session_describe(get(), deadline.timeout_ns(), &c)) {
+      return internal::ToStatus(code);
+    }
+    const internal::InfoHandle<outboard_session_info> release(c);
+    return internal::FromC(*c);
+  }
+
+  // Loads a cubin, PTX, fatbin or CPU module of at most 1 GiB. An error includes the driver's log.
+  absl::StatusOr<Module> LoadModule(std::string_view image, const ModuleOptions& options = {},
+                                    Deadline deadline = {}) const {
+    return Load(outboard_module_load, options, deadline, image.data(), image.size());
+  }
+  absl::StatusOr<Module> LoadModuleFile(const std::string& path, const ModuleOptions& options = {},
+                                        Deadline deadline = {}) const {
+    return Load(outboard_module_load_file, options, deadline, path.c_str());
+  }
+
+  // Device memory, aligned to 256 bytes, holding zeros or what this session left there. Small
+  // buffers come from a pool, without a call to the server.
+  absl::StatusOr<Buffer> Allocate(uint64_t size, Deadline deadline = {}) const {
+    return internal::Allocate(get(), size, OUTBOARD_MEMORY_DEVICE, nullptr, deadline);
+  }
+
+  // The same, for a buffer that is first used on `stream`. It can take over memory that only this
+  // stream's queued work still uses.
+  absl::StatusOr<Buffer> Allocate(uint64_t size, const Stream& stream,
+                                  Deadline deadline = {}) const {
+    return internal::Allocate(get(), size, OUTBOARD_MEMORY_DEVICE, stream.get(), deadline);
+  }
+
+  // Zeroed, pinned memory that this process and the device share at one address.
+  absl::StatusOr<Buffer> AllocateHost(uint64_t size, Deadline deadline = {}) const {
+    return internal::Allocate(get(), size, OUTBOARD_MEMORY_HOST, nullptr, deadline);
+  }
+
+  absl::StatusOr<Stream> CreateStream() const {
+    outboard_stream* stream = nullptr;
+    if (auto code = outboard_stream_create(get(), &stream)) return internal::ToStatus(code);
+    return Stream(stream);
+  }
+
+  absl::StatusOr<Event> CreateEvent(const EventOptions& options = {}) const {
+    const outboard_event_options c{sizeof c, options.timing};
+    outboard_event* event = nullptr;
+    if (auto code = outboard_event_create(get(), &c, &event)) return internal::ToStatus(code);
+    return Event(event);
+  }
+
+  // Waits for all work so far on all streams, and returns the first error of a live one.
+  absl::Status Synchronize(Deadline deadline = {}) const {
+    return internal::ToStatus(outboard_session_synchronize(get(), deadline.timeout_ns()));
+  }
+
+  // For event loops. Once a Query has answered false, this descriptor turns readable when that may
+  // have changed, or when the worker or server is lost. Then call Acknowledge() and query again.
+  // Get the descriptor before the first query. The session owns it.
+  absl::StatusOr<int> Descriptor(Deadline deadline = {}) const {
+    int descriptor = -1;
+    if (auto code = outboard_session_descriptor(get(), deadline.timeout_ns(), &descriptor)) {
+      return internal::ToStatus(code);
+    }
+    return descriptor;
+  }
+
+  // Makes the descriptor unreadable again. After a loss it reports that, and it stays readable.
+  absl::Status Acknowledge() const {
+    return internal::ToStatus(outboard_session_acknowledge(get()));
+  }
+
+  // Stops all of the session's work by ending its worker: a loss that the caller asked for.
+  absl::Status Cancel(Deadline deadline = {}) const {
+    return internal::ToStatus(outboard_session_cancel(get(), deadline.timeout_ns()));
+  }
+
+  // The loss that a call has reported (see IsLoss), if any.
+  Loss loss() const {
+    outboard_loss c{sizeof c, OUTBOARD_LOSS_NONE, 0, 0};
+    outboard_session_loss(get(), &c);
+    return {static_cast<Loss::Cause>(c.cause), c.cuda_error, c.signal};
+  }
+
+  outboard_session* get() const { return handle_.get(); }
+
+ private:
+  explicit Session(outboard_session* session) : handle_(session) {}
+
+  template <typename Function, typename... Source>
+  absl::StatusOr<Module> Load(Function load, const ModuleOptions& options, Deadline deadline,
+                              Source... source) const {
+    const outboard_module_options c{sizeof c,
+                                    options.name.c_str(),
+                                    options.optimization_level.has_value(),
+                                    options.optimization_level.value_or(0),
+                                    options.max_registers,
+                                    options.line_info,
+                                    options.verbose_log};
+    outboard_module* module = nullptr;
+    if (auto code = load(get(), source..., &c, deadline.timeout_ns(), &module)) {
+      return internal::ToStatus(code);
+    }
+    return Module(module);
+  }
+
+  internal::Handle<outboard_session, outboard_session_release> handle_;
+};
+
+}  // namespace outboard
+
+#endif  // OUTBOARD_SESSION_H_

@@ -1,0 +1,43 @@
+# How everything is compiled, and where it lands.
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_program(OUTBOARD_CCACHE ccache)
+if(OUTBOARD_CCACHE)
+  # Relative paths let a second checkout or build folder reuse the first one's objects.
+  set(CMAKE_CXX_COMPILER_LAUNCHER
+      env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" CCACHE_NOHASHDIR=1 "${OUTBOARD_CCACHE}")
+endif()
+
+# Designated initializers that leave fields at their defaults are the API's style.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+if(OUTBOARD_WERROR)
+  add_compile_options(-Werror)
+endif()
+add_link_options(-Wl,--as-needed)
+if(OUTBOARD_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O0 -g1 -DNDEBUG")
+  add_compile_options(-fsanitize=${OUTBOARD_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${OUTBOARD_SANITIZE})
+endif()
+
+# The build folder has the layout of an install, so that a copy of it runs anywhere.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+set(OUTBOARD_SHARE_DIR "${PROJECT_BINARY_DIR}/share/outboard")
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+set(CMAKE_INSTALL_RPATH "$ORIGIN/../lib")

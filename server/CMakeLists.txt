@@ -1,0 +1,3 @@
+add_subdirectory(cpu_driver)
+add_subdirectory(supervisor)
+add_subdirectory(worker)
