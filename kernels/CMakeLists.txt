@@ -1,0 +1,20 @@
+include(Kernels)
+
+# `outboard compile --target cpu` finds these beside itself.
+file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/cpu" cpu/*.h)
+set(copies)
+foreach(header IN LISTS headers)
+  set(copy "${OUTBOARD_SHARE_DIR}/include/${header}")
+  add_custom_command(OUTPUT "${copy}"
+    COMMAND "${CMAKE_COMMAND}" -E copy "${CMAKE_CURRENT_SOURCE_DIR}/cpu/${header}" "${copy}"
+    DEPENDS "cpu/${header}"
+    VERBATIM)
+  list(APPEND copies "${copy}")
+endforeach()
+add_custom_target(outboard_cpu_headers ALL DEPENDS ${copies})
+
+foreach(name demo bench)
+  if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${name}.cu" AND EXISTS "${PROJECT_SOURCE_DIR}/client/cli/main.cc")
+    outboard_add_kernels(${name} ${name}.cu "${OUTBOARD_SHARE_DIR}/kernels")
+  endif()
+endforeach()

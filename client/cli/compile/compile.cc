@@ -1,0 +1,1 @@
+#include "client/cli/compile/compile.h"

@@ -1,0 +1,32 @@
+# Builds CUDA C++ into modules for both drivers.
+
+include_guard(GLOBAL)
+
+# outboard_add_kernels(NAME SOURCE DIR) defines the target NAME_kernels, which makes
+# DIR/NAME.cpu.so for the CPU driver and DIR/NAME.fatbin for GPUs.
+function(outboard_add_kernels name source dir)
+  cmake_path(ABSOLUTE_PATH source)
+  file(MAKE_DIRECTORY "${dir}")
+  file(GLOB cpu_headers CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/kernels/cpu/*.h")
+
+  # The command is named by its file, so that it must exist but relinking it rebuilds no module.
+  add_custom_command(OUTPUT "${dir}/${name}.cpu.so"
+    COMMAND "${CMAKE_COMMAND}" -E env "OUTBOARD_CXX=${CMAKE_CXX_COMPILER}"
+            "$<TARGET_FILE:outboard-cli>" compile "${source}" -o "${dir}/${name}.cpu.so"
+            --target cpu
+    DEPENDS "${source}" ${cpu_headers} outboard_compile outboard_cpu_headers
+    COMMENT "Building ${name}.cpu.so"
+    VERBATIM)
+
+  # Code for Hopper, and PTX from which the driver makes code for any other GPU since Turing.
+  add_custom_command(OUTPUT "${dir}/${name}.fatbin"
+    COMMAND "${OUTBOARD_NVCC}" --fatbin -std=c++20
+            "-gencode=arch=compute_75,code=compute_75"
+            "-gencode=arch=compute_90,code=[sm_90,compute_90]"
+            -o "${dir}/${name}.fatbin" "${source}"
+    DEPENDS "${source}"
+    COMMENT "Building ${name}.fatbin"
+    VERBATIM)
+
+  add_custom_target(${name}_kernels ALL DEPENDS "${dir}/${name}.cpu.so" "${dir}/${name}.fatbin")
+endfunction()
