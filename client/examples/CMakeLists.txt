@@ -1,0 +1,19 @@
+# Python stubs for stock gRPC clients: the package outboard.v1, under share/outboard/python.
+find_program(OUTBOARD_GRPC_PYTHON_PLUGIN grpc_python_plugin REQUIRED)
+set(stub_dir "${OUTBOARD_SHARE_DIR}/python")
+set(protos)
+set(stubs)
+foreach(name command outboard types)
+  list(APPEND protos "${PROJECT_SOURCE_DIR}/proto/outboard/v1/${name}.proto")
+  foreach(suffix _pb2.py _pb2_grpc.py)
+    list(APPEND stubs "${stub_dir}/outboard/v1/${name}${suffix}")
+  endforeach()
+endforeach()
+add_custom_command(OUTPUT ${stubs}
+  COMMAND protobuf::protoc "-I${PROJECT_SOURCE_DIR}/proto"
+          "--plugin=protoc-gen-grpc=${OUTBOARD_GRPC_PYTHON_PLUGIN}"
+          "--python_out=${stub_dir}" "--grpc_out=${stub_dir}" ${protos}
+  DEPENDS ${protos}
+  COMMENT "Generating the Python stubs"
+  VERBATIM)
+add_custom_target(outboard_python_stubs ALL DEPENDS ${stubs})

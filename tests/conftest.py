@@ -1,0 +1,220 @@
+"""Fixtures of all Python tests.
+
+OUTBOARD_TEST_ROOT names the tree under test: a build folder or a bundle. OUTBOARD_TEST_DRIVER is
+cpu (the default) or gpu; with gpu, finding no GPU is a failure. The generated stubs are on
+sys.path, so a test can start with `from outboard.v1 import outboard_pb2`.
+"""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+SOURCE = Path(__file__).resolve().parent.parent
+DEFAULT_ROOT = SOURCE if (SOURCE / "bin").is_dir() else SOURCE / "build"
+ROOT = Path(os.environ.get("OUTBOARD_TEST_ROOT") or DEFAULT_ROOT).resolve()
+DRIVER = os.environ.get("OUTBOARD_TEST_DRIVER") or "cpu"
+
+# Only a hang should reach this, also on a loaded machine under a sanitizer.
+PATIENCE_SECONDS = 180
+
+sys.path.insert(0, str(ROOT / "share/outboard/python"))
+
+Argument = str | int | Path
+Environment = Mapping[str, Argument | None]  # None removes a variable.
+
+
+def pytest_configure() -> None:
+    if DRIVER not in ("cpu", "gpu"):
+        raise pytest.UsageError(f"OUTBOARD_TEST_DRIVER is cpu or gpu, not {DRIVER!r}")
+    if not (ROOT / "bin/outboard").exists():
+        raise pytest.UsageError(f"there is no {ROOT}/bin/outboard; set OUTBOARD_TEST_ROOT")
+
+
+def environment(changes: Environment | None) -> dict[str, str]:
+    """This process's environment, with no way left to the developer's own server."""
+    merged: dict[str, Argument | None] = {
+        **os.environ,
+        "OUTBOARD_SERVER": "/nonexistent/outboard.sock",
+        "OUTBOARD_TRANSPORT": None,
+        "OUTBOARD_DRIVER": "cpu" if DRIVER == "cpu" else "auto",
+        **(changes or {}),
+    }
+    return {name: str(value) for name, value in merged.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Program:
+    """A program, and the variables that it runs with."""
+
+    path: Path
+    env: Environment
+
+    def __call__(
+        self,
+        *arguments: Argument,
+        expect: int | None = 0,
+        env: Environment | None = None,
+        cwd: Path | None = None,
+    ) -> subprocess.CompletedProcess[str]:
+        """Runs it to its end, and checks its exit code unless `expect` is None."""
+        result = subprocess.run(
+            [self.path, *map(str, arguments)],
+            env=environment({**self.env, **(env or {})}),
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="surrogateescape",
+            timeout=PATIENCE_SECONDS,
+            check=False,
+        )
+        if expect is not None and result.returncode != expect:
+            pytest.fail(
+                f"{result.args} exited with {result.returncode}, not {expect}\n"
+                f"{result.stdout}{result.stderr}"
+            )
+        return result
+
+    def start(self, *arguments: Argument, env: Environment | None = None) -> subprocess.Popen[str]:
+        """Starts it with its output in pipes. The caller ends it."""
+        return subprocess.Popen(
+            [self.path, *map(str, arguments)],
+            env=environment({**self.env, **(env or {})}),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+        )
+
+
+@dataclass(frozen=True)
+class Server:
+    """A running outboard-server."""
+
+    process: subprocess.Popen[bytes]
+    socket: Path
+    log: Path
+
+    @property
+    def target(self) -> str:
+        """Its address for a stock gRPC client."""
+        return f"unix:{self.socket}"
+
+    @property
+    def outboard(self) -> Program:
+        """The outboard command, with OUTBOARD_SERVER naming this server."""
+        return Program(ROOT / "bin/outboard", {"OUTBOARD_SERVER": self.socket})
+
+    def token(self) -> str:
+        return self.outboard("token").stdout.strip()
+
+    def await_ready(self) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while self.process.poll() is None and time.monotonic() < deadline:
+            with socket.socket(socket.AF_UNIX) as probe:
+                if probe.connect_ex(str(self.socket)) == 0:
+                    return
+            time.sleep(0.01)
+        pytest.fail(f"the server did not start:\n{self.log.read_text(errors='replace')}")
+
+    def stop(self) -> None:
+        """Ends it, unless the test did. It must end cleanly: sanitizers report by exit code."""
+        if self.process.poll() is not None:
+            return
+        self.process.terminate()
+        if (code := self.process.wait(PATIENCE_SECONDS)) != 0:
+            pytest.fail(f"the server exited with {code}:\n{self.log.read_text(errors='replace')}")
+
+
+@contextlib.contextmanager
+def running_server(*flags: Argument, env: Environment | None = None) -> Iterator[Server]:
+    # Not in tmp_path, which can be longer than a socket's path may be.
+    with tempfile.TemporaryDirectory(prefix="outboard-") as folder:
+        path, log = Path(folder, "server.sock"), Path(folder, "server.log")
+        if "--driver" not in flags:
+            flags = ("--driver", "cpu" if DRIVER == "cpu" else "auto", *flags)
+        with log.open("wb") as sink:
+            process = subprocess.Popen(
+                [ROOT / "bin/outboard-server", "--socket", path, *map(str, flags)],
+                env=environment(env),
+                stdin=subprocess.DEVNULL,
+                stdout=sink,
+                stderr=sink,
+            )
+        try:
+            started = Server(process, path, log)
+            started.await_ready()
+            yield started
+            started.stop()
+        finally:
+            process.kill()
+            process.wait()
+
+
+@pytest.fixture(scope="session")
+def root() -> Path:
+    """The tree under test, with bin/, lib/ and share/."""
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def driver() -> str:
+    """The driver under test: cpu or gpu."""
+    return DRIVER
+
+
+@pytest.fixture(scope="session")
+def module_path() -> Callable[[str], Path]:
+    """Finds a built module for the driver under test: module_path("kernels/demo")."""
+    suffix = ".cpu.so" if DRIVER == "cpu" else ".fatbin"
+    return lambda name: ROOT / "share/outboard" / (name + suffix)
+
+
+@pytest.fixture(scope="session")
+def server() -> Iterator[Server]:
+    """One server on the driver under test, shared by all tests that leave it unharmed."""
+    with running_server() as shared:
+        device = json.loads(shared.outboard("devices", "--json").stdout)["devices"][0]
+        assert (device["architecture"] == "cpu") == (DRIVER == "cpu"), device
+        yield shared
+
+
+@pytest.fixture
+def start_server() -> Iterator[Callable[..., Server]]:
+    """Starts servers that end with the test: start_server("--driver", path, env={...})."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *flags, env=None: stack.enter_context(running_server(*flags, env=env))
+
+
+@pytest.fixture(scope="session")
+def outboard(server: Server) -> Program:
+    """The outboard command on the shared server: outboard("run", ..., expect=4).stderr."""
+    return server.outboard
+
+
+@pytest.fixture(scope="session")
+def program() -> Callable[[str | Path], Program]:
+    """A program of bin/, or any other by its absolute path, with no server to talk to."""
+    return lambda name: Program(ROOT / "bin" / name, {})
+
+
+@pytest.fixture(scope="session")
+def serverless() -> Program:
+    """The outboard command with no server to talk to."""
+    return Program(ROOT / "bin/outboard", {})
+
+
+@pytest.fixture(params=["ring", "grpc"])
+def transport(request: pytest.FixtureRequest) -> str:
+    """Runs a test once for each transport."""
+    return str(request.param)
