@@ -1,0 +1,56 @@
+find_package(GTest REQUIRED)
+
+if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/bench/CMakeLists.txt")
+  add_subdirectory(bench)
+endif()
+
+# Tests take longer to compile than to run. The benchmark, above, keeps its optimization.
+add_compile_options(-O0)
+
+# Assertions and files, for any test.
+add_library(test_basics STATIC support/environment.cc support/process.cc support/status.cc)
+target_link_libraries(test_basics PUBLIC layer::tests GTest::gtest absl::status absl::statusor)
+
+if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/unit/CMakeLists.txt")
+  add_subdirectory(unit)
+endif()
+
+if(NOT TARGET outboard OR NOT TARGET outboard-server OR
+   NOT EXISTS "${PROJECT_SOURCE_DIR}/cmake/Kernels.cmake")
+  return()
+endif()
+include(Kernels)
+set(test_data "${OUTBOARD_SHARE_DIR}/tests")
+
+# Servers, sessions and main(), for tests that go through the public API.
+add_library(test_support STATIC
+  support/client.cc support/fixture.cc support/main.cc support/test_server.cc)
+target_link_libraries(test_support PUBLIC test_basics outboard::client)
+outboard_add_kernels(basic "${CMAKE_CURRENT_SOURCE_DIR}/support/basic.cu" "${test_data}")
+
+# Makes the program outboard-NAME-test of FOLDER/*_test.cc, and a module of each FOLDER/*.cu.
+function(outboard_add_suite name folder)
+  file(GLOB sources CONFIGURE_DEPENDS "${folder}/*_test.cc")
+  if(NOT sources)
+    return()
+  endif()
+  set(program outboard-${name}-test)
+  add_executable(${program} ${sources})
+  target_link_libraries(${program} PRIVATE test_support cuda_headers)
+  add_dependencies(${program} basic_kernels outboard-server)
+  foreach(needed IN ITEMS outboard-worker outboard_cpu_driver)
+    if(TARGET ${needed})
+      add_dependencies(${program} ${needed})
+    endif()
+  endforeach()
+  file(GLOB modules CONFIGURE_DEPENDS "${folder}/*.cu")
+  foreach(source IN LISTS modules)
+    cmake_path(GET source STEM module)
+    outboard_add_kernels(${module} "${source}" "${test_data}")
+    add_dependencies(${program} ${module}_kernels)
+  endforeach()
+  add_test(NAME ${name} COMMAND ${program})
+endfunction()
+
+outboard_add_suite(conformance conformance)
+outboard_add_suite(fault faults)

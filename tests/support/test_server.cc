@@ -1,0 +1,86 @@
+#include "tests/support/test_server.h"
+
+#include <sys/resource.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+#include <iostream>
+#include <memory>
+
+#include "tests/support/status.h"
+
+namespace outboard::test {
+namespace {
+
+std::unique_ptr<TestServer> shared_server;
+
+void AppendOptions(const char* variable, const std::string& options) {
+  const char* old = std::getenv(variable);
+  setenv(variable, (old == nullptr ? options : old + (":" + options)).c_str(), 1);
+}
+
+}  // namespace
+
+TestServer::TestServer(const ServerOptions& options)
+    : socket_(options.socket.empty() ? folder_ / "socket" : options.socket),
+      process_([&] { Become(options); }) {
+  if (!options.await_ready) return;
+  const bool settled =
+      Eventually([&] { return process_.Poll() || Server::Connect(socket_, kPatience).ok(); });
+  if (!settled || process_.Poll()) Abandon("the server did not start:\n" + log());
+}
+
+void TestServer::Become(const ServerOptions& options) const {
+  // Workers' output does not reach the log, so reports go to files. Tests crash workers on purpose:
+  // those must die of their signal, and leave no core file.
+  const std::string reports = "log_path=" + folder_ / "sanitizer";
+  AppendOptions("ASAN_OPTIONS", reports + ":handle_segv=0:handle_sigbus=0:handle_sigfpe=0");
+  AppendOptions("UBSAN_OPTIONS", reports);
+  const rlimit none{0, 0};
+  setrlimit(RLIMIT_CORE, &none);
+
+  for (const auto& [name, value] : options.environment) setenv(name.c_str(), value.c_str(), 1);
+  std::vector<std::string> command = {TreePath("bin/outboard-server"), "--socket", socket_,
+                                      "--driver", options.driver};
+  command.insert(command.end(), options.flags.begin(), options.flags.end());
+  if (options.before_exec) options.before_exec();
+  Exec(command, folder_ / "log");
+}
+
+TestServer::~TestServer() {
+  if (!process_.reaped()) {
+    process_.Signal(SIGTERM);
+    EXPECT_TRUE(Eventually([&] { return process_.Poll().has_value(); })) << "the server stays";
+    EXPECT_EQ(process_.Poll().value_or(0), 0) << "the server did not end cleanly";
+  }
+  ExpectNoSanitizerReport();
+  if (testing::Test::HasFailure()) std::cout << "The server's log:\n" << log() << std::flush;
+}
+
+Server TestServer::Connect() const { return Must(Server::Connect(socket_, kPatience)); }
+
+void TestServer::ExpectNoSanitizerReport() {
+  for (const auto& file : std::filesystem::directory_iterator(folder_.path())) {
+    if (file.path().stem() != "sanitizer") continue;
+    ADD_FAILURE() << ReadFile(file.path());
+    std::filesystem::remove(file.path());
+  }
+  // GCC's UBSan ignores log_path when it runs beside AddressSanitizer.
+  const std::string news = log().substr(checked_log_size_);
+  checked_log_size_ += news.size();
+  for (const char* mark : {"Sanitizer:", ": runtime error: "}) {
+    if (news.find(mark) != std::string::npos) ADD_FAILURE() << news;
+  }
+}
+
+TestServer& SharedServer() {
+  if (!shared_server) shared_server = std::make_unique<TestServer>();
+  return *shared_server;
+}
+
+TestServer* SharedServerIfStarted() { return shared_server.get(); }
+
+void StopSharedServer() { shared_server.reset(); }
+
+}  // namespace outboard::test
