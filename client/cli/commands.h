@@ -1,0 +1,49 @@
+// The commands, one file each. They find the server and the transport as any client does, through
+// OUTBOARD_SERVER and OUTBOARD_TRANSPORT, which main() sets from the options.
+
+#ifndef OUTBOARD_CLIENT_CLI_COMMANDS_H_
+#define OUTBOARD_CLIENT_CLI_COMMANDS_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+
+namespace outboard::cli {
+
+// The command line as it was typed. Each command parses the words that it takes.
+struct Flags {
+  bool json = false;
+  std::string device = "0";
+
+  std::string file;  // A module or a source.
+  std::vector<std::string> include_dirs;
+  std::vector<std::string> defines;
+
+  std::string output;
+  std::string target;
+
+  std::string kernel;
+  std::string grid;
+  std::string block;
+  std::string cluster = "0,0,0";
+  std::string shared = "0";
+  bool cooperative = false;
+  std::string timeout = "inf";
+
+  std::vector<std::string> arguments;  // For a kernel, or for the benchmark.
+};
+
+absl::Status BenchCommand(const Flags& flags);
+absl::Status CompileCommand(const Flags& flags);
+absl::Status DemoCommand(const Flags& flags);
+absl::Status DevicesCommand(const Flags& flags);
+absl::Status DoctorCommand(const Flags& flags);
+absl::Status KernelsCommand(const Flags& flags);
+absl::Status RunCommand(const Flags& flags);
+absl::Status StatusCommand(const Flags& flags);
+absl::Status TokenCommand(const Flags& flags);
+
+}  // namespace outboard::cli
+
+#endif  // OUTBOARD_CLIENT_CLI_COMMANDS_H_

@@ -1,0 +1,20 @@
+// What --json prints. Scripts rely on these keys: add to them, but never rename or remove one.
+
+#ifndef OUTBOARD_CLIENT_CLI_JSON_H_
+#define OUTBOARD_CLIENT_CLI_JSON_H_
+
+#include <string>
+#include <vector>
+
+#include "outboard/server.h"
+
+namespace outboard::cli {
+
+std::string DevicesJson(const std::vector<DeviceInfo>& devices);
+
+std::string StatusJson(const std::string& address, const ServerInfo& server,
+                       const std::vector<SessionInfo>& sessions);
+
+}  // namespace outboard::cli
+
+#endif  // OUTBOARD_CLIENT_CLI_JSON_H_

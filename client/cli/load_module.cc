@@ -1,0 +1,27 @@
+#include "client/cli/load_module.h"
+
+#include <filesystem>
+
+#include "client/cli/compile/compile.h"
+#include "client/cli/files.h"
+#include "client/cli/status_macros.h"
+
+namespace outboard::cli {
+
+absl::StatusOr<Module> LoadModule(const Session& session, const Flags& flags) {
+  const std::filesystem::path file = flags.file;
+  if (file.extension() != ".cu") return session.LoadModuleFile(file);
+
+  std::error_code error;
+  const std::filesystem::path parent = std::filesystem::temp_directory_path(error);
+  ASSIGN_OR_RETURN(const ScratchFolder scratch, ScratchFolder::CreateIn(error ? "/tmp" : parent));
+  const std::filesystem::path module = scratch.path() / "module";
+  RETURN_IF_ERROR(Compile({.source = file,
+                           .output = module,
+                           .target = session.device().architecture,
+                           .include_dirs = flags.include_dirs,
+                           .defines = flags.defines}));
+  return session.LoadModuleFile(module, {.name = file.filename()});
+}
+
+}  // namespace outboard::cli

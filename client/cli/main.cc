@@ -1,0 +1,195 @@
+// The outboard command's grammar. CLI11 is slow to compile, so no other file includes it.
+
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+#include <map>
+#include <string>
+
+#include <CLI/CLI.hpp>
+
+#include "absl/strings/str_cat.h"
+#include "client/cli/commands.h"
+#include "client/cli/exit_code.h"
+#include "client/cli/status_macros.h"
+#include "client/cli/text.h"
+#include "outboard/outboard.h"
+
+namespace outboard::cli {
+namespace {
+
+constexpr char kArgumentHelp[] = R"(Each ARG is one parameter of the kernel:
+  in:FILE.npy                an array that the kernel reads
+  inout:FILE.npy             the same, and the file is replaced by the result
+  out:FILE.npy:TYPE:SHAPE    a new array of zeros, such as out:c.npy:f32:1024 or out:c.npy:u8:4,16
+  TYPE:VALUE                 a number, such as i32:7 or f32:0.5; u64:0 is a null pointer
+TYPE is i8, i16, i32, i64, u8, u16, u32, u64, f32 or f64, and for out: also bool, f16, c64 or c128.)";
+
+constexpr char kExitCodeHelp[] =
+    "Exit codes: 0 done, 1 failed, 2 wrong usage, 3 no server or no driver, 4 worker lost.";
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", absl::StrCat("outboard ", outboard_version()));
+    app_.require_subcommand(0, 1);
+    app_.fallthrough();  // The options below may also follow a command.
+    app_.footer(kExitCodeHelp);
+    AddVariable("--server", "OUTBOARD_SERVER", "PATH|private",
+                "The server's socket, or a server for this command alone");
+    AddVariable("--transport", "OUTBOARD_TRANSPORT", "ring|grpc",
+                "How work reaches the device; the default is ring");
+
+    AddDevice(Add("doctor", DoctorCommand, "Check the server and its driver, and say what to do"));
+    AddJson(Add("devices", DevicesCommand, "List the server's devices"));
+    AddJson(Add("status", StatusCommand, "List sessions, their workers and their memory"));
+    Add("token", TokenCommand, "Print the token that stock gRPC clients send");
+    AddDevice(Add("demo", DemoCommand, "Run and check real kernels, then outlive a worker"));
+    AddCompile();
+    AddModule(Add("kernels", KernelsCommand, "List a module's kernels, parameters and limits"));
+    AddRun();
+    AddBench();
+  }
+
+  absl::Status Run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& help_or_version) {
+      app_.exit(help_or_version);
+      return absl::OkStatus();
+    } catch (const CLI::ParseError& error) {
+      return UsageError(error.what());
+    }
+    if (app_.get_subcommands().empty()) return UsageError("a command is needed");
+    RETURN_IF_ERROR(CheckTransport());
+    const CLI::App* chosen = app_.get_subcommands().front();
+    if (chosen->get_prefix_command()) flags_.arguments = chosen->remaining();
+    return commands_.at(chosen)(flags_);
+  }
+
+ private:
+  using Command = absl::Status (*)(const Flags&);
+
+  static absl::Status CheckTransport() {
+    const char* variable = std::getenv("OUTBOARD_TRANSPORT");
+    const std::string name = variable == nullptr ? "" : variable;
+    if (name.empty() || name == "ring" || name == "grpc") return absl::OkStatus();
+    return UsageError(
+        absl::StrCat("--transport and OUTBOARD_TRANSPORT take ring or grpc, not \"", name, "\""));
+  }
+
+  // An option that sets a variable, which the library and the benchmark then read.
+  void AddVariable(const char* option, const char* variable, const char* value, const char* help) {
+    const auto set = [=](const std::string& text) {
+      // A script's unset variable must not quietly select the default.
+      if (text.empty()) throw CLI::ValidationError(option, "the value is empty");
+      setenv(variable, text.c_str(), /*replace=*/1);
+    };
+    app_.add_option_function<std::string>(option, set, absl::StrCat(help, " (", variable, ")"))
+        ->type_name(value);
+  }
+
+  CLI::App& Add(const char* name, Command command, const char* help) {
+    CLI::App* added = app_.add_subcommand(name, help);
+    commands_[added] = command;
+    return *added;
+  }
+
+  void AddJson(CLI::App& command) { command.add_flag("--json", flags_.json, "Print JSON"); }
+
+  void AddDevice(CLI::App& command) {
+    command.add_option("--device", flags_.device, "The device to use; the default is 0")
+        ->type_name("INDEX");
+  }
+
+  void AddCompilerFlags(CLI::App& command) {
+    command.add_option("-I", flags_.include_dirs, "A folder of headers for a .cu file")
+        ->type_name("DIR")
+        ->allow_extra_args(false);
+    command.add_option("-D", flags_.defines, "A macro for a .cu file")
+        ->type_name("NAME[=VALUE]")
+        ->allow_extra_args(false);
+  }
+
+  void AddModule(CLI::App& command) {
+    command.add_option("MODULE", flags_.file, "A cubin, PTX, fatbin, CPU module or .cu file")
+        ->required();
+    AddDevice(command);
+    AddCompilerFlags(command);
+  }
+
+  void AddCompile() {
+    CLI::App& command = Add("compile", CompileCommand, "Compile CUDA C++ to a module");
+    command.add_option("FILE", flags_.file, "The source")->required();
+    command.add_option("-o,--output", flags_.output, "The module to write")
+        ->type_name("MODULE")
+        ->required();
+    command.add_option("--target", flags_.target, "The default is the server's device")
+        ->type_name("cpu|sm_XX");
+    AddDevice(command);
+    AddCompilerFlags(command);
+  }
+
+  void AddRun() {
+    CLI::App& command = Add("run", RunCommand, "Run a kernel on .npy files");
+    AddModule(command);
+    command.add_option("KERNEL", flags_.kernel, "A symbol or a C++ name")->required();
+    command.add_option("ARG", flags_.arguments, "The kernel's arguments");
+    command.add_option("--grid", flags_.grid, "Blocks in the grid")
+        ->type_name("X[,Y,Z]")
+        ->required();
+    command.add_option("--block", flags_.block, "Threads in each block")
+        ->type_name("X[,Y,Z]")
+        ->required();
+    command.add_option("--shared", flags_.shared, "Dynamic shared memory for each block")
+        ->type_name("BYTES");
+    command.add_option("--cluster", flags_.cluster, "Blocks in each cluster")->type_name("X[,Y,Z]");
+    command.add_flag("--cooperative", flags_.cooperative, "Make all blocks resident at once");
+    command.add_option("--timeout", flags_.timeout, "Stop the kernel if it runs longer")
+        ->type_name("SECONDS");
+    command.footer(absl::StrCat(kArgumentHelp, "\n\n", kExitCodeHelp));
+  }
+
+  void AddBench() {
+    CLI::App& command = Add("bench", BenchCommand, "Measure Outboard against the native driver");
+    // All that follows is the benchmark's, even --help.
+    command.set_help_flag();
+    command.fallthrough(false);
+    command.prefix_command();
+  }
+
+  CLI::App app_{"Runs CUDA kernels through an Outboard server.", "outboard"};
+  Flags flags_;
+  std::map<const CLI::App*, Command> commands_;
+};
+
+absl::Status Main(int argc, char** argv) {
+  try {
+    RETURN_IF_ERROR(CommandLine().Run(argc, argv));
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("this process is out of memory");
+  } catch (const std::exception& error) {
+    return absl::InternalError(error.what());
+  }
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+    return SystemError("cannot write to standard output");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace outboard::cli
+
+int main(int argc, char** argv) {
+  using outboard::cli::ExitCode;
+  // Keeps progress and errors in their order when both go to one pipe.
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);
+  const absl::Status status = outboard::cli::Main(argc, argv);
+  const ExitCode code = outboard::cli::ExitCodeOf(status);
+  if (!status.ok()) {
+    std::fprintf(stderr, "outboard: %s\n",
+                 outboard::cli::PrintableLines(status.message(), 2).c_str());
+  }
+  if (code == ExitCode::kUsage) std::fputs("Add --help to see the usage.\n", stderr);
+  return static_cast<int>(code);
+}

@@ -1,0 +1,42 @@
+// The words of a command line as values. Every error is a UsageError that starts with `what`.
+
+#ifndef OUTBOARD_CLIENT_CLI_PARSE_H_
+#define OUTBOARD_CLIENT_CLI_PARSE_H_
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "client/cli/npy/npy.h"
+#include "outboard/stream.h"
+
+namespace outboard::cli {
+
+// Decimal, or hexadecimal after 0x. A leading zero does not mean octal.
+absl::StatusOr<uint32_t> ParseUint32(absl::string_view what, absl::string_view text);
+
+// X[,Y[,Z]].
+absl::StatusOr<Dim3> ParseDim3(absl::string_view what, absl::string_view text);
+
+// Above zero; "inf" sets no limit.
+absl::StatusOr<double> ParseSeconds(absl::string_view what, absl::string_view text);
+
+// An ARG of `outboard run`.
+struct KernelArgument {
+  enum class Kind { kScalar, kIn, kInOut, kOut };
+
+  bool reads_file() const { return kind == Kind::kIn || kind == Kind::kInOut; }
+  bool writes_file() const { return kind == Kind::kOut || kind == Kind::kInOut; }
+
+  Kind kind = Kind::kScalar;
+  std::string bytes;   // Of a scalar.
+  std::string path;    // Of an array.
+  npy::Header header;  // Of an array; parsing fills it in for kOut alone.
+};
+
+absl::StatusOr<KernelArgument> ParseKernelArgument(absl::string_view text);
+
+}  // namespace outboard::cli
+
+#endif  // OUTBOARD_CLIENT_CLI_PARSE_H_

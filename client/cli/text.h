@@ -1,0 +1,34 @@
+// Text for people. Whatever comes from a module, a server, a file or the command line goes through
+// one of the first two functions before it is printed.
+
+#ifndef OUTBOARD_CLIENT_CLI_TEXT_H_
+#define OUTBOARD_CLIENT_CLI_TEXT_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/strings/string_view.h"
+#include "outboard/server.h"
+
+namespace outboard::cli {
+
+// One line that a terminal shows and does not obey: control characters, marks that reorder text
+// and bytes that are not UTF-8 become \xNN. Other characters stay as they are.
+std::string Printable(absl::string_view text);
+
+// The same for a message or a log. Its later lines are indented, so that none can pass for ours.
+std::string PrintableLines(absl::string_view text, size_t indent);
+
+// "512 B", "1.5 KiB", "79.1 GiB".
+std::string FormatBytes(uint64_t bytes);
+
+// The name, and what kind of device it is. Nobody should take the CPU driver for a GPU.
+std::string FormatDevice(const DeviceInfo& device);
+
+// Prints rows of equal length in aligned columns, each cell made printable.
+void PrintTable(const std::vector<std::vector<std::string>>& rows);
+
+}  // namespace outboard::cli
+
+#endif  // OUTBOARD_CLIENT_CLI_TEXT_H_
