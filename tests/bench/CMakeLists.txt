@@ -1,0 +1,21 @@
+# outboard-bench, and the two programs that it starts to run the workloads.
+
+if(NOT TARGET outboard)
+  return()
+endif()
+
+find_package(nlohmann_json REQUIRED)
+
+add_library(bench_workloads STATIC idle.cc launches.cc memory.cc sampling.cc side.cc workloads.cc)
+target_link_libraries(bench_workloads PUBLIC layer::tests outboard_ipc absl::cleanup)
+
+add_executable(outboard-bench-native native_side.cc)
+target_link_libraries(outboard-bench-native PRIVATE bench_workloads cuda_headers ${CMAKE_DL_LIBS})
+
+add_executable(outboard-bench-client client_side.cc)
+target_link_libraries(outboard-bench-client PRIVATE bench_workloads outboard::client)
+
+add_executable(outboard-bench main.cc report.cc)
+target_link_libraries(outboard-bench PRIVATE
+  bench_workloads outboard::client nlohmann_json::nlohmann_json)
+add_dependencies(outboard-bench outboard-bench-native outboard-bench-client bench_kernels)

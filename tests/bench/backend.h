@@ -1,0 +1,92 @@
+// What a workload may ask of a device. Each side of the comparison implements it in the way that is
+// usual and fastest for its API, on one stream, with kernels/bench.cu loaded.
+
+#ifndef OUTBOARD_TESTS_BENCH_BACKEND_H_
+#define OUTBOARD_TESTS_BENCH_BACKEND_H_
+
+#include <sys/types.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <span>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+namespace outboard::bench {
+
+// Device memory or pinned host memory, which it frees. It must not outlive its backend.
+class Memory {
+ public:
+  Memory(uint64_t address, size_t size) : address_(address), size_(size) {}
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+  virtual ~Memory() = default;
+
+  uint64_t address() const { return address_; }
+  size_t size() const { return size_; }
+
+  // For pinned memory, which has one address on the host and on the device.
+  std::span<uint64_t> words() const {
+    return {reinterpret_cast<uint64_t*>(address_), size_ / sizeof(uint64_t)};
+  }
+
+ private:
+  uint64_t address_;
+  size_t size_;
+};
+
+enum KernelId { kIncrement, kWriteSequence, kCountSequence };
+inline constexpr std::array kKernelNames = {"increment", "write_sequence", "count_sequence"};
+
+struct Shape {
+  uint32_t blocks = 1;
+  uint32_t threads = 1;
+};
+
+// Outboard checks addresses, so it must be told which arguments they are, and pay for that.
+struct Argument {
+  // NOLINTBEGIN(*-explicit-*): a list of arguments reads like a call.
+  Argument(uint64_t number) : value(number) {}
+  Argument(const Memory& memory) : value(memory.address()), is_address(true) {}
+  // NOLINTEND(*-explicit-*)
+
+  uint64_t value;
+  bool is_address = false;
+};
+inline constexpr size_t kMaxArguments = 8;
+
+// The other processes that work for a backend, or 0. The ids are as the server sees them.
+struct Peers {
+  pid_t worker = 0;
+  pid_t server = 0;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual absl::StatusOr<std::unique_ptr<Memory>> Allocate(size_t size) = 0;
+  virtual absl::StatusOr<std::unique_ptr<Memory>> AllocatePinned(size_t size) = 0;
+  // False if those two only stand in for an allocator, so that their time means nothing.
+  virtual bool has_allocator() const { return true; }
+
+  // These queue work. What Write reads stays as it is until the next Wait.
+  virtual absl::Status Launch(KernelId kernel, Shape shape,
+                              std::initializer_list<Argument> arguments) = 0;
+  virtual absl::Status Copy(const Memory& to, const Memory& from) = 0;
+  virtual absl::Status Write(const Memory& to, std::span<const std::byte> from) = 0;
+
+  // These wait for all work so far.
+  virtual absl::Status Read(const Memory& from, std::span<std::byte> to) = 0;
+  virtual absl::Status Wait() = 0;
+
+  virtual absl::StatusOr<Peers> FindPeers() const { return Peers{}; }
+};
+
+}  // namespace outboard::bench
+
+#endif  // OUTBOARD_TESTS_BENCH_BACKEND_H_

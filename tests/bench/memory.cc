@@ -1,0 +1,126 @@
+// Workloads that copy and allocate. Every copy is checked in full, outside the time, and lands on
+// contents that differ from it in every word.
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "tests/bench/counter.h"
+#include "tests/bench/workloads.h"
+
+namespace outboard::bench {
+namespace {
+
+// Word i of the sequence that starts at `first` is first + i * kStep. As kStep is odd, no word
+// repeats, so a piece that lands in the wrong place shows.
+constexpr uint64_t kStep = 0x9e3779b97f4a7c15;
+constexpr Shape kSequenceShape = {.blocks = 128, .threads = 128};
+
+uint32_t WordsIn(const Memory& memory) {
+  return static_cast<uint32_t>(memory.size() / sizeof(uint64_t));
+}
+
+absl::Status WriteSequence(Backend& backend, const Memory& device, uint64_t first) {
+  RETURN_IF_ERROR(
+      backend.Launch(kWriteSequence, kSequenceShape, {device, WordsIn(device), first, kStep}));
+  return backend.Wait();
+}
+
+absl::Status CheckSequence(Backend& backend, const Memory& device, uint64_t first) {
+  ASSIGN_OR_RETURN(Counter counter, Counter::Create(backend, "right words on the device"));
+  const uint32_t count = WordsIn(device);
+  RETURN_IF_ERROR(backend.Launch(kCountSequence, kSequenceShape,
+                                 {device, count, first, kStep, counter.Expect(count)}));
+  return counter.Check();
+}
+
+void WriteSequence(std::span<uint64_t> host, uint64_t first) {
+  for (size_t i = 0; i < host.size(); ++i) host[i] = first + i * kStep;
+}
+
+absl::Status CheckSequence(std::span<const uint64_t> host, uint64_t first) {
+  for (size_t i = 0; i < host.size(); ++i) {
+    if (host[i] != first + i * kStep) {
+      return absl::DataLossError(absl::StrCat("wrong result: word ", i, " on the host is ", host[i],
+                                              ", expected ", first + i * kStep));
+    }
+  }
+  return absl::OkStatus();
+}
+
+using Transfer = absl::FunctionRef<absl::Status(const Memory& device)>;
+
+// Times both transfers between `host` and device memory, each with its wait.
+Figures TimeCopies(Backend& backend, const Scale& scale, std::span<uint64_t> host,
+                   Transfer to_device, Transfer from_device) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<Memory> device, backend.Allocate(host.size_bytes()));
+  constexpr uint64_t kOnHost = 1;
+  uint64_t on_device = kOnHost;
+  WriteSequence(host, kOnHost);  // This also touches every page.
+
+  const auto time = [&](Transfer transfer) -> absl::StatusOr<double> {
+    RETURN_IF_ERROR(WriteSequence(backend, *device, ++on_device));
+    const Stopwatch watch;
+    RETURN_IF_ERROR(transfer(*device));
+    RETURN_IF_ERROR(backend.Wait());
+    return watch.GigabytesPerSecond(host.size_bytes());
+  };
+  const auto take_in = [&]() -> absl::StatusOr<double> {
+    ASSIGN_OR_RETURN(const double rate, time(to_device));
+    RETURN_IF_ERROR(CheckSequence(backend, *device, kOnHost));
+    return rate;
+  };
+  const auto take_out = [&]() -> absl::StatusOr<double> {
+    ASSIGN_OR_RETURN(const double rate, time(from_device));
+    RETURN_IF_ERROR(CheckSequence(host, on_device));
+    return rate;
+  };
+  ASSIGN_OR_RETURN(const Samples in, Sample(scale, take_in));
+  ASSIGN_OR_RETURN(const Samples out, Sample(scale, take_out));
+  return std::vector<Samples>{in, out};
+}
+
+}  // namespace
+
+Figures PinnedCopies(Backend& backend, const Scale& scale) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<Memory> host, backend.AllocatePinned(scale.copy_bytes));
+  return TimeCopies(
+      backend, scale, host->words(),
+      [&](const Memory& device) { return backend.Copy(device, *host); },
+      [&](const Memory& device) { return backend.Copy(*host, device); });
+}
+
+Figures OrdinaryCopies(Backend& backend, const Scale& scale) {
+  std::vector<uint64_t> words(scale.copy_bytes / sizeof(uint64_t));
+  const std::span<std::byte> host = std::as_writable_bytes(std::span(words));
+  return TimeCopies(
+      backend, scale, words, [&](const Memory& device) { return backend.Write(device, host); },
+      [&](const Memory& device) { return backend.Read(device, host); });
+}
+
+// No other memory is held meanwhile. A driver may be faster while a small neighbour keeps the same
+// 2 MiB block mapped.
+Figures AllocateAndFree(Backend& backend, const Scale& scale) {
+  constexpr size_t kSize = size_t{1} << 20;
+  if (!backend.has_allocator()) return std::vector<Samples>(1);
+
+  const auto take = [&]() -> absl::StatusOr<double> {
+    const Stopwatch watch;
+    for (int i = 0; i < scale.batch; ++i) RETURN_IF_ERROR(backend.Allocate(kSize).status());
+    return watch.MicrosecondsEach(scale.batch);
+  };
+  ASSIGN_OR_RETURN(const Samples samples, Sample(scale, take));
+
+  // After all that, the allocator must still hand out memory that works and does not overlap.
+  ASSIGN_OR_RETURN(const std::unique_ptr<Memory> one, backend.Allocate(kSize));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Memory> two, backend.Allocate(kSize));
+  RETURN_IF_ERROR(WriteSequence(backend, *one, 1));
+  RETURN_IF_ERROR(WriteSequence(backend, *two, 2));
+  RETURN_IF_ERROR(CheckSequence(backend, *one, 1));
+  RETURN_IF_ERROR(CheckSequence(backend, *two, 2));
+  return std::vector<Samples>{samples};
+}
+
+}  // namespace outboard::bench

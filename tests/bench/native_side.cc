@@ -1,0 +1,255 @@
+// outboard-bench-native: the workloads straight on the driver. This is the only code outside the
+// worker that loads one, and it shares none with the worker.
+//
+// It is what a careful CUDA program does: the primary context with its default waits, which spin,
+// and one non-blocking stream. The context, module and stream last as long as the process.
+
+#include <cuda.h>
+#include <cudaTypedefs.h>
+#include <dlfcn.h>
+
+#include <array>
+#include <fstream>
+#include <iterator>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "proto/base/status.h"
+#include "tests/bench/backend.h"
+#include "tests/bench/side.h"
+
+namespace outboard::bench {
+namespace {
+
+// X(name, version, required). The CPU driver has only what the worker calls, which leaves out the
+// allocators: there, registered host memory stands in for both kinds of memory.
+// clang-format off
+#define NATIVE_FUNCTIONS(X)                    \
+  X(cuInit, 2000, true)                        \
+  X(cuGetErrorName, 6000, true)                \
+  X(cuDeviceGetCount, 2000, true)              \
+  X(cuDeviceGet, 2000, true)                   \
+  X(cuDeviceGetUuid, 11040, true)              \
+  X(cuDevicePrimaryCtxRetain, 7000, true)      \
+  X(cuCtxSetCurrent, 4000, true)               \
+  X(cuModuleLoadDataEx, 2010, true)            \
+  X(cuModuleGetFunctionCount, 12040, true)     \
+  X(cuModuleEnumerateFunctions, 12040, true)   \
+  X(cuFuncGetName, 12030, true)                \
+  X(cuFuncLoad, 12040, true)                   \
+  X(cuStreamCreate, 2000, true)                \
+  X(cuStreamSynchronize, 2000, true)           \
+  X(cuLaunchKernelEx, 11060, true)             \
+  X(cuMemcpyAsync, 4000, true)                 \
+  X(cuMemAlloc, 3020, false)                   \
+  X(cuMemFree, 3020, false)                    \
+  X(cuMemHostAlloc, 2020, false)               \
+  X(cuMemFreeHost, 2000, false)                \
+  X(cuMemHostRegister, 6050, false)            \
+  X(cuMemHostUnregister, 4000, false)
+// clang-format on
+
+struct Driver {
+#define DECLARE(name, version, required) PFN_##name##_v##version name = nullptr;
+  NATIVE_FUNCTIONS(DECLARE)
+#undef DECLARE
+};
+
+absl::StatusOr<Driver> LoadDriver(const char* path) {
+  void* const library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    return absl::UnavailableError(
+        absl::StrCat("cannot load the server's driver here: ", dlerror()));
+  }
+  const auto get =
+      reinterpret_cast<PFN_cuGetProcAddress_v12000>(dlsym(library, "cuGetProcAddress_v2"));
+  const auto find = [get](const char* name, int version) {
+    void* function = nullptr;
+    CUdriverProcAddressQueryResult result{};
+    const bool found = get != nullptr && get(name, &function, version, CU_GET_PROC_ADDRESS_DEFAULT,
+                                             &result) == CUDA_SUCCESS;
+    return found ? function : nullptr;
+  };
+  Driver driver;
+#define RESOLVE(name, version, required)                                         \
+  driver.name = reinterpret_cast<PFN_##name##_v##version>(find(#name, version)); \
+  if ((required) && driver.name == nullptr) {                                    \
+    return absl::UnavailableError(absl::StrCat(path, " lacks " #name));          \
+  }
+  NATIVE_FUNCTIONS(RESOLVE)
+#undef RESOLVE
+  return driver;
+}
+
+template <typename Free>
+class NativeMemory : public Memory {
+ public:
+  NativeMemory(uint64_t address, size_t size, Free free)
+      : Memory(address, size), free_(std::move(free)) {}
+  ~NativeMemory() override { free_(); }
+
+ private:
+  Free free_;
+};
+
+template <typename Free>
+std::unique_ptr<Memory> Own(uint64_t address, size_t size, Free free) {
+  return std::make_unique<NativeMemory<Free>>(address, size, std::move(free));
+}
+
+// With unified addressing, the driver tells host memory by its address.
+CUdeviceptr AddressOf(const void* host) { return reinterpret_cast<CUdeviceptr>(host); }
+
+#define CALL(function, ...) ToStatus(driver_.function(__VA_ARGS__), #function)
+
+class NativeBackend : public Backend {
+ public:
+  explicit NativeBackend(const Driver& driver) : driver_(driver) {}
+
+  absl::Status Open(const char* uuid, const char* module_path) {
+    RETURN_IF_ERROR(CALL(cuInit, 0));
+    ASSIGN_OR_RETURN(const CUdevice device, FindDevice(uuid));
+    CUcontext context = nullptr;
+    RETURN_IF_ERROR(CALL(cuDevicePrimaryCtxRetain, &context, device));
+    RETURN_IF_ERROR(CALL(cuCtxSetCurrent, context));
+    RETURN_IF_ERROR(CALL(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING));
+    return LoadKernels(module_path);
+  }
+
+  bool has_allocator() const override {
+    return driver_.cuMemAlloc && driver_.cuMemFree && driver_.cuMemHostAlloc &&
+           driver_.cuMemFreeHost;
+  }
+
+  absl::StatusOr<std::unique_ptr<Memory>> Allocate(size_t size) override {
+    if (!has_allocator()) return AllocateRegistered(size);
+    CUdeviceptr address = 0;
+    RETURN_IF_ERROR(CALL(cuMemAlloc, &address, size));
+    return Own(address, size, [this, address] { driver_.cuMemFree(address); });
+  }
+
+  absl::StatusOr<std::unique_ptr<Memory>> AllocatePinned(size_t size) override {
+    if (!has_allocator()) return AllocateRegistered(size);
+    void* host = nullptr;
+    RETURN_IF_ERROR(CALL(cuMemHostAlloc, &host, size, 0));
+    return Own(AddressOf(host), size, [this, host] { driver_.cuMemFreeHost(host); });
+  }
+
+  absl::Status Launch(KernelId kernel, Shape shape,
+                      std::initializer_list<Argument> arguments) override {
+    std::array<void*, kMaxArguments> list;
+    size_t count = 0;
+    for (const Argument& argument : arguments) {
+      list.at(count++) = const_cast<uint64_t*>(&argument.value);
+    }
+    const CUlaunchConfig config{.gridDimX = shape.blocks,
+                                .gridDimY = 1,
+                                .gridDimZ = 1,
+                                .blockDimX = shape.threads,
+                                .blockDimY = 1,
+                                .blockDimZ = 1,
+                                .hStream = stream_};
+    return CALL(cuLaunchKernelEx, &config, kernels_[kernel], list.data(), nullptr);
+  }
+
+  absl::Status Copy(const Memory& to, const Memory& from) override {
+    return CALL(cuMemcpyAsync, to.address(), from.address(), from.size(), stream_);
+  }
+  absl::Status Write(const Memory& to, std::span<const std::byte> from) override {
+    return CALL(cuMemcpyAsync, to.address(), AddressOf(from.data()), from.size(), stream_);
+  }
+  absl::Status Read(const Memory& from, std::span<std::byte> to) override {
+    RETURN_IF_ERROR(CALL(cuMemcpyAsync, AddressOf(to.data()), from.address(), to.size(), stream_));
+    return Wait();
+  }
+  absl::Status Wait() override { return CALL(cuStreamSynchronize, stream_); }
+
+ private:
+  absl::Status ToStatus(CUresult result, const char* function) const {
+    if (result == CUDA_SUCCESS) return absl::OkStatus();
+    const char* name = nullptr;
+    if (driver_.cuGetErrorName(result, &name) != CUDA_SUCCESS) name = "an unknown error";
+    return absl::InternalError(absl::StrCat(function, " gave ", name, " (", int{result}, ")"));
+  }
+
+  // By UUID, as the server's environment may number the devices differently.
+  absl::StatusOr<CUdevice> FindDevice(const char* uuid) const {
+    const std::string digits = absl::StrReplaceAll(uuid, {{"-", ""}});
+    int count = 0;
+    RETURN_IF_ERROR(CALL(cuDeviceGetCount, &count));
+    for (int i = 0; i < count; ++i) {
+      CUdevice device = 0;
+      CUuuid id{};
+      RETURN_IF_ERROR(CALL(cuDeviceGet, &device, i));
+      RETURN_IF_ERROR(CALL(cuDeviceGetUuid, &id, device));
+      if (digits.ends_with(absl::BytesToHexString({id.bytes, sizeof id.bytes}))) return device;
+    }
+    return absl::UnavailableError(absl::StrCat("this process cannot see the server's device ", uuid,
+                                               "; check CUDA_VISIBLE_DEVICES"));
+  }
+
+  absl::Status LoadKernels(const char* path) {
+    std::ifstream file(path, std::ios::binary);
+    image_.assign(std::istreambuf_iterator<char>(file), {});
+    if (image_.empty()) return absl::NotFoundError(absl::StrCat("cannot read ", path));
+    CUmodule module = nullptr;
+    unsigned count = 0;
+    RETURN_IF_ERROR(CALL(cuModuleLoadDataEx, &module, image_.data(), 0, nullptr, nullptr));
+    RETURN_IF_ERROR(CALL(cuModuleGetFunctionCount, &count, module));
+    std::vector<CUfunction> functions(count);
+    RETURN_IF_ERROR(CALL(cuModuleEnumerateFunctions, functions.data(), count, module));
+    for (CUfunction function : functions) {
+      const char* name = nullptr;
+      RETURN_IF_ERROR(CALL(cuFuncLoad, function));
+      RETURN_IF_ERROR(CALL(cuFuncGetName, &name, function));
+      for (size_t i = 0; i < kernels_.size(); ++i) {
+        if (std::string_view(name) == kKernelNames[i]) kernels_[i] = function;
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::unique_ptr<Memory>> AllocateRegistered(size_t size) {
+    if (!driver_.cuMemHostRegister || !driver_.cuMemHostUnregister) {
+      return absl::UnimplementedError("the driver has neither cuMemAlloc nor cuMemHostRegister");
+    }
+    struct alignas(4096) Page {
+      std::byte bytes[4096];
+    };
+    std::vector<Page> pages((size + sizeof(Page) - 1) / sizeof(Page));
+    void* const host = pages.data();
+    RETURN_IF_ERROR(
+        CALL(cuMemHostRegister, host, pages.size() * sizeof(Page), CU_MEMHOSTREGISTER_DEVICEMAP));
+    return Own(AddressOf(host), size, [this, pages = std::move(pages)]() mutable {
+      driver_.cuMemHostUnregister(pages.data());
+    });
+  }
+
+  Driver driver_;
+  std::string image_;
+  CUstream stream_ = nullptr;
+  std::array<CUfunction, kKernelNames.size()> kernels_{};
+};
+
+#undef CALL
+
+absl::StatusOr<std::unique_ptr<Backend>> OpenNative(std::span<char*> arguments) {
+  ASSIGN_OR_RETURN(const Driver driver, LoadDriver(arguments[0]));
+  auto backend = std::make_unique<NativeBackend>(driver);
+  RETURN_IF_ERROR(backend->Open(arguments[1], arguments[2]));
+  return backend;
+}
+
+}  // namespace
+}  // namespace outboard::bench
+
+int main(int argc, char** argv) {
+  return outboard::bench::SideMain(argc, argv, {"DRIVER", "DEVICE_UUID", "MODULE"},
+                                   outboard::bench::OpenNative);
+}
