@@ -9,11 +9,9 @@ function(outboard_add_kernels name source dir)
   file(MAKE_DIRECTORY "${dir}")
   file(GLOB cpu_headers CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/kernels/cpu/*.h")
 
-  # The command is named by its file, so that it must exist but relinking it rebuilds no module.
+  # Only the part of the command that compiles is a reason to build the module again.
   add_custom_command(OUTPUT "${dir}/${name}.cpu.so"
-    COMMAND "${CMAKE_COMMAND}" -E env "OUTBOARD_CXX=${CMAKE_CXX_COMPILER}"
-            "$<TARGET_FILE:outboard-cli>" compile "${source}" -o "${dir}/${name}.cpu.so"
-            --target cpu
+    COMMAND outboard-cli compile "${source}" -o "${dir}/${name}.cpu.so" --target cpu
     DEPENDS "${source}" ${cpu_headers} outboard_compile outboard_cpu_headers
     COMMENT "Building ${name}.cpu.so"
     VERBATIM)

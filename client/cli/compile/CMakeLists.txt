@@ -1,3 +1,7 @@
-add_library(outboard_compile STATIC compile.cc)
-target_link_libraries(outboard_compile PUBLIC layer::cli absl::status PRIVATE absl::statusor absl::strings)
+# It is part of outboard-cli, and uses that target's files.h, text.h and exit_code.h.
+add_library(outboard_compile STATIC
+  compile.cc module_table.cc source_text.cc survey.cc workspace.cc)
+target_link_libraries(outboard_compile
+  PUBLIC layer::cli absl::status
+  PRIVATE outboard absl::statusor absl::str_format absl::strings)
 add_dependencies(outboard_compile outboard_cpu_headers)

@@ -1,1 +1,254 @@
 #include "client/cli/compile/compile.h"
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "client/cli/compile/module_table.h"
+#include "client/cli/compile/source_text.h"
+#include "client/cli/compile/survey.h"
+#include "client/cli/compile/workspace.h"
+#include "client/cli/files.h"
+#include "client/cli/status_macros.h"
+#include "client/cli/text.h"
+
+namespace outboard::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using Command = std::vector<std::string>;
+
+// Files of the workspace. Compilers look beside the source first for `#include "../x.h"`, so the
+// copy lies deep enough for that to find nothing.
+constexpr char kSourceCopy[] = "_/_/_/_/_/_/_/_/outboard_source.cu";
+constexpr char kDefines[] = "defines.h";
+constexpr char kModule[] = "module";
+
+// What each step needs.
+struct Job {
+  const CompileOptions& options;
+  const SourceText& source;
+  const Workspace& workspace;
+};
+
+// Ctrl-C ends the compiler at once, and this process only after it has removed its files.
+class DeferredInterrupt {
+ public:
+  DeferredInterrupt() {
+    sigset_t interrupt;
+    sigemptyset(&interrupt);
+    sigaddset(&interrupt, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &interrupt, &old_mask_);
+  }
+  DeferredInterrupt(const DeferredInterrupt&) = delete;
+  DeferredInterrupt& operator=(const DeferredInterrupt&) = delete;
+  ~DeferredInterrupt() { pthread_sigmask(SIG_SETMASK, &old_mask_, nullptr); }
+
+ private:
+  sigset_t old_mask_;
+};
+
+Command operator+(Command command, const Command& more) {
+  command.insert(command.end(), more.begin(), more.end());
+  return command;
+}
+
+absl::StatusOr<std::string> DefinesAsHeader(const std::vector<std::string>& defines) {
+  std::string header;
+  for (const absl::string_view define : defines) {
+    const size_t equals = define.find('=');
+    const absl::string_view name = define.substr(0, equals);
+    const absl::string_view identifier = name.substr(0, name.find('('));
+    const auto in_name = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
+    if (identifier.empty() || absl::ascii_isdigit(identifier[0]) ||
+        !std::all_of(identifier.begin(), identifier.end(), in_name) ||
+        define.find_first_of("\r\n") != absl::string_view::npos) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("-D takes NAME or NAME=VALUE on one line, got \"", define, "\""));
+    }
+    const absl::string_view value = name == define ? "1" : define.substr(equals + 1);
+    absl::StrAppend(&header, "#undef ", identifier, "\n#define ", name, " ", value, "\n\n");
+  }
+  return header;
+}
+
+// Compilers get a clean copy of the source that calls itself by the user's name.
+absl::Status WriteSourceCopy(const Job& job, absl::string_view appendix = "") {
+  const std::string name = absl::StrReplaceAll(
+      job.options.source.string(), {{"\\", "\\\\"}, {"\"", "\\\""}, {"\n", "\\n"}, {"\r", "\\r"}});
+  return job.workspace.Write(
+      kSourceCopy, absl::StrCat("#line 1 \"", name, "\"\n", job.source.text, "\n", appendix));
+}
+
+fs::path SourceFolder(const Job& job) {
+  return job.options.source.has_parent_path() ? job.options.source.parent_path() : ".";
+}
+
+absl::Status Report(const Job& job, const Outcome& outcome) {
+  const std::string diagnostics = PrintableLines(outcome.output, 0);
+  if (!diagnostics.empty()) absl::FPrintF(stderr, "%s\n", diagnostics);
+  if (outcome.succeeded) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      job.options.source.string(), " does not compile for ", job.options.target,
+      job.options.target == "cpu" ? "; docs/cpu-driver.md lists what the CPU driver lacks" : ""));
+}
+
+absl::StatusOr<fs::path> FindNvcc() {
+  std::vector<std::string> folders;
+  if (const char* home = std::getenv("CUDA_HOME"); home != nullptr && *home != '\0') {
+    folders.push_back(fs::path(home) / "bin");
+  }
+  folders.emplace_back("/usr/local/cuda/bin");
+  if (const absl::StatusOr<fs::path> own = FindInTree("cuda/bin"); own.ok()) {
+    folders.push_back(*own);
+  }
+  return FindProgram("OUTBOARD_NVCC", "nvcc", folders);
+}
+
+// nvcc pastes its arguments into shell commands, and splits them at commas. So it runs in the
+// workspace and is given no name of the user's: their folders are links there.
+absl::Status CompileForGpu(const Job& job) {
+  ASSIGN_OR_RETURN(const fs::path nvcc, FindNvcc());
+  const std::string extension = absl::AsciiStrToLower(job.options.output.extension().string());
+  const std::string kind = extension == ".ptx" || extension == ".fatbin" ? extension : ".cubin";
+  Command command = {nvcc,
+                     "--" + kind.substr(1),
+                     "-arch=" + job.options.target,
+                     "-std=c++20",
+                     "--extended-lambda",
+                     "--expt-relaxed-constexpr",
+                     absl::StrCat("-Xcompiler=-imacros,", kDefines),
+                     "-o",
+                     kModule,
+                     kSourceCopy};
+
+  std::vector<std::pair<std::string, std::string>> users_names;
+  for (const std::string& folder : Command{SourceFolder(job)} + job.options.include_dirs) {
+    const std::string link = absl::StrCat("outboard_include_", users_names.size());
+    std::error_code error;
+    const fs::path target = fs::absolute(folder, error);
+    if (!error) fs::create_directory_symlink(target, job.workspace / link, error);
+    if (error) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("cannot include from \"", folder, "\": ", error.message()));
+    }
+    command.push_back((users_names.empty() ? "-Xcompiler=-iquote," : "-I") + link);
+    users_names.emplace_back(link + "/", fs::path(folder) / "");
+  }
+
+  RETURN_IF_ERROR(WriteSourceCopy(job));
+  ASSIGN_OR_RETURN(Outcome outcome, job.workspace.Run(command, Workspace::RunIn::kWorkspace));
+  users_names.emplace_back(kSourceCopy, job.options.source);
+  absl::StrReplaceAll(users_names, &outcome.output);
+  return Report(job, outcome);
+}
+
+// What both passes over a source for the CPU have in common.
+absl::StatusOr<Command> HostCompiler(const Job& job) {
+  ASSIGN_OR_RETURN(const fs::path compiler, FindProgram("OUTBOARD_CXX", "g++", {}));
+  ASSIGN_OR_RETURN(const fs::path headers, FindInTree("share/outboard/include"));
+  Command command = {compiler, "-std=gnu++20", "-fPIC", "-fvisibility=hidden",
+                     // Lets the survey tell things apart, and the linker drop unused host code.
+                     "-ffunction-sections", "-fdata-sections",
+                     // extern __shared__ arrays have no initializer to look for.
+                     "-fno-extern-tls-init",
+                     // The user should see their own code in diagnostics, not our macros.
+                     "-ftrack-macro-expansion=0", "-imacros", job.workspace / kDefines, "-include",
+                     headers / "kernels/cpu/language.h", "-I", headers};
+  if (job.source.recoded) command.emplace_back("-fno-diagnostics-show-caret");
+  // To g++, a name that starts with -, =, $ or @ is more than a name.
+  const auto plain = [](const fs::path& folder) -> std::string {
+    return folder.native().find_first_of("-=$@") == 0 ? "." / folder : folder;
+  };
+  command = command + Command{"-iquote", plain(SourceFolder(job))};
+  for (const std::string& folder : job.options.include_dirs) {
+    command = command + Command{"-I", plain(folder)};
+  }
+  return command + Command{"-x", "c++", job.workspace / kSourceCopy};
+}
+
+absl::StatusOr<Outcome> RunHostCompiler(const Job& job, const Command& flags) {
+  ASSIGN_OR_RETURN(const Command compiler, HostCompiler(job));
+  ASSIGN_OR_RETURN(Outcome outcome,
+                   job.workspace.Run(compiler + flags, Workspace::RunIn::kUsersFolder));
+  absl::StrReplaceAll({{(job.workspace / kSourceCopy).string(), job.options.source.string()}},
+                      &outcome.output);
+  return outcome;
+}
+
+// The first pass only finds the kernels. The second builds the source with a table of them.
+absl::Status CompileForCpu(const Job& job) {
+  RETURN_IF_ERROR(WriteSourceCopy(job));
+  ASSIGN_OR_RETURN(
+      const Outcome first,
+      RunHostCompiler(job, {absl::StrCat("-DOUTBOARD_KERNEL_MARK=", kKernelMark),
+                            absl::StrCat("-DOUTBOARD_VARIABLE_MARK=", kVariableMark), "-w",
+                            "-fcallgraph-info", "-c", "-o", job.workspace / "survey.o"}));
+  RETURN_IF_ERROR(Report(job, first));
+  ASSIGN_OR_RETURN(const std::string object, ReadFile(job.workspace / "survey.o"));
+  ASSIGN_OR_RETURN(const std::string call_graph, ReadFile(job.workspace / "survey.ci"));
+  ASSIGN_OR_RETURN(const Survey survey, SurveyObject(object));
+  ASSIGN_OR_RETURN(const std::string table, WriteModuleTable(survey, call_graph));
+
+  RETURN_IF_ERROR(WriteSourceCopy(job, table));
+  const Command flags = {
+      "-O2", "-fno-math-errno",
+      // What kernels get away with on a GPU: punned pointers, overflow, loops that never end.
+      "-fno-strict-aliasing", "-fwrapv", "-fno-finite-loops",
+      // A null pointer or a huge array must fault where it is used.
+      "-fno-delete-null-pointer-checks", "-fstack-clash-protection",
+      // Keeps static variables, and assumes nothing of their values: the host can write them.
+      "-fno-toplevel-reorder",
+      // The table names private types.
+      "-fno-access-control",
+      // Each load has variables of its own, and can be unloaded.
+      "-fno-gnu-unique", "-Wl,-Bsymbolic",
+      // A function that is declared but missing is an error now, not at the launch.
+      "-Wl,-z,defs", "-Wl,--gc-sections", "-Wl,--as-needed", "-shared", "-o",
+      job.workspace / kModule};
+  ASSIGN_OR_RETURN(const Outcome second, RunHostCompiler(job, flags));
+  return Report(job, second);
+}
+
+}  // namespace
+
+absl::Status CheckTarget(std::string_view target) {
+  const absl::string_view whole(target.data(), target.size());
+  absl::string_view number = whole;
+  if (absl::EndsWith(number, "a") || absl::EndsWith(number, "f")) number.remove_suffix(1);
+  const bool is_gpu = absl::ConsumePrefix(&number, "sm_") && number.size() >= 2 &&
+                      std::all_of(number.begin(), number.end(), absl::ascii_isdigit);
+  if (is_gpu || target == "cpu") return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "the target must be cpu or an architecture such as sm_90 or sm_90a, got \"", whole, "\""));
+}
+
+absl::Status Compile(const CompileOptions& options) {
+  RETURN_IF_ERROR(CheckTarget(options.target));
+  ASSIGN_OR_RETURN(const std::string defines, DefinesAsHeader(options.defines));
+  ASSIGN_OR_RETURN(const SourceText source, ReadSource(options.source));
+  if (std::error_code none; fs::equivalent(options.source, options.output, none)) {
+    return absl::InvalidArgumentError(absl::StrCat("the output, ", options.output.string(),
+                                                   ", is the source; choose another name"));
+  }
+
+  const DeferredInterrupt deferred;
+  ASSIGN_OR_RETURN(OutputFile output, OutputFile::Check(options.output));
+  ASSIGN_OR_RETURN(const Workspace workspace, Workspace::Create());
+  RETURN_IF_ERROR(workspace.Write(kDefines, defines));
+  const Job job{options, source, workspace};
+  RETURN_IF_ERROR(options.target == "cpu" ? CompileForCpu(job) : CompileForGpu(job));
+  ASSIGN_OR_RETURN(const std::string module, ReadFile(workspace / kModule));
+  RETURN_IF_ERROR(output.Stage({module}));
+  return output.Commit();
+}
+
+}  // namespace outboard::cli
