@@ -1,0 +1,29 @@
+set(Boost_USE_STATIC_LIBS ON)
+find_package(Boost REQUIRED CONFIG COMPONENTS context)
+
+add_library(outboard_cpu_driver SHARED
+  address_space.cc
+  block_runner.cc
+  context.cc
+  copy_api.cc
+  device_api.cc
+  entry_points.cc
+  fault.cc
+  grid.cc
+  library.cc
+  memory_api.cc
+  module_api.cc
+  stream.cc
+  stream_api.cc)
+target_link_libraries(outboard_cpu_driver PRIVATE
+  layer::cpu_driver cuda_headers Boost::context Threads::Threads ${CMAKE_DL_LIBS})
+
+# Its threads and signal handlers outlast any dlclose, and a wrapper that exports the same names
+# must not take the place of ours.
+target_link_options(outboard_cpu_driver PRIVATE
+  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map"
+  LINKER:-z,defs LINKER:-z,nodelete LINKER:-Bsymbolic)
+
+# These run on kernels' stacks, which AddressSanitizer does not know, and at every barrier.
+set_source_files_properties(block_runner.cc fault.cc PROPERTIES
+  COMPILE_OPTIONS "-fno-sanitize=address;-O2")

@@ -1,0 +1,29 @@
+// Runs the threads of one block on one thread of the host.
+
+#ifndef OUTBOARD_SERVER_CPU_DRIVER_BLOCK_RUNNER_H_
+#define OUTBOARD_SERVER_CPU_DRIVER_BLOCK_RUNNER_H_
+
+#include <memory>
+
+#include "kernels/cpu/abi.h"
+
+namespace outboard::cpu {
+
+// Threads run one after another on one fiber until one has to wait. That one keeps the fiber, and
+// the rest go on on a new one. Once all have returned or wait, those whose wait is over run again.
+class BlockRunner {
+ public:
+  BlockRunner();
+  ~BlockRunner();
+
+  // Within a DeviceCode scope. It fills in the block's services and its next thread.
+  void Run(const Kernel& kernel, const Block& block);
+
+ private:
+  class Scheduler;
+  std::unique_ptr<Scheduler> scheduler_;  // Made for the first block: many streams only copy.
+};
+
+}  // namespace outboard::cpu
+
+#endif  // OUTBOARD_SERVER_CPU_DRIVER_BLOCK_RUNNER_H_

@@ -1,0 +1,73 @@
+// A device's primary context: its streams, and the error that ends it.
+
+#ifndef OUTBOARD_SERVER_CPU_DRIVER_CONTEXT_H_
+#define OUTBOARD_SERVER_CPU_DRIVER_CONTEXT_H_
+
+#include <cuda.h>
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "server/cpu_driver/handles.h"
+#include "server/cpu_driver/stream.h"
+
+namespace outboard::cpu {
+
+class Context {
+ public:
+  // Memory is backed only where it is touched, so this need not fit the host.
+  static constexpr uint64_t kMemoryBytes = uint64_t{8} << 30;
+
+  // Not CUDA_SUCCESS from the first fault on.
+  CUresult error() const { return error_; }
+  void Fail(CUresult error);
+
+  CUresult CreateStream(CUstream* handle, bool blocking);
+  CUresult DestroyStream(CUstream handle);
+
+  // Queues an operation. `end`, if given, gets the point behind it.
+  CUresult Submit(CUstream handle, Stream::Operation operation, Mark* end = nullptr);
+  CUresult EndOf(CUstream handle, Mark* end);
+
+  // Waits for what all streams have queued, including destroyed ones.
+  CUresult Synchronize();
+
+  std::atomic<uint64_t>& memory_in_use() { return memory_in_use_; }
+
+ private:
+  // Under `mutex_`. Null if there is no thread for it.
+  std::shared_ptr<Stream> StartStream(bool blocking);
+  std::shared_ptr<Stream> FindStream(CUstream handle);
+  std::vector<std::shared_ptr<Stream>> LiveStreams();
+  // Makes `stream` wait as the default stream's rules demand.
+  void OrderWithDefaultStream(Stream& stream);
+
+  std::atomic<CUresult> error_ = CUDA_SUCCESS;
+  std::atomic<uint64_t> memory_in_use_ = 0;
+  Handles<CUstream, Stream> handles_;
+
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<Stream>> streams_;
+  std::shared_ptr<Stream> default_stream_;  // Started when it is first used.
+};
+
+// CUDA_ERROR_NOT_INITIALIZED before cuInit.
+CUresult FindContext(CUdevice device, Context** context);
+
+// The calling thread's context, unless it has none or that has failed.
+CUresult CurrentContext(Context** context);
+
+// For calls that need no context, but fail like all others once the thread's has.
+CUresult CheckDriver();
+
+}  // namespace outboard::cpu
+
+#define RETURN_IF_FAILED(call)                                                    \
+  do {                                                                            \
+    if (const CUresult failure = (call); failure != CUDA_SUCCESS) return failure; \
+  } while (false)
+
+#endif  // OUTBOARD_SERVER_CPU_DRIVER_CONTEXT_H_
