@@ -1,6 +1,6 @@
 """Runs clang-tidy on the translation units that have not passed in their present form.
 
-usage: tidy.py BUILD [FILE...]
+usage: tidy.py BUILD FILE...
 
 A pass is remembered under a hash of all that decides it: clang-tidy's version, the configuration,
 the compiler's flags, and the contents of the source and of every header that it includes. Paths
@@ -29,12 +29,23 @@ KEEP_SECONDS = 30 * 24 * 3600
 PROGRAM = "clang-tidy-22" if shutil.which("clang-tidy-22") else "clang-tidy-19"
 TIDY = [PROGRAM, "--quiet", "--extra-arg=-w"]
 
+# Kernels and the headers that define CUDA's words follow CUDA's names and habits, not Google's.
+NOT_FOR_KERNELS = [
+    "bugprone-macro-parentheses",  # Their arguments are types and names.
+    "bugprone-reserved-identifier",
+    "google-explicit-constructor",
+    "misc-definitions-in-headers",  # A module is one translation unit.
+    "misc-use-anonymous-namespace",
+    "readability-identifier-naming",
+]
+
 
 @dataclass(frozen=True)
 class Unit:
     source: Path
     folder: Path
-    command: list[str]  # Without its output.
+    command: tuple[str, ...]  # Without its output.
+    options: tuple[str, ...] = ()  # For clang-tidy.
 
 
 def load_units(build: Path) -> list[Unit]:
@@ -46,17 +57,25 @@ def load_units(build: Path) -> list[Unit]:
             command = shlex.split(entry["command"])
             output = command.index("-o")
             del command[output : output + 2]
-            units.setdefault(source, Unit(source, Path(entry["directory"]), command))
+            units.setdefault(source, Unit(source, Path(entry["directory"]), tuple(command)))
     return sorted(units.values(), key=lambda unit: -unit.source.stat().st_size)
 
 
-def inputs_of(unit: Unit) -> list[Path] | None:
-    """The source and its headers, or None if the compiler cannot tell."""
+def kernel_unit(source: Path) -> Unit:
+    """CUDA C++ as the CPU driver's compiler sees it, which also covers kernels/cpu/."""
+    flags = ("-std=gnu++20", f"-I{ROOT}", "-include", "kernels/cpu/language.h", "-xc++")
+    checks = "--checks=" + ",".join(f"-{name}" for name in NOT_FOR_KERNELS)
+    return Unit(source, ROOT, ("g++", *flags, "-c", str(source)), (checks,))
+
+
+@functools.cache
+def inputs_of(unit: Unit) -> list[Path]:
+    """The source and its headers, or nothing if the compiler cannot tell."""
     result = subprocess.run(
         [*unit.command, "-M"], cwd=unit.folder, capture_output=True, text=True, check=False
     )
     if result.returncode != 0:
-        return None
+        return []
     names = re.findall(r"(?:\\.|[^\s\\])+", result.stdout)[1:]
     return [unit.folder / re.sub(r"\\(.)", r"\1", name) for name in names]
 
@@ -75,7 +94,7 @@ def tool_version() -> str:
 def key_of(unit: Unit, inputs: list[Path], build: Path) -> str:
     folders = {folder for file in inputs for folder in file.parents if folder.is_relative_to(ROOT)}
     files = inputs + [folder / ".clang-tidy" for folder in folders]
-    facts = [tool_version(), *TIDY, *unit.command]
+    facts = [tool_version(), *TIDY, *unit.options, *unit.command]
     text = "\n".join(facts + sorted(f"{digest_of(f)} {f.name}" for f in files if digest_of(f)))
     portable = text.replace(str(build), "BUILD").replace(str(ROOT), "ROOT")
     return hashlib.sha256(portable.encode()).hexdigest()
@@ -90,8 +109,9 @@ def check(unit: Unit, build: Path) -> str:
         return "unchanged"
 
     start = time.monotonic()
+    flags = (word for word in unit.command[1:] if (unit.folder / word).resolve() != unit.source)
     result = subprocess.run(
-        [*TIDY, unit.source, "--", *(a for a in unit.command[1:] if Path(a) != unit.source)],
+        [*TIDY, *unit.options, unit.source, "--", *flags],
         cwd=unit.folder,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -111,29 +131,22 @@ def check(unit: Unit, build: Path) -> str:
     return "clean"
 
 
-def select(units: list[Unit], files: list[Path]) -> list[Unit]:
-    """The units among `files`, and for each header that none of those includes, one that does."""
-    chosen = [unit for unit in units if unit.source in files]
-    headers = {file for file in files if file.suffix == ".h"}
-    for unit in chosen + [unit for unit in reversed(units) if unit not in chosen]:
-        if not headers:
-            break
-        if covered := headers & {file.resolve() for file in inputs_of(unit) or []}:
-            headers -= covered
-            if unit not in chosen:
-                chosen.append(unit)
-    return chosen
+@functools.cache
+def resolve(file: Path) -> Path:
+    return file.resolve()
+
+
+def files_of(unit: Unit) -> set[Path]:
+    return {unit.source, *map(resolve, inputs_of(unit))}
 
 
 def main() -> int:
-    if len(sys.argv) < 2:
+    if len(sys.argv) < 3:
         sys.exit(__doc__)
     build, *files = (Path(argument).resolve() for argument in sys.argv[1:])
-    units = load_units(build)
-    if files:
-        for unbuilt in {f for f in files if f.suffix in (".c", ".cc")} - {u.source for u in units}:
-            print(f"clang-tidy skips {unbuilt}, which {build} does not compile")
-        units = select(units, files)
+    if not (build / "compile_commands.json").exists():
+        sys.exit(f"clang-tidy needs a finished build in {build}; tests/run makes one")
+    known = load_units(build) + [kernel_unit(file) for file in files if file.suffix == ".cu"]
 
     PASSES.mkdir(parents=True, exist_ok=True)
     for mark in PASSES.iterdir():
@@ -141,10 +154,20 @@ def main() -> int:
             mark.unlink(missing_ok=True)
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        units = [unit for unit in known if unit.source in files]
+        unseen = set(files).difference(*pool.map(files_of, units))
+        # A header is checked as a part of some unit that includes it.
+        for unit in reversed(known):
+            if any(file.suffix == ".h" for file in unseen) and unseen & files_of(unit):
+                unseen -= files_of(unit)
+                units.append(unit)
         outcomes = list(pool.map(lambda unit: check(unit, build), units))
+
+    for file in sorted(unseen):
+        print(f"clang-tidy cannot check {file}: nothing in {build} compiles or includes it")
     counts = (f"{outcomes.count(word)} {word}" for word in ("unchanged", "clean", "faulty"))
     print("clang-tidy:", ", ".join(counts))
-    return 1 if "faulty" in outcomes else 0
+    return 1 if unseen or "faulty" in outcomes else 0
 
 
 if __name__ == "__main__":
