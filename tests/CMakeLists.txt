@@ -31,9 +31,6 @@ outboard_add_kernels(basic "${CMAKE_CURRENT_SOURCE_DIR}/support/basic.cu" "${tes
 # Makes the program outboard-NAME-test of FOLDER/*_test.cc, and a module of each FOLDER/*.cu.
 function(outboard_add_suite name folder)
   file(GLOB sources CONFIGURE_DEPENDS "${folder}/*_test.cc")
-  if(NOT sources)
-    return()
-  endif()
   set(program outboard-${name}-test)
   add_executable(${program} ${sources})
   target_link_libraries(${program} PRIVATE test_support cuda_headers)
@@ -54,3 +51,38 @@ endfunction()
 
 outboard_add_suite(conformance conformance)
 outboard_add_suite(fault faults)
+
+# A client in strict C11.
+target_sources(outboard-conformance-test PRIVATE conformance/c_client.c)
+set_source_files_properties(conformance/c_client.c
+  PROPERTIES COMPILE_OPTIONS "-std=c11;-pedantic-errors")
+
+# formats.cu in the other formats that a module for a GPU can have.
+function(outboard_add_format file source)
+  add_custom_command(OUTPUT "${test_data}/${file}"
+    COMMAND "${OUTBOARD_NVCC}" ${ARGN} -o "${test_data}/${file}" "${source}"
+    DEPENDS "${source}"
+    COMMENT "Building ${file}"
+    VERBATIM)
+  target_sources(outboard-conformance-test PRIVATE "${test_data}/${file}")
+endfunction()
+set(ptx "${test_data}/formats.ptx")
+outboard_add_format(formats.ptx "${CMAKE_CURRENT_SOURCE_DIR}/conformance/formats.cu"
+  --ptx -arch=compute_75)
+outboard_add_format(formats.compressed.fatbin "${ptx}"
+  --fatbin -Xfatbin=-compress-all -gencode=arch=compute_75,code=[compute_75,sm_90])
+foreach(architecture IN ITEMS sm_75 sm_80 sm_90 sm_100 sm_120)
+  outboard_add_format(formats.${architecture}.cubin "${ptx}" --cubin -arch=${architecture})
+endforeach()
+
+# The wrapper driver, and a twin that passes for Outboard's own libcuda.so.1.
+add_library(wrapper_objects OBJECT faults/wrapper_driver.cc)
+target_link_libraries(wrapper_objects PRIVATE layer::tests cuda_headers)
+foreach(wrapper IN ITEMS wrapper_driver wrapper_drop_in)
+  add_library(${wrapper} MODULE $<TARGET_OBJECTS:wrapper_objects>)
+  target_link_libraries(${wrapper} PRIVATE ${CMAKE_DL_LIBS})
+  set_target_properties(${wrapper} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY "${test_data}")
+  add_dependencies(outboard-fault-test ${wrapper})
+endforeach()
+target_link_options(wrapper_drop_in PRIVATE LINKER:--defsym=outboard_drop_in=cuDriverGetVersion)
+target_sources(outboard-fault-test PRIVATE faults/wrapper.cc)

@@ -1,5 +1,6 @@
 #include "tests/support/environment.h"
 
+#include <poll.h>
 #include <sys/stat.h>
 
 #include <cstdlib>
@@ -55,6 +56,11 @@ bool Eventually(const std::function<bool()>& condition, Clock::duration patience
     std::this_thread::sleep_for(2ms);
   }
   return true;
+}
+
+bool Readable(int descriptor, std::chrono::milliseconds patience) {
+  pollfd entry{descriptor, POLLIN, 0};
+  return poll(&entry, 1, static_cast<int>(patience.count())) == 1;
 }
 
 void InThreads(int count, const std::function<void(int)>& body) {

@@ -41,6 +41,9 @@ void WriteFile(const std::string& path, std::string_view contents);
 [[nodiscard]] bool Eventually(const std::function<bool()>& condition,
                               Clock::duration patience = kPatience);
 
+// Whether the descriptor is readable, or turns so in time.
+bool Readable(int descriptor, std::chrono::milliseconds patience);
+
 // Runs body(0) to body(count - 1) in a thread each, and waits for them. They may use Must().
 void InThreads(int count, const std::function<void(int)>& body);
 

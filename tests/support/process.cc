@@ -4,9 +4,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <filesystem>
+#include <sstream>
 
 #include "tests/support/status.h"
 
@@ -33,6 +35,21 @@ int FailuresSoFar() {
   }
   std::fflush(nullptr);
   _exit(failed ? 1 : 0);
+}
+
+struct Stat {
+  char state = 'X';  // Gone.
+  pid_t parent = 0;
+};
+
+Stat ReadStat(const std::string& folder) {
+  // "PID (NAME) STATE PARENT ...", where the name may hold anything.
+  const std::string text = ReadFile(folder + "/stat");
+  Stat stat;
+  if (const size_t name_end = text.rfind(')'); name_end != std::string::npos) {
+    std::istringstream(text.substr(name_end + 1)) >> stat.state >> stat.parent;
+  }
+  return stat;
 }
 
 }  // namespace
@@ -92,10 +109,26 @@ void InChild(const std::function<void()>& body) {
 }
 
 bool IsRunning(pid_t pid) {
-  // "PID (NAME) STATE ...", where the name may hold anything.
-  const std::string stat = ReadFile("/proc/" + std::to_string(pid) + "/stat");
-  const size_t name_end = stat.rfind(") ");
-  return name_end != std::string::npos && stat[name_end + 2] != 'Z' && stat[name_end + 2] != 'X';
+  const char state = ReadStat("/proc/" + std::to_string(pid)).state;
+  return state != 'Z' && state != 'X';
+}
+
+bool IsStopped(pid_t pid) {
+  const std::filesystem::directory_iterator threads("/proc/" + std::to_string(pid) + "/task");
+  return std::all_of(begin(threads), end(threads),
+                     [](const auto& thread) { return ReadStat(thread.path()).state == 'T'; });
+}
+
+std::vector<pid_t> ChildrenOf(pid_t parent) {
+  std::vector<pid_t> children;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
+    pid_t pid = 0;
+    if (std::istringstream(entry.path().filename()) >> pid &&
+        ReadStat(entry.path()).parent == parent) {
+      children.push_back(pid);
+    }
+  }
+  return children;
 }
 
 int CountProcEntries(pid_t pid, const std::string& folder) {

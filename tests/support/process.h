@@ -47,6 +47,11 @@ void InChild(const std::function<void()>& body);
 
 // False also for a process that has ended and is not yet reaped.
 bool IsRunning(pid_t pid);
+// Whether all of its threads are stopped.
+bool IsStopped(pid_t pid);
+
+// Also those that have ended and are not yet reaped.
+std::vector<pid_t> ChildrenOf(pid_t parent);
 
 // The number of entries in /proc/PID/FOLDER, such as "task" or "fd".
 int CountProcEntries(pid_t pid, const std::string& folder);

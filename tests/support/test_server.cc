@@ -40,6 +40,9 @@ void TestServer::Become(const ServerOptions& options) const {
   const rlimit none{0, 0};
   setrlimit(RLIMIT_CORE, &none);
 
+  // A cached compilation has no log, and the cache is the user's.
+  setenv("CUDA_CACHE_DISABLE", "1", 1);
+
   for (const auto& [name, value] : options.environment) setenv(name.c_str(), value.c_str(), 1);
   std::vector<std::string> command = {TreePath("bin/outboard-server"), "--socket", socket_,
                                       "--driver", options.driver};

@@ -1,0 +1,311 @@
+// Streams and events: order, independence, waits, threads and limits.
+
+#include <thread>
+
+#include "tests/support/fixture.h"
+
+namespace outboard::test {
+namespace {
+
+using Streams = SessionTest;
+OUTBOARD_ON_BOTH_TRANSPORTS(Streams);
+
+TEST_P(Streams, RunAllKindsOfWorkInOrder) {
+  const Buffer a = client().Zeros(4), b = client().Zeros(4);
+  uint32_t expected = 0;
+  for (uint32_t i = 0; i < 500; ++i) {
+    ASSERT_OK(i % 2 == 0 ? stream().Write(b, Words{i}) : stream().Fill(b, i));
+    ASSERT_OK(stream().Launch(client().kernel("add"), {}, a, b, 1));
+    ASSERT_OK(stream().Launch(client().kernel("mix"), {}, b, 7));
+    ASSERT_OK(stream().Copy(a, b));
+    expected = (expected + i) * 31 + 7;
+  }
+  EXPECT_EQ(client().Download(a), Words{expected});
+}
+
+TEST_P(Streams, LaunchAndReadWhile5000LaunchesWaitBehindATwoSecondKernelInAnother) {
+  const Stream busy = client().NewStream();
+  const Buffer counter = client().Zeros(4), word = client().Zeros(4);
+  Gate gate(client(), busy, 2s);
+  for (int i = 0; i < 5000; ++i) ASSERT_OK(client().Increment(busy, counter));
+
+  ASSERT_OK(client().Store(stream(), word, 42));
+  EXPECT_EQ(client().Download(word), Words{42});
+  EXPECT_EQ(client().Download(counter), Words{0});
+  EXPECT_TRUE(gate.holding());
+
+  gate.Open();
+  ASSERT_OK(busy.Synchronize(kPatience));
+  EXPECT_EQ(client().Download(counter), Words{5000});
+}
+
+TEST_P(Streams, ThatAreFullBlockTheirCallerUntilItsDeadlineAndLoseNothing) {
+  const Stream busy = client().NewStream();
+  const Buffer counter = client().Zeros(4);
+  Gate gate(client(), busy);
+  uint32_t accepted = 0;
+  absl::Status status;
+  while (accepted < 1'000'000 && (status = client().Increment(busy, counter, 500ms)).ok()) {
+    ++accepted;
+  }
+  EXPECT_ERROR(status, Code::kDeadlineExceeded);
+  EXPECT_GE(accepted, 5000U);
+
+  std::jthread blocked([&] { EXPECT_OK(client().Increment(busy, counter)); });
+  EXPECT_OK(client().Add());
+  EXPECT_TRUE(gate.holding());
+  gate.Open();
+  blocked.join();
+  ASSERT_OK(busy.Synchronize(kPatience));
+  EXPECT_EQ(client().Download(counter), Words{accepted + 1});
+}
+
+TEST_P(Streams, ThatWaitForAnEventHoldUpNoOther) {
+  const Stream busy = client().NewStream(), waiting = client().NewStream();
+  const Buffer counter = client().Zeros(4);
+  const Event event = client().NewEvent();
+  Gate gate(client(), busy);
+  // The record lies deeper than the driver's own queue, so the wait reaches the worker before it.
+  for (int i = 0; i < 1500; ++i) ASSERT_OK(client().Increment(busy, counter));
+  ASSERT_OK(busy.Record(event));
+  ASSERT_OK(waiting.Wait(event));
+  ASSERT_OK(waiting.Launch(client().kernel("mix"), {}, counter, 1));
+  EXPECT_OK(client().Add());
+  EXPECT_TRUE(gate.holding());
+  gate.Open();
+  ASSERT_OK(waiting.Synchronize(kPatience));
+  EXPECT_EQ(client().Download(counter), Words{1500 * 31 + 1});
+}
+
+TEST_P(Streams, GiveUpWaitsAtTheirDeadlineAndNoSooner) {
+  const Event event = client().NewEvent();
+  Gate gate(client(), stream());
+  ASSERT_OK(stream().Record(event));
+  const Clock::time_point start = Clock::now();
+  EXPECT_ERROR(stream().Synchronize(kMoment), Code::kDeadlineExceeded);
+  EXPECT_ERROR(event.Synchronize(kMoment), Code::kDeadlineExceeded);
+  EXPECT_ERROR(session().Synchronize(kMoment), Code::kDeadlineExceeded);
+  EXPECT_GE(Clock::now() - start, 3 * kMoment);
+  EXPECT_ERROR(stream().Synchronize(0s), Code::kDeadlineExceeded);
+  EXPECT_ERROR(stream().Synchronize(start), Code::kDeadlineExceeded);
+  gate.Open();
+  EXPECT_OK(event.Synchronize(std::chrono::hours::max()));
+}
+
+TEST_P(Streams, AnswerQueriesWithoutWaiting) {
+  const Stream stream = client().NewStream();
+  EXPECT_TRUE(Must(stream.Query()));
+  Gate gate(client(), stream);
+  EXPECT_FALSE(Must(stream.Query()));
+  gate.Open();
+  EXPECT_TRUE(Eventually([&] { return Must(stream.Query()); }));
+  EXPECT_FALSE(gate.holding());
+}
+
+TEST_P(Streams, WakeAnEventLoopThroughTheDescriptor) {
+  const Client fresh = NewClient();
+  const int descriptor = Must(fresh.session().Descriptor());
+  const Event event = fresh.NewEvent();
+  for (int round = 0; round < 6; ++round) {
+    Gate gate(fresh, fresh.stream());
+    ASSERT_OK(fresh.stream().Record(event));
+    const auto done = [&] { return Must(round % 2 == 0 ? fresh.stream().Query() : event.Query()); };
+    // It may wake for nothing, but it must come to rest.
+    ASSERT_TRUE(Eventually([&] {
+      Must(fresh.session().Acknowledge());
+      return !done() && !Readable(descriptor, kMoment);
+    }));
+    gate.Open();
+    do {
+      ASSERT_TRUE(Readable(descriptor, kPatience)) << "in round " << round;
+      ASSERT_OK(fresh.session().Acknowledge());
+    } while (!done());
+  }
+}
+
+TEST_P(Streams, ThatAreReleasedRunTheirWorkAndHoldUpNoSuccessor) {
+  const Buffer word = client().Zeros(4);
+  Stream released = client().NewStream();
+  Gate gate(client(), released);
+  ASSERT_OK(client().Store(released, word, 1));
+  released = {};
+  const Stream successor = client().NewStream();
+  ASSERT_OK(client().Store(successor, word, 2));
+  ASSERT_OK(successor.Synchronize(kPatience));
+  EXPECT_TRUE(gate.holding());
+  gate.Open();
+  ASSERT_OK(session().Synchronize(kPatience));
+  EXPECT_EQ(client().Download(word), Words{1});
+}
+
+TEST_P(Streams, CanBeSharedByManyThreads) {
+  constexpr int kThreads = 8, kRounds = 200;
+  const Buffer counter = client().Zeros(4);
+  InThreads(kThreads, [&](int thread) {
+    const Buffer own = Must(session().Allocate(8));
+    for (uint32_t i = 0; i < kRounds; ++i) {
+      Must(client().Increment(stream(), counter));
+      const Words words = {static_cast<uint32_t>(thread), i};
+      Must(stream().Write(own, words));
+      if (i % 10 != 0) continue;
+      ASSERT_EQ(client().Download(own), words);
+    }
+  });
+  EXPECT_EQ(client().Download(counter), Words{kThreads * kRounds});
+}
+
+TEST_P(Streams, OfManyThreadsKeepTheirDataApart) {
+  InThreads(8, [&](int thread) {
+    const Kernel affine = Must(Load("formats").GetKernel("affine"));
+    for (int round = 0; round < 8; ++round) {
+      const Stream own = client().NewStream();
+      const Event event = client().NewEvent();
+      Bytes bytes = RandomBytes(uint64_t{200} << 2 * round, 10 * thread + round);
+      const Buffer buffer = Must(session().Allocate(bytes.size()));
+      Must(own.Write(buffer, bytes));
+      Must(own.Fill(buffer.Slice(0, 4), thread));
+      Must(own.Launch(affine, {}, buffer));
+      Must(own.Record(event));
+      Must(event.Synchronize(kPatience));
+      bytes[0] = static_cast<uint8_t>(3 * thread + 1);
+      bytes[1] = bytes[2] = bytes[3] = 0;
+      Bytes read(bytes.size());
+      Must(own.Read(buffer, read, kPatience));
+      ASSERT_TRUE(SameBytes(read, bytes));
+    }
+  });
+}
+
+TEST_P(Streams, AreLimitedTo1024AtOnceButNotInAll) {
+  const Client fresh = NewClient();
+  const Buffer counter = fresh.Zeros(4);
+  std::vector<Stream> streams(1023);  // The client has one.
+  for (Stream& stream : streams) stream = fresh.NewStream();
+  EXPECT_ERROR(fresh.session().CreateStream(), Code::kResourceExhausted, "1024");
+  for (const Stream& stream : streams) ASSERT_OK(fresh.Increment(stream, counter));
+  ASSERT_OK(fresh.session().Synchronize(kPatience));
+  streams.clear();
+  for (int i = 0; i < 2500; ++i) ASSERT_OK(fresh.Increment(fresh.NewStream(), counter));
+  ASSERT_OK(fresh.session().Synchronize(kPatience));
+  EXPECT_EQ(fresh.Download(counter), Words{1023 + 2500});
+}
+
+using Events = SessionTest;
+OUTBOARD_ON_BOTH_TRANSPORTS(Events);
+
+TEST_P(Events, StandForNoWorkBeforeTheirFirstRecord) {
+  const Stream busy = client().NewStream();
+  const Gate gate(client(), busy);
+  ASSERT_OK(busy.Record(client().NewEvent()));  // The next event may get this one's number.
+  const Event event = client().NewEvent();
+  EXPECT_TRUE(Must(event.Query()));
+  EXPECT_OK(event.Synchronize(kPatience));
+  EXPECT_OK(stream().Wait(event));
+  EXPECT_OK(client().Add());
+  EXPECT_TRUE(gate.holding());
+}
+
+TEST_P(Events, StandForTheWorkBeforeTheirRecordAndNoLater) {
+  const Event before = client().NewEvent(), after = client().NewEvent();
+  ASSERT_OK(stream().Record(before));
+  Gate gate(client(), stream());
+  ASSERT_OK(stream().Record(after));
+  EXPECT_OK(before.Synchronize(kPatience));
+  EXPECT_TRUE(Must(before.Query()));
+  EXPECT_FALSE(Must(after.Query()));
+  gate.Open();
+  EXPECT_TRUE(Eventually([&] { return Must(after.Query()); }));
+}
+
+TEST_P(Events, HoldAWaitToTheRecordThatCameBeforeIt) {
+  const Stream producer = client().NewStream(), consumer = client().NewStream();
+  const Buffer word = client().Zeros(4);
+  Event event = client().NewEvent();
+  Gate gate(client(), producer);
+  ASSERT_OK(client().Store(producer, word, 1));
+  ASSERT_OK(producer.Record(event));
+  ASSERT_OK(consumer.Wait(event));
+  ASSERT_OK(consumer.Launch(client().kernel("mix"), {}, word, 2));
+
+  ASSERT_OK(stream().Record(event));
+  EXPECT_OK(event.Synchronize(kPatience));
+  event = {};
+  EXPECT_ERROR(consumer.Synchronize(kMoment), Code::kDeadlineExceeded);
+  gate.Open();
+  ASSERT_OK(consumer.Synchronize(kPatience));
+  EXPECT_EQ(client().Download(word), Words{33});
+}
+
+TEST_P(Events, DoNotHoldAWaitToARecordThatCameAfterIt) {
+  const Stream first = client().NewStream(), second = client().NewStream();
+  const Buffer counter = client().Zeros(4);
+  const Event event = client().NewEvent();
+  Gate early(client(), first);
+  const Gate late(client(), second);
+  // Deeper than the driver's queue, so that the worker sees the second record before the first.
+  for (int i = 0; i < 1500; ++i) ASSERT_OK(client().Increment(first, counter));
+  ASSERT_OK(first.Record(event));
+  ASSERT_OK(stream().Wait(event));
+  ASSERT_OK(second.Record(event));
+  early.Open();
+  EXPECT_EQ(client().Download(counter), Words{1500});
+  EXPECT_FALSE(Must(event.Query()));
+}
+
+TEST_P(Events, OrderTwoStreamsThatTakeTurns) {
+  const Stream streams[] = {client().NewStream(), client().NewStream()};
+  const Buffer word = client().Zeros(4);
+  const Event event = client().NewEvent();
+  uint32_t expected = 0;
+  for (uint32_t i = 0; i < 1000; ++i) {
+    ASSERT_OK(streams[i % 2].Wait(event));
+    ASSERT_OK(streams[i % 2].Launch(client().kernel("mix"), {}, word, i));
+    ASSERT_OK(streams[i % 2].Record(event));
+    expected = expected * 31 + i;
+  }
+  ASSERT_OK(stream().Wait(event));
+  EXPECT_EQ(client().Download(word), Words{expected});
+}
+
+TEST_P(Events, TimeTheWorkBetweenThem) {
+  const Event start = client().NewEvent({.timing = true}),
+              end = client().NewEvent({.timing = true});
+  for (const std::chrono::milliseconds length : {200ms, 20ms}) {
+    const Clock::time_point began = Clock::now();
+    ASSERT_OK(stream().Record(start));
+    Gate gate(client(), stream(), length);
+    ASSERT_OK(stream().Record(end));
+    EXPECT_ERROR(end.Since(start, 1ms), Code::kDeadlineExceeded);
+    gate.Open();
+    const std::chrono::nanoseconds elapsed = Must(end.Since(start, kPatience));
+    // The margin is for the difference between the device's clocks and ours.
+    EXPECT_GE(elapsed, length - 1ms);
+    EXPECT_LE(elapsed, Clock::now() - began + 1ms);
+  }
+}
+
+TEST_P(Events, GiveNoTimeWithoutTimingOrARecord) {
+  const Event timed = client().NewEvent({.timing = true}), plain = client().NewEvent();
+  ASSERT_OK(stream().Record(timed));
+  ASSERT_OK(stream().Record(plain));
+  EXPECT_ERROR(plain.Since(timed), Code::kInvalidArgument, "timing");
+  EXPECT_ERROR(client().NewEvent({.timing = true}).Since(timed), Code::kInvalidArgument, "record");
+}
+
+TEST_P(Events, AreLimitedTo65536AtOnceButNotInAll) {
+  std::vector<Event> events(65536);
+  for (Event& event : events) event = client().NewEvent();
+  EXPECT_ERROR(session().CreateEvent(), Code::kResourceExhausted, "65536");
+  ASSERT_OK(stream().Record(events.back()));
+  ASSERT_OK(events.back().Synchronize(kPatience));
+  events.clear();
+  for (int i = 0; i < 70'000; ++i) {
+    const Event event = client().NewEvent({.timing = i % 3 == 0});
+    if (i % 500 != 0) continue;
+    ASSERT_OK(stream().Record(event));
+    ASSERT_OK(event.Synchronize(kPatience));
+  }
+}
+
+}  // namespace
+}  // namespace outboard::test

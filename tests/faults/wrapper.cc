@@ -1,0 +1,48 @@
+#include "tests/faults/wrapper.h"
+
+#include <fstream>
+#include <iomanip>
+
+#include "tests/support/status.h"
+
+namespace outboard::test {
+namespace {
+
+std::string Rule(const std::string& action, const std::string& function, Calls calls) {
+  return action + " " + function + " " + std::to_string(calls.first) + " " +
+         std::to_string(calls.last);
+}
+
+}  // namespace
+
+std::string Version(int version) { return "version " + std::to_string(version); }
+std::string Lack(const std::string& function) { return "lack " + function; }
+std::string Fail(const std::string& function, CUresult error, Calls calls) {
+  return Rule("fail", function, calls) + " " + std::to_string(error);
+}
+std::string Crash(const std::string& function, Calls calls) {
+  return Rule("crash", function, calls);
+}
+std::string Hang(const std::string& function, Calls calls) { return Rule("hang", function, calls); }
+
+Wrapper::Wrapper(const std::vector<std::string>& rules) {
+  WriteFile(path(), ReadFile(DataPath("wrapper_driver.so")));
+  SetRules(rules);
+}
+
+void Wrapper::SetRules(const std::vector<std::string>& rules) const {
+  std::ofstream settings(path() + ".conf");
+  settings << "over " << std::quoted(TreePath("lib/liboutboard_cpu_driver.so")) << '\n';
+  for (const std::string& rule : rules) settings << rule << '\n';
+}
+
+void Wrapper::Rename(const std::string& old_name, const std::string& new_name) const {
+  std::string library = ReadFile(path());
+  const size_t at = library.find(old_name);  // The dynamic string table comes first.
+  if (at == std::string::npos) Abandon("the wrapper has no " + old_name);
+  WriteFile(path(), library.replace(at, old_name.size(), new_name));
+}
+
+void Wrapper::MarkAsDropIn() const { WriteFile(path(), ReadFile(DataPath("wrapper_drop_in.so"))); }
+
+}  // namespace outboard::test
