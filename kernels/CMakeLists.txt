@@ -20,6 +20,8 @@ foreach(header IN ITEMS cuda.h cuda_runtime.h cuda_runtime_api.h device_atomic_f
   file(CONFIGURE OUTPUT "${OUTBOARD_SHARE_DIR}/include/${header}"
     CONTENT "#include \"kernels/cpu/language.h\"\n")
 endforeach()
+file(CONFIGURE OUTPUT "${OUTBOARD_SHARE_DIR}/include/math_constants.h"
+  CONTENT "#include \"kernels/cpu/math_constants.h\"\n")
 
 foreach(name demo bench)
   if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${name}.cu" AND EXISTS "${PROJECT_SOURCE_DIR}/client/cli/main.cc")

@@ -83,7 +83,7 @@ struct Kernel {
 
 struct Global {
   const char* symbol;
-  void* address;
+  void* address;  // Null if the compiler found no use for it.
   uint64_t size;
 };
 

@@ -3,12 +3,17 @@
 #ifndef OUTBOARD_KERNELS_CPU_TABLE_H_
 #define OUTBOARD_KERNELS_CPU_TABLE_H_
 
+#include <type_traits>
 #include <utility>
 
 #include "kernels/cpu/abi.h"
 #include "kernels/cpu/threads.h"
 
 namespace outboard::cpu {
+
+// A reference is passed as an address.
+template <typename T>
+using Passed = std::conditional_t<std::is_reference_v<T>, std::remove_reference_t<T>*, T>;
 
 // As on a GPU, each parameter lies at the next offset that suits its alignment.
 template <typename... Types>
@@ -29,12 +34,20 @@ class Argument {
  public:
   Argument(const Block* block, Parameter parameter) {
     __builtin_memcpy(bytes_, static_cast<const char*>(block->parameters) + parameter.offset,
-                     sizeof(T));
+                     sizeof bytes_);
   }
-  T& get() { return *reinterpret_cast<T*>(bytes_); }
+
+  T& get() {
+    Passed<T>& passed = *reinterpret_cast<Passed<T>*>(bytes_);
+    if constexpr (std::is_reference_v<T>) {
+      return *passed;
+    } else {
+      return passed;
+    }
+  }
 
  private:
-  alignas(T) char bytes_[sizeof(T)];
+  alignas(Passed<T>) char bytes_[sizeof(Passed<T>)];
 };
 
 inline bool StartNextThread(Block* block) {
@@ -50,7 +63,7 @@ inline bool StartNextThread(Block* block) {
 
 template <auto kFunction, typename... Types>
 struct Entry {
-  static constexpr Layout<Types...> kLayout{};
+  static constexpr Layout<Passed<Types>...> kLayout{};
   static_assert(kLayout.bytes <= kMaxParameterBytes,
                 "a kernel's parameters may take 32764 bytes at most");
 

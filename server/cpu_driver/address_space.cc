@@ -127,10 +127,9 @@ MemoryKind AddressSpace::Classify(CUdeviceptr address, uint64_t size) const {
   // Only mappings join up with their neighbors.
   const MemoryKind kind = region->second.kind;
   for (CUdeviceptr end = 0; (end = region->first + region->second.size) < address + size;) {
-    if (region->second.allocation == nullptr || ++region == regions_.end() ||
-        region->first != end || region->second.kind != kind) {
-      return MemoryKind::kInvalid;
-    }
+    if (region->second.allocation == nullptr) return MemoryKind::kInvalid;
+    region = regions_.find(end);
+    if (region == regions_.end() || region->second.kind != kind) return MemoryKind::kInvalid;
   }
   return kind;
 }

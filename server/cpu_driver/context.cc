@@ -31,9 +31,7 @@ CUresult Context::Submit(CUstream handle, Stream::Operation operation, Mark* end
   const std::shared_ptr<Stream> stream = FindStream(handle);
   if (stream == nullptr) return CUDA_ERROR_INVALID_HANDLE;
   OrderWithDefaultStream(*stream);
-  Mark mark = stream->Push(std::move(operation));
-  if (end != nullptr) *end = std::move(mark);
-  return error_;
+  return stream->Push(std::move(operation), end);
 }
 
 CUresult Context::EndOf(CUstream handle, Mark* end) {

@@ -28,7 +28,7 @@ class Context {
   CUresult CreateStream(CUstream* handle, bool blocking);
   CUresult DestroyStream(CUstream handle);
 
-  // Queues an operation. `end`, if given, gets the point behind it.
+  // Stream::Push() and Stream::End(), by handle.
   CUresult Submit(CUstream handle, Stream::Operation operation, Mark* end = nullptr);
   CUresult EndOf(CUstream handle, Mark* end);
 

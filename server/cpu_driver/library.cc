@@ -35,7 +35,7 @@ std::optional<uint32_t> FindVersion(std::string_view notes) {
   static constexpr Note kNote;
   const size_t start = notes.find({reinterpret_cast<const char*>(&kNote), offsetof(Note, version)});
   if (start == std::string_view::npos || notes.size() - start < sizeof kNote) return std::nullopt;
-  return ReadAt<Note>(notes.data(), start).version;
+  return ReadAt<Note>(&notes[start], 0).version;
 }
 
 Outline OutlineOf(const char* image, const Elf64_Ehdr& header) {

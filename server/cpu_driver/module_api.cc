@@ -37,7 +37,7 @@ struct Function {
 struct LoadedModule {
   std::shared_ptr<const Library> library;
   std::vector<CUfunction> functions;
-  std::span<const Global> globals;
+  std::vector<Global> globals;
 };
 
 auto& Modules() { return Singleton<Handles<CUmodule, const LoadedModule>>(); }
@@ -121,11 +121,13 @@ CUresult cuModuleLoadDataEx(CUmodule* handle, const void* image, unsigned option
            CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, errors);
   RETURN_IF_FAILED(result);
 
-  LoadedModule module = {.library = library, .globals = ListAt(library->module().globals)};
+  LoadedModule module = {.library = library};
   for (const Kernel& kernel : ListAt(library->module().kernels)) {
     module.functions.push_back(Functions().Add(std::make_shared<Function>(library, kernel)));
   }
-  for (const Global& global : module.globals) {
+  for (const Global& global : ListAt(library->module().globals)) {
+    if (global.address == nullptr) continue;
+    module.globals.push_back(global);
     Singleton<AddressSpace>().AddGlobal(AddressOf(global.address), global.size);
   }
   *handle = Modules().Add(std::make_shared<const LoadedModule>(std::move(module)));

@@ -52,14 +52,15 @@ void Stream::Interrupt() {
   progressed_.notify_all();
 }
 
-Mark Stream::Push(Operation operation) {
+CUresult Stream::Push(Operation operation, Mark* end) {
   std::unique_lock lock(mutex_);
   while (queue_.size() >= kDepth && error_ == CUDA_SUCCESS) AwaitDone(lock, done_ + 1);
+  if (const CUresult error = error_) return error;
   queue_.push_back(std::move(operation));
-  const uint64_t count = done_ + queue_.size();
+  if (end != nullptr) *end = {shared_from_this(), done_ + queue_.size()};
   lock.unlock();
   pushed_.notify_one();
-  return {shared_from_this(), count};
+  return CUDA_SUCCESS;
 }
 
 Mark Stream::End() {

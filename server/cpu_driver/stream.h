@@ -44,8 +44,9 @@ class Stream : public std::enable_shared_from_this<Stream> {
   void Close();
   void Interrupt();
 
-  // Blocks while the queue is full.
-  Mark Push(Operation operation);
+  // Blocks while the queue is full. It never reports the operation's own fault, however quick that
+  // is. `end`, if given, gets the point behind the operation.
+  CUresult Push(Operation operation, Mark* end = nullptr);
   Mark End();
 
   // Whether it is ordered with the default stream.

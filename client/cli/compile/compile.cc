@@ -102,14 +102,15 @@ absl::Status Report(const Job& job, const Outcome& outcome) {
 }
 
 absl::StatusOr<fs::path> FindNvcc() {
-  std::vector<std::string> folders;
+  // Set-up puts a toolkit into the tree only where the machine's own is missing or too old.
+  std::vector<std::string> folders = SearchPath();
+  if (const absl::StatusOr<fs::path> own = FindInTree("cuda/bin"); own.ok()) {
+    folders.insert(folders.begin(), *own);
+  }
   if (const char* home = std::getenv("CUDA_HOME"); home != nullptr && *home != '\0') {
     folders.push_back(fs::path(home) / "bin");
   }
   folders.emplace_back("/usr/local/cuda/bin");
-  if (const absl::StatusOr<fs::path> own = FindInTree("cuda/bin"); own.ok()) {
-    folders.push_back(*own);
-  }
   return FindProgram("OUTBOARD_NVCC", "nvcc", folders);
 }
 
@@ -153,7 +154,7 @@ absl::Status CompileForGpu(const Job& job) {
 
 // What both passes over a source for the CPU have in common.
 absl::StatusOr<Command> HostCompiler(const Job& job) {
-  ASSIGN_OR_RETURN(const fs::path compiler, FindProgram("OUTBOARD_CXX", "g++", {}));
+  ASSIGN_OR_RETURN(const fs::path compiler, FindProgram("OUTBOARD_CXX", "g++", SearchPath()));
   ASSIGN_OR_RETURN(const fs::path headers, FindInTree("share/outboard/include"));
   Command command = {compiler, "-std=gnu++20", "-fPIC", "-fvisibility=hidden",
                      // Lets the survey tell things apart, and the linker drop unused host code.

@@ -83,6 +83,11 @@ absl::StatusOr<std::string> AddressOf(const std::string& symbol, absl::string_vi
   }
   if (!demangled.empty()) {
     const Signature kernel = Spell(demangled);
+    // The parameters only choose among overloads, and the demangler writes these two as no C++.
+    if (absl::StrContains(kernel.parameters, ")>>(") ||
+        absl::StrContains(kernel.parameters, "{parm#")) {
+      return absl::StrCat("&::", kernel.name);
+    }
     return absl::StrCat("static_cast<void (*)", kernel.parameters, ">(&::", kernel.name, ")");
   }
   // node: { title: "add" label: "void ns::add(int*)\nadd.cu:2:17" }
@@ -137,8 +142,8 @@ absl::StatusOr<std::string> WriteModuleTable(const Survey& survey, absl::string_
   // By symbol, which also reaches variables that C++ cannot name from here.
   for (size_t i = 0; i < survey.variables.size(); ++i) {
     const Survey::Variable& variable = survey.variables[i];
-    absl::SubstituteAndAppend(&declarations, "\nextern char outboard_global_$0[] asm(\"$1\");", i,
-                              variable.symbol);
+    absl::SubstituteAndAppend(&declarations, "\n$0extern char outboard_global_$1[] asm(\"$2\");",
+                              variable.is_inline ? "[[gnu::weak]] " : "", i, variable.symbol);
     absl::SubstituteAndAppend(&globals, "\n  {\"$0\", outboard_global_$1, $2},",
                               VariableSymbolOnGpu(variable.symbol), i, variable.size);
   }

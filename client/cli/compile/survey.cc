@@ -118,7 +118,8 @@ absl::StatusOr<Survey> SurveyObject(absl::string_view object) {
       survey.kernels.push_back(
           {file.NameOf(symbol), file.SharedBytesOf(symbol), symbol.st_value / no_op_bytes});
     } else if (type == STT_OBJECT && section->sh_addralign >= kVariableMark) {
-      survey.variables.push_back({file.NameOf(symbol), symbol.st_size});
+      survey.variables.push_back(
+          {file.NameOf(symbol), symbol.st_size, (section->sh_flags & SHF_GROUP) != 0});
     }
   }
   return survey;

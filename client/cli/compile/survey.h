@@ -32,6 +32,7 @@ struct Survey {
   struct Variable {
     std::string symbol;
     uint64_t size;
+    bool is_inline;  // Or a template's. Optimization may leave it out.
   };
 
   std::vector<Kernel> kernels;

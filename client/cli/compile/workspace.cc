@@ -93,30 +93,28 @@ absl::StatusOr<std::string> ReadFile(const fs::path& path, size_t limit) {
   return contents;
 }
 
+std::vector<std::string> SearchPath() {
+  const char* const path = std::getenv("PATH");
+  return absl::StrSplit(path != nullptr ? path : "/usr/bin", ':', absl::SkipEmpty());
+}
+
 absl::StatusOr<fs::path> FindProgram(const char* variable, const std::string& name,
                                      const std::vector<std::string>& folders) {
   const char* const chosen = std::getenv(variable);
   const bool is_chosen = chosen != nullptr && *chosen != '\0';
   const fs::path wanted = is_chosen ? chosen : name;
-
-  std::vector<std::string> places = {"."};
-  if (!wanted.has_parent_path()) {
-    const char* const path = std::getenv("PATH");
-    places = absl::StrSplit(path != nullptr ? path : "/usr/bin", ':', absl::SkipEmpty());
-  }
-  if (!is_chosen) places.insert(places.end(), folders.begin(), folders.end());
-  for (const std::string& place : places) {
+  for (const std::string& folder :
+       wanted.has_parent_path() ? std::vector<std::string>{"."} : folders) {
     std::error_code error;
-    const fs::path program = fs::absolute(place / wanted, error);
+    const fs::path program = fs::absolute(folder / wanted, error);
     if (IsProgram(program)) return program;
   }
-
   if (is_chosen) {
     return absl::NotFoundError(absl::StrCat(variable, " is ", chosen, ", which is not a program"));
   }
-  return absl::NotFoundError(absl::StrCat(
-      "there is no ", name, " on PATH", folders.empty() ? "" : " or in ",
-      absl::StrJoin(folders, ", "), "; install it, or set ", variable, " to its path"));
+  return absl::NotFoundError(absl::StrCat("there is no ", name, " in ",
+                                          absl::StrJoin(folders, ", "), "; install it, or set ",
+                                          variable, " to its path"));
 }
 
 absl::StatusOr<Workspace> Workspace::Create() {

@@ -17,8 +17,11 @@ namespace outboard::cli {
 
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, size_t limit = SIZE_MAX);
 
-// The program that the environment's `variable` names if that is set, else `name` from PATH or from
-// one of `folders`. The error names each place.
+// The folders of PATH.
+std::vector<std::string> SearchPath();
+
+// The program that the environment's `variable` names if that is set, else `name` from the first of
+// `folders` that has it. The error names each place.
 absl::StatusOr<std::filesystem::path> FindProgram(const char* variable, const std::string& name,
                                                   const std::vector<std::string>& folders);
 
