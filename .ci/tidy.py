@@ -61,9 +61,10 @@ def load_units(build: Path) -> list[Unit]:
     return sorted(units.values(), key=lambda unit: -unit.source.stat().st_size)
 
 
-def kernel_unit(source: Path) -> Unit:
+def kernel_unit(source: Path, build: Path) -> Unit:
     """CUDA C++ as the CPU driver's compiler sees it, which also covers kernels/cpu/."""
-    flags = ("-std=gnu++20", f"-I{ROOT}", "-include", "kernels/cpu/language.h", "-xc++")
+    folders = (f"-I{ROOT}", f"-I{build}/share/outboard/include")
+    flags = ("-std=gnu++20", *folders, "-include", "kernels/cpu/language.h", "-xc++")
     checks = "--checks=" + ",".join(f"-{name}" for name in NOT_FOR_KERNELS)
     return Unit(source, ROOT, ("g++", *flags, "-c", str(source)), (checks,))
 
@@ -146,7 +147,7 @@ def main() -> int:
     build, *files = (Path(argument).resolve() for argument in sys.argv[1:])
     if not (build / "compile_commands.json").exists():
         sys.exit(f"clang-tidy needs a finished build in {build}; tests/run makes one")
-    known = load_units(build) + [kernel_unit(file) for file in files if file.suffix == ".cu"]
+    known = load_units(build) + [kernel_unit(f, build) for f in files if f.suffix == ".cu"]
 
     PASSES.mkdir(parents=True, exist_ok=True)
     for mark in PASSES.iterdir():
