@@ -1,9 +1,5 @@
 # outboard-bench, and the two programs that it starts to run the workloads.
 
-if(NOT TARGET outboard)
-  return()
-endif()
-
 find_package(nlohmann_json REQUIRED)
 
 add_library(bench_workloads STATIC idle.cc launches.cc memory.cc sampling.cc side.cc workloads.cc)

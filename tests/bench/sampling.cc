@@ -6,11 +6,19 @@
 #include "proto/base/status.h"
 
 namespace outboard::bench {
+namespace {
+
+bool Enough(const Scale& scale, size_t samples, Seconds elapsed) {
+  // Samples that take this long, as some do over gRPC, would take up most of the run.
+  if (elapsed >= Seconds(1) && samples >= 3) return true;
+  if (samples >= 2000) return true;  // More would not move a median.
+  return elapsed >= scale.sampling && samples >= scale.min_samples;
+}
+
+}  // namespace
 
 absl::StatusOr<Samples> Sample(const Scale& scale,
                                absl::FunctionRef<absl::StatusOr<double>()> take) {
-  constexpr size_t kMaxSamples = 2000;  // More would not move a median.
-
   const Stopwatch warming;
   do {
     RETURN_IF_ERROR(take().status());
@@ -18,8 +26,7 @@ absl::StatusOr<Samples> Sample(const Scale& scale,
 
   Samples samples;
   const Stopwatch sampling;
-  while (samples.size() < scale.min_samples ||
-         (sampling.elapsed() < scale.sampling && samples.size() < kMaxSamples)) {
+  while (!Enough(scale, samples.size(), sampling.elapsed())) {
     ASSIGN_OR_RETURN(const double sample, take());
     samples.push_back(sample);
   }

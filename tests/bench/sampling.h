@@ -19,7 +19,7 @@ using Samples = std::vector<double>;
 struct Scale {
   Seconds warm_up;     // At least one sample is thrown away, however long it takes.
   Seconds sampling;    // Checks count towards this.
-  size_t min_samples;  // Taken however long they take.
+  size_t min_samples;  // Taken even after that time, unless they are very slow.
   int batch;           // Calls in one sample. Far fewer than a stream queues (about 1,000).
   int sustained;       // Launches in one sample. Several times what a stream queues.
   size_t copy_bytes;
@@ -27,10 +27,10 @@ struct Scale {
 };
 
 inline constexpr Scale kFull = {.warm_up = Seconds(0.05),
-                                .sampling = Seconds(0.25),
+                                .sampling = Seconds(0.2),
                                 .min_samples = 5,
                                 .batch = 100,
-                                .sustained = 5000,
+                                .sustained = 4000,
                                 .copy_bytes = size_t{256} << 20,
                                 .idle = Seconds(1)};
 

@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <cstring>
 #include <string_view>
 
 #include "absl/cleanup/cleanup.h"
@@ -21,7 +22,7 @@ namespace outboard::bench {
 namespace {
 
 // A side that fails prints this and its message last, and exits with its absl::StatusCode.
-constexpr std::string_view kFailure = "failed: ";
+constexpr char kFailure[] = "failed: ";
 
 absl::Status PrintSamples(OpenBackend open, std::span<char*> arguments, const Scale& scale) {
   ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, open(arguments));
@@ -62,7 +63,7 @@ absl::StatusOr<Outcome> Run(std::vector<std::string>& command) {
   if (TEMP_FAILURE_RETRY(waitpid(pid, &outcome.wait_status, 0)) < 0) {
     return SystemError(errno, "cannot wait for " + command[0]);
   }
-  std::rewind(file);
+  if (std::fseek(file, 0, SEEK_SET) != 0) return SystemError(errno, "cannot read a temporary file");
   for (int c = 0; (c = std::getc(file)) != EOF;) outcome.output.push_back(static_cast<char>(c));
   return outcome;
 }
@@ -97,7 +98,7 @@ absl::StatusOr<Results> RunSide(std::vector<std::string> command, bool quick) {
     return absl::InternalError(absl::StrCat(command[0], " exited with ", code));
   }
   return absl::Status(static_cast<absl::StatusCode>(code),
-                      outcome.output.substr(failure + kFailure.size()));
+                      outcome.output.substr(failure + std::strlen(kFailure)));
 }
 
 int SideMain(int argc, char** argv, const std::vector<std::string>& parameters, OpenBackend open) {
@@ -109,7 +110,7 @@ int SideMain(int argc, char** argv, const std::vector<std::string>& parameters, 
   }
   const absl::Status status =
       PrintSamples(open, {argv + 1, parameters.size()}, size == "quick" ? kQuick : kFull);
-  if (!status.ok()) std::printf("%s%s", kFailure.data(), std::string(status.message()).c_str());
+  if (!status.ok()) std::printf("%s%s", kFailure, std::string(status.message()).c_str());
   return static_cast<int>(status.code());
 }
 
