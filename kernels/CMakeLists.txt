@@ -23,8 +23,12 @@ endforeach()
 file(CONFIGURE OUTPUT "${OUTBOARD_SHARE_DIR}/include/math_constants.h"
   CONTENT "#include \"kernels/cpu/math_constants.h\"\n")
 
-foreach(name demo bench)
-  if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${name}.cu" AND EXISTS "${PROJECT_SOURCE_DIR}/client/cli/main.cc")
-    outboard_add_kernels(${name} ${name}.cu "${OUTBOARD_SHARE_DIR}/kernels")
-  endif()
+# Where the toolkit is on g++'s own path, these would compile, but to nothing or to host code.
+foreach(header IN ITEMS cooperative_groups.h cub/cub.cuh cuda/atomic cuda/barrier cuda/pipeline
+                        cuda_bf16.h cuda_fp16.h cuda_fp8.h cuda_pipeline.h curand_kernel.h mma.h)
+  file(CONFIGURE OUTPUT "${OUTBOARD_SHARE_DIR}/include/${header}"
+    CONTENT "#error \"the CPU driver has no <${header}>\"\n")
 endforeach()
+
+outboard_add_kernels(bench bench.cu "${OUTBOARD_SHARE_DIR}/kernels")
+outboard_add_kernels(demo demo.cu "${OUTBOARD_SHARE_DIR}/kernels")

@@ -5,11 +5,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -120,9 +122,13 @@ absl::StatusOr<fs::path> FindProgram(const char* variable, const std::string& na
 absl::StatusOr<Workspace> Workspace::Create() {
   std::error_code error;
   fs::path parent = fs::temp_directory_path(error);
-  if (!error) parent = fs::absolute(parent, error);
+  if (!error) parent = fs::canonical(parent, error);
+  // nvcc pastes the full names of its files into shell commands.
+  const bool plain = std::ranges::all_of(parent.native(), [](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains("/._-", c);
+  });
   Workspace workspace;
-  ASSIGN_OR_RETURN(workspace.folder_, ScratchFolder::CreateIn(error ? "/tmp" : parent));
+  ASSIGN_OR_RETURN(workspace.folder_, ScratchFolder::CreateIn(plain && !error ? parent : "/tmp"));
   return workspace;
 }
 
@@ -141,10 +147,9 @@ absl::Status Workspace::Write(const std::string& name, absl::string_view content
 
 absl::StatusOr<Outcome> Workspace::Run(std::vector<std::string> command, RunIn where) const {
   const fs::path log = *this / "log";
-  const bool inside = where == RunIn::kWorkspace;
   SpawnSettings settings(log);
-  if (inside) settings.StartIn(folder_.path());
-  std::vector<std::string> environment = EnvironmentWithTemporaries(inside ? "." : folder_.path());
+  if (where == RunIn::kWorkspace) settings.StartIn(folder_.path());
+  std::vector<std::string> environment = EnvironmentWithTemporaries(folder_.path());
 
   const std::string& program = command.front();
   pid_t child = 0;
