@@ -118,6 +118,7 @@ constexpr ErrorText kErrors[] = {
     TEXT(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED, "the host memory is not registered"),
     TEXT(CUDA_ERROR_ILLEGAL_INSTRUCTION, "an illegal instruction was encountered"),
     TEXT(CUDA_ERROR_LAUNCH_FAILED, "unspecified launch failure"),
+    TEXT(CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE, "too many blocks in cooperative launch"),
     TEXT(CUDA_ERROR_NOT_SUPPORTED, "operation not supported"),
     TEXT(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, "the driver does not fit the kernel module"),
     TEXT(CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE, "the device has no forward compatibility"),
