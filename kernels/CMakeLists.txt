@@ -18,10 +18,10 @@ foreach(header IN ITEMS cuda.h cuda_runtime.h cuda_runtime_api.h device_atomic_f
                         device_functions.h device_launch_parameters.h math_functions.h
                         vector_functions.h vector_types.h)
   file(CONFIGURE OUTPUT "${OUTBOARD_SHARE_DIR}/include/${header}"
-    CONTENT "#include \"kernels/cpu/language.h\"\n")
+    CONTENT "#include <kernels/cpu/language.h>\n")
 endforeach()
 file(CONFIGURE OUTPUT "${OUTBOARD_SHARE_DIR}/include/math_constants.h"
-  CONTENT "#include \"kernels/cpu/math_constants.h\"\n")
+  CONTENT "#include <kernels/cpu/math_constants.h>\n")
 
 # Where the toolkit is on g++'s own path, these would compile, but to nothing or to host code.
 foreach(header IN ITEMS cooperative_groups.h cub/cub.cuh cuda/atomic cuda/barrier cuda/pipeline
