@@ -1,0 +1,62 @@
+# What client, supervisor and worker share.
+
+add_library(outboard_ipc STATIC
+  base/free_ranges.cc
+  base/host.cc
+  base/status.cc
+  base/text.cc
+  image/image.cc
+  image/ptx.cc
+  ipc/consumer.cc
+  ipc/message_socket.cc
+  ipc/producer.cc
+  ipc/shared_memory.cc
+  ipc/socket_path.cc
+  ipc/spawn.cc
+  ipc/staging.cc
+  ipc/unique_fd.cc)
+target_include_directories(outboard_ipc PRIVATE ${Protobuf_INCLUDE_DIRS})
+target_link_libraries(outboard_ipc PUBLIC
+  layer::proto absl::status absl::statusor absl::strings absl::str_format Threads::Threads
+  ${CMAKE_DL_LIBS})
+
+# outboard_generate(TARGET FLAVOR RUNTIME PROTO...) makes a library of generated messages. FLAVOR is
+# lite, or full, which has the descriptors that gRPC's reflection needs, and the service too.
+function(outboard_generate target flavor runtime)
+  set(out "${CMAKE_CURRENT_BINARY_DIR}/${flavor}")
+  file(MAKE_DIRECTORY "${out}")
+  list(TRANSFORM ARGN APPEND .proto OUTPUT_VARIABLE protos)
+  list(TRANSFORM ARGN REPLACE "(.+)" "${out}/\\1.pb.cc" OUTPUT_VARIABLE sources)
+  if(flavor STREQUAL "lite")
+    set(options "--cpp_out=lite:${out}")
+  else()
+    find_program(OUTBOARD_GRPC_PLUGIN grpc_cpp_plugin REQUIRED)
+    set(options "--cpp_out=${out}" "--grpc_out=${out}"
+                "--plugin=protoc-gen-grpc=${OUTBOARD_GRPC_PLUGIN}")
+    list(APPEND sources "${out}/outboard/v1/outboard.grpc.pb.cc")
+  endif()
+  list(TRANSFORM sources REPLACE "cc$" h OUTPUT_VARIABLE headers)
+  add_custom_command(
+    OUTPUT ${sources} ${headers}
+    COMMAND protobuf::protoc -I. ${options} ${protos}
+    DEPENDS ${protos}
+    WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
+  add_library(${target} STATIC ${sources})
+  target_compile_options(${target} PRIVATE -w)
+  target_include_directories(${target} SYSTEM PUBLIC "${out}")
+  target_link_libraries(${target} PUBLIC outboard_ipc ${runtime})
+endfunction()
+
+set(protos
+  outboard/v1/command outboard/v1/outboard outboard/v1/types outboard/wire/side outboard/wire/worker)
+
+outboard_generate(outboard_messages_lite lite protobuf::libprotobuf-lite ${protos})
+add_library(outboard_rules STATIC rules/launch.cc rules/ranges.cc)
+target_link_libraries(outboard_rules PUBLIC outboard_messages_lite absl::int128)
+
+if(NOT OUTBOARD_CLIENT_ONLY)
+  pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET GLOBAL grpc++)
+  outboard_generate(outboard_messages_full full "PkgConfig::GRPC;protobuf::libprotobuf" ${protos})
+  # The supervisor is not on the fast path, and this is the largest code that we build.
+  target_compile_options(outboard_messages_full PRIVATE $<$<NOT:$<BOOL:${OUTBOARD_SANITIZE}>>:-O1>)
+endif()

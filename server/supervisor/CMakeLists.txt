@@ -1,0 +1,28 @@
+find_package(spdlog REQUIRED)
+find_library(OUTBOARD_GRPC_REFLECTION grpc++_reflection HINTS ${GRPC_LIBRARY_DIRS} REQUIRED)
+
+add_executable(outboard-server
+  buffers.cc
+  channel.cc
+  driver_search.cc
+  flags.cc
+  grpc_server.cc
+  launcher.cc
+  listener.cc
+  log.cc
+  main.cc
+  modules.cc
+  relay.cc
+  session.cc
+  sessions.cc
+  side_service.cc
+  tokens.cc
+  watchdog.cc
+  worker.cc)
+set_source_files_properties(flags.cc grpc_server.cc PROPERTIES
+  COMPILE_DEFINITIONS OUTBOARD_VERSION="${PROJECT_VERSION}")
+# CLI11 is slow to optimize, and runs once.
+set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O0)
+target_link_libraries(outboard-server PRIVATE
+  layer::supervisor outboard_messages_full ${OUTBOARD_GRPC_REFLECTION} spdlog::spdlog CLI11::CLI11
+  absl::cleanup absl::synchronization)

@@ -1,0 +1,19 @@
+# What needs no driver is a library of its own, for the unit tests.
+add_library(outboard_worker_text STATIC driver_versions.cc kernel_names.cc)
+target_link_libraries(outboard_worker_text PUBLIC outboard_ipc PRIVATE layer::worker)
+
+add_executable(outboard-worker
+  catalog.cc
+  context.cc
+  device.cc
+  driver.cc
+  executor.cc
+  fences.cc
+  main.cc
+  memory.cc
+  modules.cc
+  stream.cc
+  work.cc
+  worker.cc)
+target_link_libraries(outboard-worker PRIVATE
+  layer::worker outboard_rules outboard_worker_text cuda_headers absl::cleanup)

@@ -1,0 +1,63 @@
+#include "client/src/allocation.h"
+
+#include "proto/base/host.h"
+
+namespace outboard::client {
+
+absl::StatusOr<std::unique_ptr<Allocation>> Allocation::Create(Remote& remote, v1::MemoryKind kind,
+                                                               uint64_t size, Time deadline) {
+  // A server does not know what else is in this process, such as another server's buffers. Each
+  // try jumps twice as far.
+  uint64_t hint = 0;
+  for (uint64_t jump = kGiB; jump <= 1024 * kGiB; jump *= 2) {
+    auto allocation = std::make_unique<Allocation>(remote);
+    absl::Status status = allocation->Allocate(kind, size, hint, deadline);
+    if (status.ok() && kind == v1::MEMORY_KIND_HOST) status = allocation->Map(deadline);
+    if (status.ok()) return allocation;
+    if (absl::IsDeadlineExceeded(status)) allocation->release_time_ = {};
+    if (!absl::IsAlreadyExists(status)) return status;
+    hint = allocation->region_.address + jump;
+  }
+  return absl::ResourceExhaustedError(
+      "something else in this process has the server's addresses for host memory; move them with "
+      "the server's --host-window-base");
+}
+
+absl::Status Allocation::Allocate(v1::MemoryKind kind, uint64_t size, uint64_t hint,
+                                  Time deadline) {
+  v1::AllocateRequest request;
+  request.set_buffer(id_);
+  request.set_size(size);
+  request.set_kind(kind);
+  request.set_address_hint(hint);
+  const auto response = remote_.Call<v1::AllocateResponse>("Allocate", request, deadline);
+  // After a deadline, the server may have it all the same.
+  refused_ = !response.ok() && !absl::IsDeadlineExceeded(response.status());
+  RETURN_IF_ERROR(response.status());
+  region_ = {.address = response->buffer().address(),
+             .size = size,
+             .host = kind == v1::MEMORY_KIND_HOST,
+             .kernels_can_use = response->buffer().kernels_can_use()};
+  return absl::OkStatus();
+}
+
+absl::Status Allocation::Map(Time deadline) {
+  wire::SideRequest request;
+  request.mutable_share_buffer()->set_session(remote_.id());
+  request.mutable_share_buffer()->set_buffer(id_);
+  ASSIGN_OR_RETURN(const auto memory, remote_.link().Fetch(request, 1, deadline));
+  ASSIGN_OR_RETURN(mapping_,
+                   ipc::Mapping::Create(memory[0].get(), region_.size,
+                                        ipc::Mapping::Access::kReadWrite, region_.address));
+  return absl::OkStatus();
+}
+
+Allocation::~Allocation() {
+  mapping_ = ipc::Mapping();  // Before the server can give the address out again.
+  if (refused_) return;
+  v1::FreeRequest request;
+  request.set_buffer(id_);
+  remote_.Release("Free", request, In(release_time_));
+}
+
+}  // namespace outboard::client

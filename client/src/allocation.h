@@ -1,0 +1,43 @@
+// One of the server's buffers.
+
+#ifndef OUTBOARD_CLIENT_SRC_ALLOCATION_H_
+#define OUTBOARD_CLIENT_SRC_ALLOCATION_H_
+
+#include <cstdint>
+#include <memory>
+
+#include "client/src/remote.h"
+#include "proto/base/status.h"
+#include "proto/ipc/shared_memory.h"
+#include "proto/rules/ranges.h"
+
+namespace outboard::client {
+
+// It may be destroyed while queued work uses it: the server waits for that.
+class Allocation {
+ public:
+  // Host memory is also mapped here, at its own address.
+  static absl::StatusOr<std::unique_ptr<Allocation>> Create(Remote& remote, v1::MemoryKind kind,
+                                                            uint64_t size, Time deadline);
+
+  explicit Allocation(Remote& remote) : remote_(remote), id_(remote.NewId()) {}
+  ~Allocation();
+
+  const rules::Region& region() const { return region_; }
+  const ipc::Mapping& mapping() const { return mapping_; }
+
+ private:
+  absl::Status Allocate(v1::MemoryKind kind, uint64_t size, uint64_t hint, Time deadline);
+  absl::Status Map(Time deadline);
+
+  Remote& remote_;
+  const uint64_t id_;
+  Duration release_time_ = kReleaseTime;
+  bool refused_ = false;
+  rules::Region region_;
+  ipc::Mapping mapping_;
+};
+
+}  // namespace outboard::client
+
+#endif  // OUTBOARD_CLIENT_SRC_ALLOCATION_H_

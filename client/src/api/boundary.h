@@ -1,0 +1,106 @@
+// What every function of the C API does: check its arguments, and let no exception out.
+
+#ifndef OUTBOARD_CLIENT_SRC_API_BOUNDARY_H_
+#define OUTBOARD_CLIENT_SRC_API_BOUNDARY_H_
+
+#include <algorithm>
+#include <cstring>
+#include <exception>
+#include <memory>
+#include <type_traits>
+
+#include "client/src/fork.h"
+#include "client/src/session.h"
+#include "outboard/outboard.h"
+#include "proto/base/status.h"
+#include "proto/base/time.h"
+
+namespace outboard::client {
+
+struct Handle {
+  bool inherited() const { return generation != ForkGeneration(); }
+
+  const uint32_t generation = ForkGeneration();
+};
+
+// A session, or something made in one.
+struct SessionHandle : Handle {
+  explicit SessionHandle(std::shared_ptr<Session> session) : session(std::move(session)) {}
+
+  const std::shared_ptr<Session> session;
+};
+
+// These set the thread's last error, and return its code.
+outboard_code Fail(const absl::Status& failure) noexcept;
+outboard_code Fail(const std::exception& exception) noexcept;
+
+// `what` names the argument.
+absl::Status CheckGiven(const void* pointer, const char* what);
+absl::Status CheckHandle(const Handle* handle, const char* what);
+absl::Status CheckHandleIn(const Session& session, const SessionHandle* handle, const char* what);
+
+inline Time DeadlineOf(int64_t timeout_ns) { return In(std::chrono::nanoseconds(timeout_ns)); }
+
+template <typename Body>
+outboard_code Run(Body body) noexcept {
+  try {
+    const absl::Status status = body();
+    return status.ok() ? OUTBOARD_OK : Fail(status);
+  } catch (const std::exception& exception) {
+    return Fail(exception);
+  }
+}
+
+// Runs `body` with a handle's session, unless that is lost. A loss comes out with its cause.
+template <typename Body>
+outboard_code RunIn(const SessionHandle* handle, const char* what, Body body) noexcept {
+  return Run([&] {
+    RETURN_IF_ERROR(CheckHandle(handle, what));
+    Session& session = *handle->session;
+    absl::Status status = session.CheckLive();
+    if (status.ok()) status = body(session);
+    return status.ok() ? status : session.remote().Explain(status);
+  });
+}
+
+// In a forked child the handle is left as it is: see fork.h.
+template <typename T>
+void Release(T* handle) noexcept {
+  if (handle != nullptr && !handle->inherited()) delete handle;
+}
+
+// For a destructor's work. Without memory, the thing is left until its session ends.
+template <typename Body>
+void TryTo(Body body) noexcept {
+  try {
+    body();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+  }
+}
+
+absl::Status CheckStructSize(const void* given, size_t known_size);
+
+// A struct that starts with its size, from a caller who may know fewer fields or more.
+template <typename T>
+absl::StatusOr<T> ReadStruct(const T* given) {
+  T known = {};
+  if (given == nullptr) return known;
+  size_t size = 0;
+  std::memcpy(&size, given, sizeof size);
+  if (size != sizeof known) RETURN_IF_ERROR(CheckStructSize(given, sizeof known));
+  std::memcpy(&known, given, std::min(size, sizeof known));
+  return known;
+}
+
+// C lets an enum hold any number, and C++ does not.
+template <typename Enum>
+int NumberOf(const Enum& value) {
+  static_assert(sizeof(Enum) == sizeof(int));
+  int number = 0;
+  std::memcpy(&number, &value, sizeof number);
+  return number;
+}
+
+}  // namespace outboard::client
+
+#endif  // OUTBOARD_CLIENT_SRC_API_BOUNDARY_H_

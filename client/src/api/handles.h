@@ -1,0 +1,109 @@
+// What the C API's opaque handles are. Each keeps alive what it was made from.
+
+#ifndef OUTBOARD_CLIENT_SRC_API_HANDLES_H_
+#define OUTBOARD_CLIENT_SRC_API_HANDLES_H_
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/src/allocation.h"
+#include "client/src/api/boundary.h"
+#include "client/src/api/info.h"
+#include "client/src/link.h"
+#include "client/src/session.h"
+#include "outboard/outboard.h"
+
+namespace outboard::client {
+
+// A module's handle and its kernels share it.
+class Module {
+ public:
+  explicit Module(std::shared_ptr<Session> session)
+      : session_(std::move(session)), id_(session_->remote().NewId()) {}
+  ~Module();
+
+  uint64_t id() const { return id_; }
+  const std::string& log() const { return log_; }
+
+  absl::Status Load(std::string_view image, const outboard_module_options& options,
+                    const std::string& default_name, Time deadline);
+  void AddGlobal(const v1::Global& global);
+
+ private:
+  const std::shared_ptr<Session> session_;
+  const uint64_t id_;
+  std::optional<Duration> release_time_;  // Set once the server may have the module.
+  std::string log_;
+  std::mutex mutex_;
+  std::vector<uint64_t> globals_;
+};
+
+}  // namespace outboard::client
+
+// NOLINTBEGIN(readability-identifier-naming): the C API names these.
+
+struct outboard_server : outboard::client::Handle {
+  std::shared_ptr<outboard::client::Link> link;
+};
+
+struct outboard_session : outboard::client::SessionHandle {
+  using SessionHandle::SessionHandle;
+
+  outboard_transport transport = OUTBOARD_TRANSPORT_DEFAULT;
+  outboard::client::InfoArena arena;
+  const outboard_device_info* device = nullptr;
+};
+
+struct outboard_stream : outboard::client::SessionHandle {
+  outboard_stream(std::shared_ptr<outboard::client::Session> session, uint32_t id)
+      : SessionHandle(std::move(session)), id(id) {}
+  ~outboard_stream();
+
+  const uint32_t id;
+};
+
+struct outboard_event : outboard::client::SessionHandle {
+  outboard_event(std::shared_ptr<outboard::client::Session> session, uint32_t id, bool timing)
+      : SessionHandle(std::move(session)), id(id), timing(timing) {}
+  ~outboard_event();
+
+  // Its latest record. Before the first, the number is 0, which every stream has reached.
+  outboard::client::Mark record() const;
+
+  const uint32_t id;
+  const bool timing;
+  mutable std::mutex mutex;
+  outboard::client::Mark latest;
+};
+
+struct outboard_buffer : outboard::client::SessionHandle {
+  using SessionHandle::SessionHandle;
+  ~outboard_buffer();
+
+  outboard::rules::Region region;
+  std::unique_ptr<outboard::client::Allocation> allocation;  // Null if it is pooled, or empty.
+};
+
+struct outboard_module : outboard::client::SessionHandle {
+  using SessionHandle::SessionHandle;
+
+  const std::shared_ptr<outboard::client::Module> module =
+      std::make_shared<outboard::client::Module>(session);
+};
+
+struct outboard_kernel : outboard::client::SessionHandle {
+  outboard_kernel(const outboard_module& from, outboard::v1::Kernel kernel);
+
+  const std::shared_ptr<outboard::client::Module> module;
+  const outboard::v1::Kernel kernel;
+  std::vector<outboard_parameter> parameters;
+  outboard_kernel_info info;
+};
+
+// NOLINTEND(readability-identifier-naming)
+
+#endif  // OUTBOARD_CLIENT_SRC_API_HANDLES_H_

@@ -1,0 +1,70 @@
+#include "client/src/api/info.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace outboard::client {
+namespace {
+
+struct alignas(std::max_align_t) Header {
+  InfoArena* arena;
+};
+
+}  // namespace
+
+void* InfoArena::Allocate(size_t size) {
+  auto* header = new (memory_.allocate(sizeof(Header) + size)) Header{this};
+  return std::memset(static_cast<void*>(header + 1), 0, size);
+}
+
+InfoArena* InfoArena::Of(const void* info) { return static_cast<const Header*>(info)[-1].arena; }
+
+const char* InfoArena::Copy(const std::string& text) {
+  char* copy = New<char>(text.size());
+  text.copy(copy, text.size());
+  return copy;
+}
+
+const outboard_device_info* InfoArena::Copy(const v1::Device& device) {
+  const size_t count = device.attributes().size();
+  auto* attributes = New<outboard_device_attribute>(count);
+  auto* next = attributes;
+  for (const auto& [attribute, value] : device.attributes()) *next++ = {attribute, value};
+  std::sort(attributes, next, [](auto a, auto b) { return a.attribute < b.attribute; });
+  return &(*New<outboard_device_info>() = {
+               .index = device.index(),
+               .name = Copy(device.name()),
+               .uuid = Copy(device.uuid()),
+               .architecture = Copy(device.architecture()),
+               .memory_bytes = device.memory_bytes(),
+               .multiprocessors = device.multiprocessors(),
+               .max_threads_per_block = device.limits().max_threads_per_block(),
+               .max_shared_bytes = device.limits().max_shared_bytes(),
+               .clusters = device.limits().clusters(),
+               .cooperative = device.limits().cooperative(),
+               .attribute_count = count,
+               .attributes = attributes,
+           });
+}
+
+const outboard_session_info* InfoArena::Copy(const v1::Session& session) {
+  return &(*New<outboard_session_info>() = {
+               .id = Copy(session.id()),
+               .user = session.user(),
+               .pid = session.pid(),
+               .worker_pid = session.worker_pid(),
+               .device = session.device(),
+               .device_bytes = session.device_bytes(),
+               .host_bytes = session.host_bytes(),
+           });
+}
+
+const outboard_driver_attempt* InfoArena::Copy(const v1::Driver::Attempt& attempt) {
+  return &(*New<outboard_driver_attempt>() = {Copy(attempt.path()), Copy(attempt.problem())});
+}
+
+}  // namespace outboard::client
+
+void outboard_info_release(const void* info) {
+  if (info != nullptr) delete outboard::client::InfoArena::Of(info);
+}

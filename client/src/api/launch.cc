@@ -1,0 +1,94 @@
+// outboard_stream_launch
+
+#include "proto/rules/launch.h"
+
+#include <span>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "client/src/api/handles.h"
+#include "client/src/per_thread.h"
+#include "proto/base/text.h"
+
+using namespace outboard;          // NOLINT(google-build-using-namespace)
+using namespace outboard::client;  // NOLINT(google-build-using-namespace)
+
+namespace {
+
+absl::Status WrongCount(const outboard_kernel& kernel, size_t count) {
+  const std::vector<outboard_parameter>& parameters = kernel.parameters;
+  const bool like_triton = parameters.size() == count + 2 && parameters[count].size == 8 &&
+                           parameters[count + 1].size == 8;
+  return absl::InvalidArgumentError(
+      absl::StrCat(rules::DescribeParameters(kernel.kernel), ", got ", count,
+                   like_triton ? "; Triton kernels end with two scratch pointers" : ""));
+}
+
+absl::Status CheckAddress(const Session& session, const outboard_argument& argument) {
+  outboard_address address = 0;
+  if (argument.size != sizeof address) return absl::InvalidArgumentError("an address has 8 bytes");
+  std::memcpy(&address, argument.value, sizeof address);
+  if (address == 0) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const rules::Region region, session.FindRegion(address, 0));
+  if (region.kernels_can_use) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "the driver could not pin this host buffer, so kernels cannot use it; copy it to the device");
+}
+
+absl::Status Pack(const Session& session, const outboard_kernel& kernel,
+                  std::span<const outboard_argument> arguments, std::string& packed) {
+  if (arguments.size() != kernel.parameters.size()) return WrongCount(kernel, arguments.size());
+  packed.assign(rules::ArgumentsSize(kernel.kernel), '\0');
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const outboard_argument& argument = arguments[i];
+    if (argument.size != kernel.parameters[i].size) {
+      return absl::InvalidArgumentError(absl::StrFormat("%s, but argument %d has %d bytes",
+                                                        rules::DescribeParameters(kernel.kernel),
+                                                        i + 1, argument.size));
+    }
+    absl::Status status = CheckGiven(argument.value, "value");
+    if (status.ok() && argument.is_address) status = CheckAddress(session, argument);
+    if (!status.ok()) {
+      return WithContext(status, absl::StrCat("argument ", i + 1, " of ", Quote(kernel.info.name)));
+    }
+    std::memcpy(&packed[kernel.parameters[i].offset], argument.value, argument.size);
+  }
+  return absl::OkStatus();
+}
+
+// Trailing dimensions of 1 need not travel.
+void SetDimensions(const uint32_t (&given)[3], google::protobuf::RepeatedField<uint32_t>& field) {
+  field.Clear();
+  const int count = given[2] != 1 ? 3 : given[1] != 1 ? 2 : 1;
+  for (int i = 0; i < count; ++i) field.Add(given[i]);
+}
+
+}  // namespace
+
+outboard_code outboard_stream_launch(outboard_stream* stream, const outboard_kernel* kernel,
+                                     const outboard_launch_options* options,
+                                     const outboard_argument* arguments, size_t argument_count,
+                                     int64_t timeout_ns) {
+  return RunIn(stream, "stream", [&](Session& session) {
+    RETURN_IF_ERROR(CheckHandleIn(session, kernel, "kernel"));
+    RETURN_IF_ERROR(CheckGiven(options, "launch's options"));
+    if (argument_count > 0) RETURN_IF_ERROR(CheckGiven(arguments, "list of arguments"));
+    ASSIGN_OR_RETURN(const outboard_launch_options known, ReadStruct(options));
+
+    auto& command = PerThread<v1::Command>();  // Reused, so that a launch allocates nothing.
+    v1::Launch& launch = *command.mutable_launch();
+    RETURN_IF_ERROR(
+        Pack(session, *kernel, {arguments, argument_count}, *launch.mutable_arguments()));
+    launch.set_kernel(kernel->kernel.id());
+    SetDimensions(known.grid, *launch.mutable_grid());
+    SetDimensions(known.block, *launch.mutable_block());
+    launch.clear_cluster();
+    if ((known.cluster[0] | known.cluster[1] | known.cluster[2]) != 0) {
+      SetDimensions(known.cluster, *launch.mutable_cluster());
+    }
+    launch.set_shared_bytes(known.shared_bytes);
+    launch.set_cooperative(known.cooperative);
+    RETURN_IF_ERROR(rules::CheckLaunch(launch, kernel->kernel, session.device().limits()));
+    return session.transport().Submit(stream->id, command, DeadlineOf(timeout_ns)).status();
+  });
+}

@@ -1,0 +1,208 @@
+// outboard_module_* and outboard_kernel_*
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <filesystem>
+
+#include "client/src/api/handles.h"
+#include "proto/base/text.h"
+#include "proto/image/image.h"
+#include "proto/rules/error.h"
+#include "proto/rules/limits.h"
+
+using namespace outboard;          // NOLINT(google-build-using-namespace)
+using namespace outboard::client;  // NOLINT(google-build-using-namespace)
+
+namespace {
+
+// Mapping the file instead would raise SIGBUS if a compiler rewrote it meanwhile.
+absl::StatusOr<std::string> ReadImage(const char* path) {
+  ASSIGN_OR_RETURN(const ipc::UniqueFd file,
+                   ipc::Own(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK), "it cannot be opened"));
+  struct stat about;
+  if (fstat(file.get(), &about) != 0) return SystemError(errno, "it cannot be read");
+  if (S_ISDIR(about.st_mode)) return absl::InvalidArgumentError("it is a folder, not a file");
+  if (!S_ISREG(about.st_mode)) return absl::InvalidArgumentError("it is not an ordinary file");
+  RETURN_IF_ERROR(image::CheckSize(about.st_size));
+  std::string bytes(about.st_size, '\0');
+  for (size_t filled = 0; filled < bytes.size();) {
+    const ssize_t count = read(file.get(), &bytes[filled], bytes.size() - filled);
+    if (count < 0 && errno != EINTR) return SystemError(errno, "it cannot be read");
+    if (count == 0) bytes.resize(filled);
+    if (count > 0) filled += count;
+  }
+  return bytes;
+}
+
+absl::Status LoadModule(const outboard_session& session, std::string_view image,
+                        const outboard_module_options* options, const std::string& default_name,
+                        Time deadline, outboard_module** module) {
+  RETURN_IF_ERROR(CheckGiven(module, "output"));
+  ASSIGN_OR_RETURN(const outboard_module_options known, ReadStruct(options));
+  auto made = std::make_unique<outboard_module>(session.session);
+  RETURN_IF_ERROR(made->module->Load(image, known, default_name, deadline));
+  *module = made.release();
+  return absl::OkStatus();
+}
+
+template <typename Response, typename Request>
+absl::StatusOr<Response> LookUp(const outboard_module& module, const char* method, const char* name,
+                                int64_t timeout_ns) {
+  RETURN_IF_ERROR(CheckGiven(name, "name"));
+  Request request;
+  request.set_module(module.module->id());
+  request.set_name(OneLine(name, rules::kMaxSymbol + 1));  // Protobuf takes only UTF-8.
+  return module.session->remote().Call<Response>(method, request, DeadlineOf(timeout_ns));
+}
+
+}  // namespace
+
+absl::Status Module::Load(std::string_view image, const outboard_module_options& options,
+                          const std::string& default_name, Time deadline) {
+  const bool named = options.name != nullptr && options.name[0] != '\0';
+  const std::string name = OneLine(named ? options.name : default_name, rules::kMaxModuleName - 8);
+  RETURN_IF_ERROR(WithContext(image::CheckSize(image.size()), "cannot load " + name));
+
+  v1::LoadModuleRequest piece;
+  v1::LoadModuleRequest::Header& header = *piece.mutable_header();
+  header.set_session(session_->remote().id());
+  header.set_module(id_);
+  header.set_name(name);
+  header.set_size(image.size());
+  v1::JitOptions& jit = *header.mutable_jit();
+  if (options.has_optimization_level) jit.set_optimization_level(options.optimization_level);
+  jit.set_max_registers(options.max_registers);
+  jit.set_line_info(options.line_info);
+  jit.set_verbose(options.verbose_log);
+
+  Link& link = session_->remote().link();
+  ASSIGN_OR_RETURN(auto call, link.Begin("LoadModule", deadline));
+  for (; !image.empty(); piece.clear_header()) {
+    piece.set_data(image.data(), std::min<size_t>(image.size(), rules::kMaxChunk));
+    image.remove_prefix(piece.data().size());
+    RETURN_IF_ERROR(call->Send(piece, /*last=*/image.empty(), deadline));
+  }
+  v1::LoadModuleResponse response;
+  const absl::Status status = link.Finish(std::move(call), response, deadline);
+  if (absl::IsDeadlineExceeded(status)) release_time_ = Duration::zero();
+  RETURN_IF_ERROR(status);
+
+  log_ = response.log();
+  if (response.has_error() && !log_.empty())
+    *response.mutable_error()->mutable_message() += "\n" + log_;
+  RETURN_IF_ERROR(rules::GetError(response));
+  release_time_ = kReleaseTime;
+  return absl::OkStatus();
+}
+
+void Module::AddGlobal(const v1::Global& global) {
+  const std::lock_guard lock(mutex_);
+  if (std::find(globals_.begin(), globals_.end(), global.address()) != globals_.end()) return;
+  globals_.push_back(global.address());
+  session_->AddRegion({global.address(), global.size(), global.id()});
+}
+
+Module::~Module() {
+  for (const uint64_t address : globals_) session_->RemoveRegion(address);
+  if (!release_time_.has_value()) return;
+  v1::UnloadModuleRequest request;
+  request.set_module(id_);
+  session_->remote().Release("UnloadModule", request, In(*release_time_));
+}
+
+outboard_code outboard_module_load(outboard_session* session, const void* image, size_t size,
+                                   const outboard_module_options* options, int64_t timeout_ns,
+                                   outboard_module** module) {
+  return RunIn(session, "session", [&](Session&) {
+    if (size > 0) RETURN_IF_ERROR(CheckGiven(image, "image"));
+    return LoadModule(*session, {static_cast<const char*>(image), size}, options, "the module",
+                      DeadlineOf(timeout_ns), module);
+  });
+}
+
+outboard_code outboard_module_load_file(outboard_session* session, const char* path,
+                                        const outboard_module_options* options, int64_t timeout_ns,
+                                        outboard_module** module) {
+  return RunIn(session, "session", [&](Session&) {
+    RETURN_IF_ERROR(CheckGiven(path, "path"));
+    const Time deadline = DeadlineOf(timeout_ns);
+    const absl::StatusOr<std::string> image = ReadImage(path);
+    RETURN_IF_ERROR(WithContext(image.status(), "cannot load " + OneLine(path)));
+    return LoadModule(*session, *image, options, std::filesystem::path(path).filename(), deadline,
+                      module);
+  });
+}
+
+void outboard_module_release(outboard_module* module) { Release(module); }
+
+const char* outboard_module_log(const outboard_module* module) {
+  return module != nullptr ? module->module->log().c_str() : "";
+}
+
+outboard_code outboard_module_list_kernels(outboard_module* module, int64_t timeout_ns,
+                                           const char* const** symbols) {
+  return RunIn(module, "module", [&](Session& session) {
+    RETURN_IF_ERROR(CheckGiven(symbols, "output"));
+    const Time deadline = DeadlineOf(timeout_ns);
+    v1::ListKernelsRequest request;
+    request.set_module(module->module->id());
+    std::vector<std::string> all;
+    for (bool more = true; more; request.set_skip(all.size())) {
+      ASSIGN_OR_RETURN(const auto page, session.remote().Call<v1::ListKernelsResponse>(
+                                            "ListKernels", request, deadline));
+      for (const v1::KernelName& kernel : page.kernels()) all.push_back(kernel.symbol());
+      more = all.size() < page.total() && !page.kernels().empty();
+    }
+    *symbols = HandOut([&](InfoArena& arena) { return arena.CopyList(all); });
+    return absl::OkStatus();
+  });
+}
+
+outboard_code outboard_module_get_global(outboard_module* module, const char* symbol,
+                                         int64_t timeout_ns, outboard_address* address,
+                                         uint64_t* size) {
+  return RunIn(module, "module", [&](Session&) {
+    RETURN_IF_ERROR(CheckGiven(address, "output"));
+    RETURN_IF_ERROR(CheckGiven(size, "output"));
+    ASSIGN_OR_RETURN(const auto response, (LookUp<v1::GetGlobalResponse, v1::GetGlobalRequest>(
+                                              *module, "GetGlobal", symbol, timeout_ns)));
+    module->module->AddGlobal(response.global());
+    *address = response.global().address();
+    *size = response.global().size();
+    return absl::OkStatus();
+  });
+}
+
+outboard_code outboard_module_get_kernel(outboard_module* module, const char* name,
+                                         int64_t timeout_ns, outboard_kernel** kernel) {
+  return RunIn(module, "module", [&](Session&) {
+    RETURN_IF_ERROR(CheckGiven(kernel, "output"));
+    ASSIGN_OR_RETURN(const auto response, (LookUp<v1::GetKernelResponse, v1::GetKernelRequest>(
+                                              *module, "GetKernel", name, timeout_ns)));
+    *kernel = new outboard_kernel(*module, response.kernel());
+    return absl::OkStatus();
+  });
+}
+
+outboard_kernel::outboard_kernel(const outboard_module& from, v1::Kernel described)
+    : SessionHandle(from.session), module(from.module), kernel(std::move(described)) {
+  for (const auto& each : kernel.parameters()) parameters.push_back({each.offset(), each.size()});
+  info = {.symbol = kernel.name().symbol().c_str(),
+          .name = kernel.name().name().c_str(),
+          .parameter_count = parameters.size(),
+          .parameters = parameters.data(),
+          .max_threads_per_block = kernel.max_threads_per_block(),
+          .static_shared_bytes = kernel.static_shared_bytes(),
+          .max_dynamic_shared_bytes = kernel.max_dynamic_shared_bytes(),
+          .registers = kernel.registers(),
+          .local_bytes = kernel.local_bytes()};
+}
+
+void outboard_kernel_release(outboard_kernel* kernel) { Release(kernel); }
+
+const outboard_kernel_info* outboard_kernel_describe(const outboard_kernel* kernel) {
+  static constexpr outboard_kernel_info kNone = {.symbol = "", .name = ""};
+  return kernel != nullptr ? &kernel->info : &kNone;
+}

@@ -1,0 +1,80 @@
+// outboard_server_*
+
+#include "client/src/api/handles.h"
+
+using namespace outboard;          // NOLINT(google-build-using-namespace)
+using namespace outboard::client;  // NOLINT(google-build-using-namespace)
+
+namespace {
+
+// Makes a call that takes nothing, and stores what `make` builds from its response.
+template <typename Request, typename Response, typename Output, typename Make>
+outboard_code Describe(outboard_server* server, const char* method, int64_t timeout_ns,
+                       Output* output, Make make) {
+  return Run([&] {
+    RETURN_IF_ERROR(CheckHandle(server, "server"));
+    RETURN_IF_ERROR(CheckGiven(output, "output"));
+    Response response;
+    RETURN_IF_ERROR(server->link->Call(method, Request(), response, DeadlineOf(timeout_ns)));
+    *output = HandOut([&](InfoArena& arena) { return make(arena, response); });
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace
+
+outboard_code outboard_server_connect(const char* address, int64_t timeout_ns,
+                                      outboard_server** server) {
+  return Run([&] {
+    RETURN_IF_ERROR(CheckGiven(server, "output"));
+    auto made = std::make_unique<outboard_server>();
+    ASSIGN_OR_RETURN(made->link,
+                     Link::Connect(address != nullptr ? address : "", DeadlineOf(timeout_ns)));
+    *server = made.release();
+    return absl::OkStatus();
+  });
+}
+
+void outboard_server_release(outboard_server* server) { Release(server); }
+
+const char* outboard_server_address(const outboard_server* server) {
+  return server != nullptr ? server->link->path().c_str() : "";
+}
+
+const char* outboard_server_token(const outboard_server* server) {
+  return server != nullptr ? server->link->token().c_str() : "";
+}
+
+outboard_code outboard_server_describe(outboard_server* server, int64_t timeout_ns,
+                                       const outboard_server_info** info) {
+  return Describe<v1::GetServerRequest, v1::GetServerResponse>(
+      server, "GetServer", timeout_ns, info, [](InfoArena& arena, const auto& response) {
+        const v1::Driver& driver = response.driver();
+        return &(*arena.New<outboard_server_info>() = {
+                     .version = arena.Copy(response.version()),
+                     .pid = response.pid(),
+                     .driver_path = arena.Copy(driver.path()),
+                     .driver_version = driver.version(),
+                     .built_driver_version = driver.built_version(),
+                     .oldest_driver_version = driver.oldest_version(),
+                     .attempt_count = static_cast<size_t>(driver.attempts_size()),
+                     .attempts = arena.CopyList(driver.attempts()),
+                     .missing_function_count = static_cast<size_t>(driver.missing_functions_size()),
+                     .missing_functions = arena.CopyList(driver.missing_functions()),
+                 });
+      });
+}
+
+outboard_code outboard_server_list_devices(outboard_server* server, int64_t timeout_ns,
+                                           const outboard_device_info* const** devices) {
+  return Describe<v1::ListDevicesRequest, v1::ListDevicesResponse>(
+      server, "ListDevices", timeout_ns, devices,
+      [](InfoArena& arena, const auto& response) { return arena.CopyList(response.devices()); });
+}
+
+outboard_code outboard_server_list_sessions(outboard_server* server, int64_t timeout_ns,
+                                            const outboard_session_info* const** sessions) {
+  return Describe<v1::ListSessionsRequest, v1::ListSessionsResponse>(
+      server, "ListSessions", timeout_ns, sessions,
+      [](InfoArena& arena, const auto& response) { return arena.CopyList(response.sessions()); });
+}

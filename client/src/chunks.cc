@@ -1,0 +1,77 @@
+#include "client/src/chunks.h"
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "proto/base/host.h"
+#include "proto/rules/limits.h"
+
+namespace outboard::client {
+namespace {
+
+// Below this, starting a thread costs about as much as it saves.
+constexpr uint64_t kBytesPerThread = 1 * kMiB;
+constexpr uint64_t kMaxThreads = 8;
+
+// The program's signals are for its own threads. New threads inherit the mask.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    sigset_t all;
+    sigfillset(&all);
+    // Faults go to the thread that causes them, and a program may page memory in that way.
+    sigdelset(&all, SIGSEGV);
+    sigdelset(&all, SIGBUS);
+    pthread_sigmask(SIG_BLOCK, &all, &before_);
+  }
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_;
+};
+
+}  // namespace
+
+absl::Status ForEachChunk(uint64_t size,
+                          absl::FunctionRef<absl::Status(uint64_t offset, uint64_t size)> move) {
+  if (size < 2 * kBytesPerThread) return move(0, size);
+  const uint64_t cores = std::max(2, CoreCount() / 2);
+  const uint64_t threads = std::min({size / kBytesPerThread, cores, kMaxThreads});
+  const uint64_t chunk = std::min(RoundUp(size / threads, 64 * kKiB), rules::kMaxChunk);
+
+  std::atomic<uint64_t> next = 0;
+  std::mutex mutex;
+  absl::Status result;
+  const auto work = [&]() noexcept {
+    for (uint64_t offset; (offset = next.fetch_add(chunk)) < size;) {
+      absl::Status status;
+      try {
+        status = move(offset, std::min(chunk, size - offset));
+      } catch (const std::exception&) {
+        status = absl::ResourceExhaustedError("");  // A message would need memory.
+      }
+      if (status.ok()) continue;
+      next = size;
+      const std::lock_guard lock(mutex);
+      result.Update(status);
+    }
+  };
+
+  std::vector<std::thread> helpers;
+  helpers.reserve(threads - 1);
+  try {
+    const SignalsBlocked blocked;
+    while (helpers.size() < threads - 1) helpers.emplace_back(work);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    // Those that we have will do.
+  }
+  work();
+  for (std::thread& helper : helpers) helper.join();
+  return result;
+}
+
+}  // namespace outboard::client

@@ -1,0 +1,45 @@
+// Living in a process that forks.
+//
+// A child gets copies of our objects, with locks that other threads may have held, and of our
+// sockets, on which it must say nothing. So it closes the sockets at once, which also keeps it from
+// holding a dead parent's session open, and never touches the objects, not even to destroy them.
+
+#ifndef OUTBOARD_CLIENT_SRC_FORK_H_
+#define OUTBOARD_CLIENT_SRC_FORK_H_
+
+#include <cstdint>
+
+#include "absl/functional/function_ref.h"
+#include "proto/base/status.h"
+#include "proto/ipc/unique_fd.h"
+
+namespace outboard::client {
+
+// It is different in a forked child.
+uint32_t ForkGeneration();
+
+// A descriptor that a forked child does not inherit.
+class PrivateFd {
+ public:
+  // No fork comes between `open` and our taking note of its result.
+  static absl::StatusOr<PrivateFd> Open(absl::FunctionRef<absl::StatusOr<ipc::UniqueFd>()> open);
+  static PrivateFd Adopt(ipc::UniqueFd fd);
+
+  PrivateFd() = default;
+  PrivateFd(PrivateFd&&) = default;
+  PrivateFd& operator=(PrivateFd other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~PrivateFd();
+
+  int get() const { return fd_.get(); }
+  explicit operator bool() const { return static_cast<bool>(fd_); }
+
+ private:
+  ipc::UniqueFd fd_;
+};
+
+}  // namespace outboard::client
+
+#endif  // OUTBOARD_CLIENT_SRC_FORK_H_

@@ -1,0 +1,190 @@
+// Work goes through the supervisor, by the calls that any gRPC client can make.
+
+#include <sys/socket.h>
+
+#include <array>
+#include <atomic>
+#include <cstring>
+#include <mutex>
+#include <vector>
+
+#include "client/src/transport.h"
+
+namespace outboard::client {
+namespace {
+
+void SetMark(v1::Mark& message, Mark mark) {
+  message.set_stream(mark.stream);
+  message.set_number(mark.number);
+}
+
+class GrpcTransport final : public Transport {
+ public:
+  explicit GrpcTransport(Remote& remote) : remote_(remote) {}
+
+  absl::StatusOr<uint64_t> Submit(uint32_t stream, const v1::Command& command,
+                                  Time deadline) override {
+    return Send(stream, command, deadline);
+  }
+
+  absl::Status Write(uint32_t stream, const v1::Place& to, std::span<const char> from,
+                     Time deadline) override {
+    v1::Command command;
+    *command.mutable_write()->mutable_to() = to;
+    command.mutable_write()->set_data(from.data(), from.size());
+    return Send(stream, std::move(command), deadline).status();
+  }
+
+  absl::Status Read(uint32_t stream, std::span<char> to, const v1::Place& from,
+                    Time deadline) override {
+    v1::Command command;
+    *command.mutable_read()->mutable_from() = from;
+    command.mutable_read()->set_size(to.size());
+    ASSIGN_OR_RETURN(const uint64_t number, Send(stream, std::move(command), deadline));
+
+    v1::FetchRequest request;
+    SetMark(*request.mutable_read(), {stream, number});
+    const auto response = remote_.Call<v1::FetchResponse>("Fetch", request, deadline);
+    if (!response.ok()) {
+      Abandon({stream, number});
+      return response.status();
+    }
+    if (response->data().size() != to.size())
+      return absl::InternalError("a read has the wrong size");
+    std::memcpy(to.data(), response->data().data(), to.size());
+    NoteReached({stream, number});
+    return absl::OkStatus();
+  }
+
+  absl::Status Wait(Mark mark, Time deadline) override {
+    return Ask(mark, /*query=*/false, deadline).status();
+  }
+
+  absl::StatusOr<bool> Query(Mark mark, Time deadline) override {
+    return Ask(mark, /*query=*/true, deadline);
+  }
+
+  uint64_t Last(uint32_t stream) const override { return streams_[stream].last; }
+  uint64_t Reached(uint32_t stream) const override { return streams_[stream].reached; }
+  absl::Status CheckOpen() const override { return absl::OkStatus(); }
+
+  absl::StatusOr<int> Watch(Time deadline) override {
+    v1::WatchRequest request;
+    request.set_session(remote_.id());
+    ASSIGN_OR_RETURN(watch_, remote_.link().Begin("Watch", deadline));
+    RETURN_IF_ERROR(watch_->Send(request, /*last=*/true, deadline));
+    RETURN_IF_ERROR(ReceiveProgress(deadline));
+    Acknowledge().IgnoreError();  // What came along with that would not make the socket readable.
+    return watch_->socket();
+  }
+
+  absl::Status Acknowledge() override {
+    absl::Status status;
+    while (status.ok()) status = ReceiveProgress(Time());
+    if (absl::IsDeadlineExceeded(status)) return absl::OkStatus();
+    shutdown(watch_->socket(), SHUT_RD);  // It is readable from now on.
+    return remote_.link().Explain(status);
+  }
+
+ private:
+  // If a Submit fails, the server may or may not have the command, and it may yet arrive. So its
+  // number is spent, and the next Submit starts with a command that does nothing in its place.
+  // Whichever of the two comes second is a repeat.
+  struct Stream {
+    std::timed_mutex submitting;
+    std::atomic<uint64_t> last = 0;
+    std::atomic<uint64_t> acknowledged = 0;
+    std::atomic<uint64_t> reached = 0;
+  };
+
+  // With no command, it only settles what is in doubt.
+  absl::StatusOr<uint64_t> Send(uint32_t id, std::optional<v1::Command> command, Time deadline) {
+    Stream& stream = streams_[id];
+    const std::unique_lock lock(stream.submitting, deadline);
+    if (!lock)
+      return absl::DeadlineExceededError("the stream's queue stayed full until the deadline");
+
+    v1::SubmitRequest request;
+    request.set_epoch(remote_.epoch());
+    request.set_stream(id);
+    request.set_first_number(stream.acknowledged + 1);
+    for (uint64_t n = stream.acknowledged; n < stream.last; ++n) request.add_commands();
+    const bool is_read = command.has_value() && command->has_read();
+    if (command.has_value()) {
+      *request.add_commands() = *std::move(command);
+      ++stream.last;
+    }
+    for (const uint64_t number : TakeAbandoned(id)) request.add_abandoned_reads(number);
+
+    const absl::Status status =
+        remote_.Call<v1::SubmitResponse>("Submit", request, deadline).status();
+    if (status.ok()) return stream.acknowledged = stream.last.load();
+    for (const uint64_t number : request.abandoned_reads()) Abandon({id, number});
+    if (is_read) Abandon({id, stream.last});
+    return status;
+  }
+
+  absl::StatusOr<bool> Ask(Mark mark, bool query, Time deadline) {
+    if (Stream& stream = streams_[mark.stream]; mark.number > stream.acknowledged) {
+      // The command is in doubt, or on its way. A query must not wait for that to be settled.
+      const absl::Status settled =
+          Send(mark.stream, std::nullopt, query ? std::min(deadline, In(kReleaseTime)) : deadline)
+              .status();
+      if (query && absl::IsDeadlineExceeded(settled)) return false;
+      RETURN_IF_ERROR(settled);
+    }
+    v1::WaitRequest request;
+    SetMark(*request.mutable_mark(), mark);
+    request.set_query(query);
+    ASSIGN_OR_RETURN(const auto response,
+                     remote_.Call<v1::WaitResponse>("Wait", request, deadline));
+    NoteReached({mark.stream, response.reached()});
+    return response.done();
+  }
+
+  absl::Status ReceiveProgress(Time deadline) {
+    v1::WatchResponse news;
+    ASSIGN_OR_RETURN(const bool more, watch_->Receive(news, deadline));
+    if (!more) return absl::UnavailableError("the server stopped reporting progress");
+    for (const v1::Mark& mark : news.reached()) {
+      if (mark.stream() < streams_.size()) NoteReached({mark.stream(), mark.number()});
+    }
+    return absl::OkStatus();
+  }
+
+  void NoteReached(Mark mark) {
+    std::atomic<uint64_t>& reached = streams_[mark.stream].reached;
+    for (uint64_t known = reached; known < mark.number;) {
+      if (reached.compare_exchange_weak(known, mark.number)) break;
+    }
+  }
+
+  void Abandon(Mark read) {
+    const std::lock_guard lock(abandoned_mutex_);
+    abandoned_.push_back(read);
+  }
+
+  std::vector<uint64_t> TakeAbandoned(uint32_t stream) {
+    std::vector<uint64_t> numbers;
+    const std::lock_guard lock(abandoned_mutex_);
+    std::erase_if(abandoned_, [&](Mark read) {
+      if (read.stream == stream) numbers.push_back(read.number);
+      return read.stream == stream;
+    });
+    return numbers;
+  }
+
+  Remote& remote_;
+  std::array<Stream, ipc::kMaxStreams> streams_;
+  std::mutex abandoned_mutex_;
+  std::vector<Mark> abandoned_;
+  std::unique_ptr<GrpcConnection> watch_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> OpenGrpcTransport(Remote& remote) {
+  return std::make_unique<GrpcTransport>(remote);
+}
+
+}  // namespace outboard::client

@@ -1,0 +1,78 @@
+#include "client/src/ids.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+
+namespace outboard::client {
+namespace {
+
+absl::Status TooMany(const char* what, uint32_t limit) {
+  return absl::ResourceExhaustedError(
+      absl::StrFormat("this session has %d %s, which is the limit; release some", limit, what));
+}
+
+}  // namespace
+
+// Low ids come first, as the device has few queues to spread streams over. But a stream would wait
+// for the work that its id's last user left, so such an id is the last resort.
+absl::StatusOr<uint32_t> StreamIds::Take() {
+  std::unique_lock lock(mutex_);
+  auto found = std::find_if(free_.begin(), free_.end(), [&](const auto& entry) {
+    return transport_.Reached(entry.first) >= entry.second;
+  });
+  if (found == free_.end() && end_ < ipc::kMaxStreams) return end_++;
+  if (found == free_.end()) found = free_.begin();
+  if (found != free_.end()) return free_.extract(found).key();
+
+  const std::vector<uint32_t> stuck = std::exchange(not_recycled_, {});
+  lock.unlock();
+  const auto recycled = std::count_if(stuck.begin(), stuck.end(), [&](uint32_t id) {
+    return Recycle(id, In(kReleaseTime / stuck.size()));
+  });
+  return recycled > 0 ? Take() : TooMany("streams", ipc::kMaxStreams);
+}
+
+void StreamIds::Return(uint32_t id) { Recycle(id, In(kReleaseTime)); }
+
+// The next user of an id must not inherit an error.
+bool StreamIds::Recycle(uint32_t id, Time deadline) {
+  const uint64_t last = transport_.Last(id);
+  v1::Command clear;
+  clear.mutable_clear_error();
+  const bool clean = last == 0 || transport_.Submit(id, clear, deadline).ok();
+  const std::lock_guard lock(mutex_);
+  if (clean) {
+    free_.emplace(id, last);
+  } else {
+    not_recycled_.push_back(id);
+  }
+  return clean;
+}
+
+std::vector<Mark> StreamIds::Unfinished() const {
+  std::vector<Mark> marks;
+  for (uint32_t id = 0, end = end_; id < end; ++id) {
+    const uint64_t last = transport_.Last(id);
+    if (transport_.Reached(id) < last) marks.push_back({id, last});
+  }
+  return marks;
+}
+
+absl::StatusOr<uint32_t> EventIds::Take() {
+  const std::lock_guard lock(mutex_);
+  if (free_.empty()) {
+    if (end_ == ipc::kMaxEvents) return TooMany("events", ipc::kMaxEvents);
+    return end_++;
+  }
+  const uint32_t id = free_.back();
+  free_.pop_back();
+  return id;
+}
+
+void EventIds::Return(uint32_t id) {
+  const std::lock_guard lock(mutex_);
+  free_.push_back(id);
+}
+
+}  // namespace outboard::client

@@ -1,0 +1,159 @@
+#include "client/src/link.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "absl/strings/str_cat.h"
+#include "client/src/connect.h"
+#include "proto/base/host.h"
+#include "proto/base/text.h"
+#include "proto/ipc/socket_path.h"
+#include "proto/rules/error.h"
+
+namespace outboard::client {
+namespace {
+
+// A program that can do without a GPU must not hang at start because a server does.
+constexpr Duration kGreetingTime = std::chrono::seconds(10);
+
+// Enough for a large copy's threads.
+constexpr size_t kMaxIdle = 8;
+// Past this, a release is dropped, and what it was for stays until the session ends.
+constexpr size_t kMaxPosted = 64;
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Link>> Link::Connect(std::string address, Time deadline) {
+  if (const char* named = secure_getenv("OUTBOARD_SERVER"); address.empty() && named != nullptr) {
+    address = named;
+  }
+  const Time patience = std::min(deadline, In(kGreetingTime));
+  const auto connect = [&]() -> absl::StatusOr<std::shared_ptr<Link>> {
+    if (address == "private") {
+      ASSIGN_OR_RETURN(auto server, PrivateServer::Start(patience));
+      ASSIGN_OR_RETURN(auto link, Greet(server->socket_path(), patience));
+      link->private_server_ = std::move(server);
+      return link;
+    }
+    if (!address.empty()) return Greet(address, patience);
+    std::string failures;
+    for (const std::string& path : ipc::DefaultSocketPaths()) {
+      absl::StatusOr<std::shared_ptr<Link>> link = Greet(path, patience);
+      if (!absl::IsUnavailable(link.status())) return link;
+      absl::StrAppend(&failures, link.status().message(), "; ");
+    }
+    return absl::UnavailableError(failures +
+                                  "start outboard-server, or set OUTBOARD_SERVER=private");
+  };
+  absl::StatusOr<std::shared_ptr<Link>> link = connect();
+  if (absl::IsDeadlineExceeded(link.status()) && patience < deadline) {
+    return absl::UnavailableError(link.status().message());
+  }
+  return link;
+}
+
+absl::StatusOr<std::shared_ptr<Link>> Link::Greet(const std::string& path, Time deadline) {
+  ASSIGN_OR_RETURN(PrivateFd side, ConnectTo(path, deadline));
+  auto link = std::make_shared<Link>(path, std::move(side));
+  wire::SideRequest hello;
+  hello.mutable_hello();
+  std::vector<ipc::UniqueFd> none;
+  const absl::StatusOr<wire::SideReply> reply = link->Ask(hello, none, deadline);
+  if (!reply.ok()) {
+    const absl::Status failure =
+        WithContext(reply.status(), "no Outboard server answers at " + Quote(path));
+    return absl::IsDeadlineExceeded(failure) ? failure : absl::UnavailableError(failure.message());
+  }
+  RETURN_IF_ERROR(rules::GetError(*reply));
+  link->token_ = reply->token();
+  link->holder_ = reply->holder();
+  return link;
+}
+
+Link::Link(std::string path, PrivateFd side)
+    : path_(std::move(path)), side_(std::move(side)), side_reader_(side_.get(), 64 * kKiB) {}
+
+absl::StatusOr<wire::SideReply> Link::Ask(wire::SideRequest request,
+                                          std::vector<ipc::UniqueFd>& descriptors, Time deadline) {
+  const std::unique_lock lock(side_mutex_, deadline);
+  if (!lock) return absl::DeadlineExceededError("no answer in time");
+  request.set_id(++last_side_id_);
+  // A server that has closed the connection may have said why.
+  const absl::Status sent = ipc::SendMessage(side_.get(), request, {}, deadline);
+  if (!absl::IsUnavailable(sent)) RETURN_IF_ERROR(sent);
+  wire::SideReply reply;
+  do RETURN_IF_ERROR(side_reader_.Receive(reply, &descriptors, deadline));
+  while (reply.id() != request.id() && reply.id() != 0);
+  return reply;
+}
+
+absl::StatusOr<std::vector<ipc::UniqueFd>> Link::Fetch(wire::SideRequest request, size_t count,
+                                                       Time deadline) {
+  std::vector<ipc::UniqueFd> descriptors;
+  const absl::StatusOr<wire::SideReply> reply = Ask(std::move(request), descriptors, deadline);
+  if (!reply.ok()) return Explain(reply.status());
+  RETURN_IF_ERROR(rules::GetError(*reply));
+  if (descriptors.size() != count) return SystemError(EMFILE, "cannot receive shared memory");
+  return descriptors;
+}
+
+absl::StatusOr<std::unique_ptr<GrpcConnection>> Link::Begin(std::string_view method,
+                                                            Time deadline) {
+  std::unique_ptr<GrpcConnection> connection = TakeIdle();
+  if (connection == nullptr) {
+    // Whatever listens there after our server has died is not our server.
+    RETURN_IF_ERROR(Explain(absl::OkStatus()));
+    ASSIGN_OR_RETURN(PrivateFd socket, ConnectTo(path_, deadline));
+    connection = std::make_unique<GrpcConnection>(std::move(socket), token_);
+  }
+  RETURN_IF_ERROR(connection->Begin(method));
+  return connection;
+}
+
+absl::Status Link::Finish(std::unique_ptr<GrpcConnection> connection, Message& response,
+                          Time deadline) {
+  const absl::Status status = connection->Finish(&response, deadline);
+  if (connection->idle()) Keep(std::move(connection));
+  return status.ok() ? status : Explain(status);
+}
+
+absl::Status Link::Call(std::string_view method, const Message& request, Message& response,
+                        Time deadline) {
+  ASSIGN_OR_RETURN(std::unique_ptr<GrpcConnection> connection, Begin(method, deadline));
+  RETURN_IF_ERROR(connection->Send(request, /*last=*/true, deadline));
+  return Finish(std::move(connection), response, deadline);
+}
+
+void Link::Post(std::string_view method, const Message& request, Time deadline) {
+  absl::StatusOr<std::unique_ptr<GrpcConnection>> begun = Begin(method, deadline);
+  if (!begun.ok() || !(*begun)->Send(request, /*last=*/true, deadline).ok()) return;
+  const absl::Status status = (*begun)->Finish(nullptr, deadline);
+  if ((*begun)->idle()) return Keep(*std::move(begun));
+  const std::lock_guard lock(mutex_);
+  if (absl::IsDeadlineExceeded(status) && posted_.size() < kMaxPosted) {
+    posted_.push_back(*std::move(begun));
+  }
+}
+
+std::unique_ptr<GrpcConnection> Link::TakeIdle() {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(posted_, [](const std::unique_ptr<GrpcConnection>& connection) {
+    return !absl::IsDeadlineExceeded(connection->Finish(nullptr, Time()));
+  });
+  if (idle_.empty()) return nullptr;
+  std::unique_ptr<GrpcConnection> connection = std::move(idle_.back());
+  idle_.pop_back();
+  return connection;
+}
+
+void Link::Keep(std::unique_ptr<GrpcConnection> connection) {
+  const std::lock_guard lock(mutex_);
+  if (idle_.size() < kMaxIdle) idle_.push_back(std::move(connection));
+}
+
+absl::Status Link::Explain(absl::Status failure) const {
+  if (!ipc::Poll(side_.get(), POLLRDHUP, Time())) return failure;
+  return absl::UnavailableError("the server at " + Quote(path_) + " has gone");
+}
+
+}  // namespace outboard::client

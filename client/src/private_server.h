@@ -1,0 +1,35 @@
+// A server that runs as the client's own child.
+
+#ifndef OUTBOARD_CLIENT_SRC_PRIVATE_SERVER_H_
+#define OUTBOARD_CLIENT_SRC_PRIVATE_SERVER_H_
+
+#include <sys/types.h>
+
+#include <memory>
+#include <string>
+
+#include "client/src/fork.h"
+#include "proto/base/status.h"
+#include "proto/base/time.h"
+
+namespace outboard::client {
+
+// It ends when this is destroyed, or when our process ends in any way.
+class PrivateServer {
+ public:
+  static absl::StatusOr<std::unique_ptr<PrivateServer>> Start(Time deadline);
+
+  PrivateServer(pid_t pid, PrivateFd lifeline) : pid_(pid), lifeline_(std::move(lifeline)) {}
+  ~PrivateServer();
+
+  const std::string& socket_path() const { return socket_path_; }
+
+ private:
+  const pid_t pid_;
+  const PrivateFd lifeline_;
+  std::string socket_path_;
+};
+
+}  // namespace outboard::client
+
+#endif  // OUTBOARD_CLIENT_SRC_PRIVATE_SERVER_H_

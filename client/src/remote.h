@@ -1,0 +1,79 @@
+// A session as the server has it: its name, its calls, and its loss.
+
+#ifndef OUTBOARD_CLIENT_SRC_REMOTE_H_
+#define OUTBOARD_CLIENT_SRC_REMOTE_H_
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "client/src/link.h"
+#include "outboard/v1/outboard.pb.h"
+#include "proto/base/status.h"
+#include "proto/base/time.h"
+
+namespace outboard::client {
+
+// How long a destructor waits for the server. What it asked for happens all the same.
+inline constexpr Duration kReleaseTime = std::chrono::milliseconds(250);
+
+// Safe from many threads.
+class Remote {
+ public:
+  Remote(std::shared_ptr<Link> link, const v1::Session& session)
+      : link_(std::move(link)), id_(session.id()), epoch_(session.epoch()) {}
+  ~Remote() { Close(); }
+
+  Link& link() const { return *link_; }
+  const std::string& id() const { return id_; }
+  uint32_t epoch() const { return epoch_; }
+
+  // For a buffer or module.
+  uint64_t NewId() { return ++last_id_; }
+
+  template <typename Response, typename Request>
+  absl::StatusOr<Response> Call(std::string_view method, Request&& request, Time deadline) {
+    request.set_session(id_);
+    Response response;
+    RETURN_IF_ERROR(link_->Call(method, request, response, deadline));
+    return response;
+  }
+
+  template <typename Request>
+  void Release(std::string_view method, Request request,
+               Time deadline = In(kReleaseTime)) noexcept {
+    if (closed_) return;
+    try {
+      request.set_session(id_);
+      link_->Post(method, request, deadline);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+      // Out of memory. The thing goes when the session does.
+    }
+  }
+
+  // Ends the session. There is nothing left to release after that.
+  void Close();
+
+  // Turns ABORTED into its cause, which is sticky from then on.
+  absl::Status Explain(absl::Status failure);
+  absl::Status CheckNotLost() const;
+  v1::Loss loss() const;
+
+ private:
+  const std::shared_ptr<Link> link_;
+  const std::string id_;
+  const uint32_t epoch_;
+  std::atomic<uint64_t> last_id_ = 0;
+  bool closed_ = false;
+
+  mutable std::mutex mutex_;
+  std::atomic<bool> lost_ = false;
+  v1::Loss loss_;
+};
+
+}  // namespace outboard::client
+
+#endif  // OUTBOARD_CLIENT_SRC_REMOTE_H_

@@ -1,0 +1,100 @@
+// Work goes straight to the worker, through shared memory.
+
+#include <atomic>
+#include <cstring>
+#include <vector>
+
+#include "client/src/allocation.h"
+#include "client/src/per_thread.h"
+#include "client/src/transport.h"
+#include "proto/ipc/bell.h"
+#include "proto/rules/staged_copy.h"
+
+namespace outboard::client {
+namespace {
+
+class RingTransport final : public Transport {
+ public:
+  RingTransport(Remote& remote, PrivateFd bell, PrivateFd event_loop_bell,
+                std::unique_ptr<ipc::Producer> producer)
+      : remote_(remote),
+        bell_(std::move(bell)),
+        event_loop_bell_(std::move(event_loop_bell)),
+        producer_(std::move(producer)),
+        staging_(*producer_, [this](Time deadline) { return AddSlab(deadline); }) {}
+
+  absl::StatusOr<uint64_t> Submit(uint32_t stream, const v1::Command& command,
+                                  Time deadline) override {
+    auto& bytes = PerThread<std::string>();
+    command.SerializeToString(&bytes);
+    return producer_->Push(stream, bytes, command.has_record_event(), deadline);
+  }
+
+  absl::Status Write(uint32_t stream, const v1::Place& to, std::span<const char> from,
+                     Time deadline) override {
+    return rules::QueueWrite(*producer_, staging_, stream, to, from, deadline);
+  }
+
+  absl::Status Read(uint32_t stream, std::span<char> to, const v1::Place& from,
+                    Time deadline) override {
+    ASSIGN_OR_RETURN(const ipc::Staging::Piece piece,
+                     rules::QueueRead(*producer_, staging_, stream, from, to.size(), deadline));
+    RETURN_IF_ERROR(producer_->Wait({stream, piece.command()}, deadline));
+    std::memcpy(to.data(), piece.data(), to.size());
+    return absl::OkStatus();
+  }
+
+  absl::Status Wait(Mark mark, Time deadline) override { return producer_->Wait(mark, deadline); }
+
+  absl::StatusOr<bool> Query(Mark mark, Time) override { return producer_->Query(mark, watched_); }
+
+  uint64_t Last(uint32_t stream) const override { return producer_->Last(stream); }
+  uint64_t Reached(uint32_t stream) const override { return producer_->Reached(stream); }
+  absl::Status CheckOpen() const override { return producer_->CheckOpen(); }
+
+  absl::StatusOr<int> Watch(Time) override {
+    watched_ = true;
+    return event_loop_bell_.get();
+  }
+
+  absl::Status Acknowledge() override {
+    ipc::SilenceBell(event_loop_bell_.get());
+    return producer_->CheckAlive();
+  }
+
+ private:
+  absl::StatusOr<ipc::Staging::Memory> AddSlab(Time deadline) {
+    ASSIGN_OR_RETURN(auto slab, Allocation::Create(remote_, v1::MEMORY_KIND_HOST,
+                                                   ipc::Staging::kSlabSize, deadline));
+    slab->mapping().HideFromChildren();
+    const ipc::Staging::Memory memory{slab->mapping().data(), slab->region().address};
+    const std::lock_guard lock(mutex_);
+    slabs_.push_back(std::move(slab));
+    return memory;
+  }
+
+  Remote& remote_;
+  const PrivateFd bell_;
+  const PrivateFd event_loop_bell_;
+  const std::unique_ptr<ipc::Producer> producer_;
+  std::atomic<bool> watched_ = false;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Allocation>> slabs_;
+  ipc::Staging staging_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Transport>> OpenRingTransport(Remote& remote, Time deadline) {
+  wire::SideRequest request;
+  request.mutable_share_channel()->set_session(remote.id());
+  ASSIGN_OR_RETURN(auto ends, remote.link().Fetch(request, ipc::kChannelDescriptors, deadline));
+  ASSIGN_OR_RETURN(auto producer, ipc::Producer::Create(
+                                      ends[ipc::kRingMemory].get(), ends[ipc::kStatusMemory].get(),
+                                      ends[ipc::kBell].get(), remote.link().lifeline()));
+  return std::make_unique<RingTransport>(remote, PrivateFd::Adopt(std::move(ends[ipc::kBell])),
+                                         PrivateFd::Adopt(std::move(ends[ipc::kEventLoopBell])),
+                                         std::move(producer));
+}
+
+}  // namespace outboard::client

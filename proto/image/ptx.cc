@@ -1,0 +1,112 @@
+#include "proto/image/ptx.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+
+namespace outboard::image {
+namespace {
+
+// Reads UTF-8 or UTF-16 as ASCII. PTX has other characters only in comments and file names, where
+// they do not matter, but where the driver still refuses them.
+class Characters {
+ public:
+  explicit Characters(std::string_view bytes) : rest_(bytes) {
+    const bool little = Skip("\xFF\xFE");
+    const bool big = !little && Skip("\xFE\xFF");
+    // Without a mark, UTF-16 shows by the zero in its first character.
+    const bool zero = rest_.size() >= 2 && (rest_[0] == '\0') != (rest_[1] == '\0');
+    if (little || big || zero) {
+      width_ = 2;
+      low_ = big || (!little && rest_[0] == '\0') ? 1 : 0;
+    } else {
+      Skip("\xEF\xBB\xBF");
+    }
+  }
+
+  bool empty() const { return rest_.size() < width_; }
+
+  char Next() {
+    if (width_ == 1 && Skip("\xC2\xA0")) return ' ';  // The no-break space of text from the web.
+    const auto low = static_cast<unsigned char>(rest_[low_]);
+    const bool wide = width_ == 2 && rest_[1 - low_] != '\0';
+    rest_.remove_prefix(width_);
+    if (width_ == 2 && !wide && low == 0xA0) return ' ';
+    return wide || low >= 0x80 ? '?' : static_cast<char>(low);
+  }
+
+ private:
+  bool Skip(std::string_view prefix) {
+    if (!rest_.starts_with(prefix)) return false;
+    rest_.remove_prefix(prefix.size());
+    return true;
+  }
+
+  std::string_view rest_;
+  size_t width_ = 1;
+  size_t low_ = 0;
+};
+
+std::string_view SkipSpaceAndComments(std::string_view text) {
+  const auto skip_past = [&](std::string_view end) {
+    const size_t at = text.find(end, 2);
+    text.remove_prefix(at == std::string_view::npos ? text.size() : at + end.size());
+  };
+  for (;;) {
+    if (text.starts_with("//")) {
+      skip_past("\n");
+    } else if (text.starts_with("/*")) {
+      skip_past("*/");
+    } else if (!text.empty() && absl::ascii_isspace(text[0])) {
+      text.remove_prefix(1);
+    } else {
+      return text;
+    }
+  }
+}
+
+std::string_view TakeWord(std::string_view& text) {
+  text = SkipSpaceAndComments(text);
+  const std::string_view word = text.substr(0, text.find_first_of(" \t\n,/"));
+  text.remove_prefix(word.size());
+  return word;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> CleanPtx(std::string_view bytes) {
+  std::string text;
+  text.reserve(bytes.size() + 1);
+  char previous = '\0';
+  for (Characters characters(bytes); !characters.empty();) {
+    const char c = characters.Next();
+    if (c != '\n' || previous != '\r') text += c == '\r' ? '\n' : c;
+    previous = c;
+  }
+  // DOS ended files with Ctrl-Z.
+  text.erase(text.find_last_not_of(std::string_view("\0\n\x1A", 3)) + 1);
+  text += '\n';
+
+  if (!SkipSpaceAndComments(text).starts_with(".version")) {
+    const bool source = text.find("__global__") != std::string::npos;
+    return absl::InvalidArgumentError(
+        source ? "it looks like CUDA source; compile it first, with `outboard compile` or nvcc"
+               : "it is not a cubin, a fatbin, a CPU module or PTX (which starts with .version)");
+  }
+  if (const size_t at = text.find('\0'); at != std::string::npos) {
+    const std::string_view before = std::string_view(text).substr(0, at);
+    return absl::InvalidArgumentError(
+        absl::StrFormat("it is PTX with a NUL byte in line %d",
+                        std::count(before.begin(), before.end(), '\n') + 1));
+  }
+  return text;
+}
+
+std::string PtxTarget(std::string_view ptx) {
+  TakeWord(ptx);  // .version
+  TakeWord(ptx);  // Its number.
+  return TakeWord(ptx) == ".target" ? std::string(TakeWord(ptx).substr(0, 32)) : "";
+}
+
+}  // namespace outboard::image

@@ -1,0 +1,125 @@
+// The shared memory through which work reaches a worker, and who may change what in it.
+//
+//   producer ── Ring ────────► worker ──► GPU       The producer is the client or, for a gRPC
+//      ▲                          │        │        caller, the supervisor. The supervisor makes
+//      └────── StatusPage ◄───────┴────────┘        both pieces, afresh for each epoch.
+//
+// Nobody trusts this memory. The worker keeps its own cursor and counters, copies each record out,
+// and only then looks at it. A client that scribbles here harms its own session alone.
+//
+// Each stream numbers its commands from 1. Numbers do not travel: both sides count.
+//
+// Neither side makes a system call while the other is awake. Before it sleeps, each says so in the
+// Ring, looks for work once more, and then waits on a bell: a socket on which any byte means "look
+// again". Sockets, unlike a shared eventfd, cannot be made to block the ringer, and they hang up.
+
+#ifndef OUTBOARD_PROTO_IPC_CHANNEL_H_
+#define OUTBOARD_PROTO_IPC_CHANNEL_H_
+
+#include <atomic>
+#include <cstdint>
+
+#include "proto/base/host.h"
+
+namespace outboard::ipc {
+
+inline constexpr uint32_t kMaxStreams = 1024;
+inline constexpr uint32_t kMaxEvents = 65536;
+
+// The order in which a channel's descriptors travel.
+enum ChannelDescriptor {
+  kRingMemory,
+  kStatusMemory,
+  kBell,           // Both ways, between the worker and the producer's waiting threads.
+  kEventLoopBell,  // From the worker to the client's event loop.
+  kChannelDescriptors
+};
+
+struct Mark {
+  uint32_t stream = 0;
+  uint64_t number = 0;
+};
+
+// A record is this header, then a serialized v1::Command, then padding to a multiple of 8 bytes. It
+// may wrap around the ring's end.
+struct RecordHeader {
+  enum Flags : uint16_t {
+    kCommand = 1,  // The record holds the stream's next command.
+    kFence = 2,    // Tell the producer as soon as the stream has got this far.
+  };
+  uint32_t size;  // Of the command.
+  uint16_t stream;
+  uint16_t flags;
+};
+
+// Room for a launch with the largest arguments that CUDA allows, 32,764 bytes.
+inline constexpr uint32_t kMaxCommandSize = 40 * kKiB;
+
+// Up to this size, a write rides in its command; more goes through staging memory.
+inline constexpr uint32_t kMaxInlineWrite = 1 * kKiB;
+
+// The worker empties the ring into a queue for each stream, so that a stuck stream blocks no other.
+// A producer keeps the cost of each queue within this credit: some 14,000 small launches.
+inline constexpr uint64_t kStreamCredit = 4 * kMiB;
+constexpr uint64_t CreditCost(uint64_t command_size) { return command_size + 256; }
+
+inline constexpr size_t kCacheLine = 64;
+
+struct Ring {
+  static constexpr uint64_t kCapacity = 1 * kMiB;
+
+  enum Wake : uint32_t {
+    kOnProgress = 1,  // Ring kBell when a stream completes a fence.
+    kOnSpace = 2,     // Ring kBell when records leave the ring.
+    kEventLoop = 4,   // Ring kEventLoopBell when a stream completes a fence.
+  };
+
+  // Bytes ever written. The producer advances it over whole records.
+  alignas(kCacheLine) std::atomic<uint64_t> head;
+  // The worker sets it before it sleeps. Whoever then clears it rings kBell, or is the worker.
+  alignas(kCacheLine) std::atomic<uint32_t> worker_asleep;
+  // The producer sets Wake bits before it sleeps. The worker clears those that it acts on.
+  alignas(kCacheLine) std::atomic<uint32_t> wake;
+
+  alignas(kCacheLine) char data[kCapacity];
+};
+
+// A stream's latest refusal. The worker writes it before it issues any later fence, and the
+// producer reads it after the fence.
+struct StreamError {
+  // Odd while the worker writes the rest; 0 if the stream never failed.
+  std::atomic<uint64_t> version;
+
+  struct Details {
+    // The refused command, and the ClearError that ended the skipping, or 0 until there is one.
+    uint64_t from, until;
+    // Spans the earlier errors, whose details are gone.
+    uint64_t forgotten_from, forgotten_until;
+    int32_t code, cuda_error;
+    char message[464];
+  } details;
+};
+
+// The producer maps it read-only.
+struct StatusPage {
+  // The number up to which each stream's commands are done. The GPU writes it, so it is pinned.
+  struct alignas(kCacheLine) Fence {
+    std::atomic<uint64_t> reached;
+  } fences[kMaxStreams];
+
+  // The supervisor sets it when the worker is lost or the session ends, and then shuts both bells
+  // down, which wakes every sleeper for good.
+  alignas(kCacheLine) std::atomic<uint32_t> closed;
+
+  // The worker writes the rest. Bytes ever taken from the ring:
+  alignas(kCacheLine) std::atomic<uint64_t> tail;
+  // The CreditCost of all that ever left each stream's queue:
+  alignas(kCacheLine) std::atomic<uint64_t> credit_returned[kMaxStreams];
+  StreamError errors[kMaxStreams];
+};
+
+static_assert(std::atomic<uint64_t>::is_always_lock_free, "locks would not work across processes");
+
+}  // namespace outboard::ipc
+
+#endif  // OUTBOARD_PROTO_IPC_CHANNEL_H_

@@ -1,0 +1,109 @@
+#include "proto/ipc/consumer.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "absl/strings/str_format.h"
+#include "proto/base/text.h"
+#include "proto/ipc/bell.h"
+
+namespace outboard::ipc {
+namespace {
+
+template <typename Change>
+void Rewrite(StreamError& error, Change change) {
+  error.version.fetch_add(1);
+  change(error.details);
+  error.version.fetch_add(1);
+}
+
+}  // namespace
+
+absl::StatusOr<Consumer> Consumer::Create(std::vector<UniqueFd> descriptors) {
+  if (descriptors.size() != kChannelDescriptors) {
+    return absl::ResourceExhaustedError("the worker has run out of descriptors");
+  }
+  constexpr auto kAccess = Mapping::Access::kReadWrite;
+  Consumer consumer;
+  ASSIGN_OR_RETURN(consumer.ring_memory_,
+                   Mapping::Create(descriptors[kRingMemory].get(), sizeof(Ring), kAccess));
+  ASSIGN_OR_RETURN(consumer.status_memory_,
+                   Mapping::Create(descriptors[kStatusMemory].get(), sizeof(StatusPage), kAccess));
+  consumer.bell_ = std::move(descriptors[kBell]);
+  consumer.event_loop_bell_ = std::move(descriptors[kEventLoopBell]);
+  consumer.command_.resize(kMaxCommandSize);
+  return consumer;
+}
+
+absl::StatusOr<Consumer::Record> Consumer::Take(uint64_t head) {
+  const char* data = ring().data;
+  RecordHeader header;
+  std::memcpy(&header, data + tail_ % Ring::kCapacity, sizeof header);
+  // The compiler must not fetch the header again after it has been checked.
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+
+  const uint64_t written = head - tail_;
+  const uint64_t size = sizeof header + RoundUp(header.size, sizeof header);
+  constexpr uint16_t kKnownFlags = RecordHeader::kCommand | RecordHeader::kFence;
+  if (written > Ring::kCapacity || size > written || header.size > kMaxCommandSize ||
+      header.stream >= kMaxStreams || header.flags == 0 || (header.flags & ~kKnownFlags) != 0) {
+    return absl::DataLossError(absl::StrFormat("the session's ring is corrupt at byte %d", tail_));
+  }
+
+  const uint64_t start = (tail_ + sizeof header) % Ring::kCapacity;
+  const size_t before_end = std::min<size_t>(header.size, Ring::kCapacity - start);
+  std::memcpy(command_.data(), data + start, before_end);
+  std::memcpy(command_.data() + before_end, data, header.size - before_end);
+  tail_ += size;
+
+  Record record{header.stream, (header.flags & RecordHeader::kFence) != 0, std::nullopt};
+  if ((header.flags & RecordHeader::kCommand) != 0) record.command = {command_.data(), header.size};
+  return record;
+}
+
+uint32_t Consumer::TakeWakes(uint32_t wakes) {
+  return (ring().wake.load() & wakes) != 0 ? ring().wake.fetch_and(~wakes) & wakes : 0;
+}
+
+void Consumer::AnnounceRoom() {
+  status().tail.store(tail_);
+  if (TakeWakes(Ring::kOnSpace) != 0) RingBell(bell_.get());
+}
+
+void Consumer::AnnounceProgress() {
+  const uint32_t wakes = TakeWakes(Ring::kOnProgress | Ring::kEventLoop);
+  if ((wakes & Ring::kOnProgress) != 0) RingBell(bell_.get());
+  if ((wakes & Ring::kEventLoop) != 0) RingBell(event_loop_bell_.get());
+}
+
+void Consumer::PublishError(uint32_t stream, uint64_t number, const absl::Status& error) {
+  // Printable ends on a whole character, a few bytes past its limit.
+  const std::string message =
+      Printable(std::string(error.message()), sizeof StreamError::Details::message - 8);
+  Rewrite(status().errors[stream], [&](StreamError::Details& details) {
+    details = {
+        .from = number,
+        .forgotten_from = details.forgotten_from != 0 ? details.forgotten_from : details.from,
+        .forgotten_until = details.until,
+        .code = error.raw_code(),
+        .cuda_error = CudaErrorOf(error)};
+    message.copy(details.message, sizeof details.message);
+  });
+}
+
+void Consumer::PublishErrorCleared(uint32_t stream, uint64_t number) {
+  Rewrite(status().errors[stream], [&](StreamError::Details& details) { details.until = number; });
+}
+
+void Consumer::Sleep(int other, Time deadline) {
+  ring().worker_asleep.store(1);
+  if (Head() == tail_) {
+    pollfd entries[] = {{bell_.get(), POLLIN, 0}, {other, POLLIN, 0}};
+    Poll(entries, deadline);
+    // A bell that has hung up would be readable for ever. The supervisor is about to end us.
+    if (entries[0].revents != 0 && !SilenceBell(bell_.get())) bell_ = UniqueFd();
+  }
+  ring().worker_asleep.store(0);
+}
+
+}  // namespace outboard::ipc

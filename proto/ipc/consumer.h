@@ -1,0 +1,69 @@
+// The worker's end of a channel. One thread uses it, except where a method says otherwise.
+
+#ifndef OUTBOARD_PROTO_IPC_CONSUMER_H_
+#define OUTBOARD_PROTO_IPC_CONSUMER_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "proto/base/status.h"
+#include "proto/base/time.h"
+#include "proto/ipc/channel.h"
+#include "proto/ipc/shared_memory.h"
+#include "proto/ipc/unique_fd.h"
+
+namespace outboard::ipc {
+
+class Consumer {
+ public:
+  struct Record {
+    uint32_t stream;
+    bool fence;
+    std::optional<std::string_view> command;  // A private copy, valid until the next Take.
+  };
+
+  // Takes the descriptors of ChannelDescriptor.
+  static absl::StatusOr<Consumer> Create(std::vector<UniqueFd> descriptors);
+
+  // Where the producer says that the records end. Any thread may ask.
+  uint64_t Head() const { return ring().head.load(); }
+  uint64_t tail() const { return tail_; }
+
+  // Takes the next record, given a value of Head() other than tail(). DATA_LOSS if the ring holds
+  // nonsense.
+  absl::StatusOr<Record> Take(uint64_t head);
+
+  // Tells the producer of the room that Take has made.
+  void AnnounceRoom();
+  // Wakes those who wait for a stream to reach a fence.
+  void AnnounceProgress();
+
+  // These take effect on the producer's waits for `number` and later commands.
+  void PublishError(uint32_t stream, uint64_t number, const absl::Status& error);
+  void PublishErrorCleared(uint32_t stream, uint64_t number);
+
+  // Sleeps until the ring has a record, the descriptor `other` is readable, or the deadline.
+  void Sleep(int other, Time deadline);
+
+  StatusPage& status() const { return status_memory_.As<StatusPage>(); }
+
+ private:
+  Consumer() = default;
+
+  Ring& ring() const { return ring_memory_.As<Ring>(); }
+  uint32_t TakeWakes(uint32_t wakes);
+
+  Mapping ring_memory_;
+  Mapping status_memory_;
+  UniqueFd bell_;
+  UniqueFd event_loop_bell_;
+  uint64_t tail_ = 0;
+  std::string command_;
+};
+
+}  // namespace outboard::ipc
+
+#endif  // OUTBOARD_PROTO_IPC_CONSUMER_H_

@@ -1,0 +1,193 @@
+#include "proto/ipc/producer.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "absl/strings/str_format.h"
+#include "proto/ipc/bell.h"
+
+namespace outboard::ipc {
+namespace {
+
+constexpr uint64_t RecordSize(uint64_t command_size) {
+  return sizeof(RecordHeader) + RoundUp(command_size, sizeof(RecordHeader));
+}
+
+absl::Status Closed() { return absl::AbortedError("the channel to the worker is closed"); }
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Producer>> Producer::Create(int ring_memory, int status_memory,
+                                                           int bell, int lifeline) {
+  ASSIGN_OR_RETURN(Mapping ring,
+                   Mapping::Create(ring_memory, sizeof(Ring), Mapping::Access::kReadWrite));
+  ASSIGN_OR_RETURN(Mapping status,
+                   Mapping::Create(status_memory, sizeof(StatusPage), Mapping::Access::kRead));
+  ring.HideFromChildren();
+  status.HideFromChildren();
+  return std::make_unique<Producer>(std::move(ring), std::move(status), bell, lifeline);
+}
+
+Producer::Producer(Mapping ring, Mapping status, int bell, int lifeline)
+    : ring_memory_(std::move(ring)),
+      status_memory_(std::move(status)),
+      ring_(ring_memory_.As<Ring>()),
+      status_(status_memory_.As<StatusPage>()),
+      bell_(bell),
+      lifeline_(lifeline) {}
+
+absl::StatusOr<uint64_t> Producer::Push(uint32_t id, std::string_view command, bool fence,
+                                        Time deadline) {
+  if (command.size() > kMaxCommandSize) {
+    return absl::InvalidArgumentError(absl::StrFormat("a command has %d bytes; the limit is %d",
+                                                      command.size(), kMaxCommandSize));
+  }
+  Stream& stream = streams_[id];
+  const uint64_t cost = CreditCost(command.size());
+  const auto has_credit = [&] {
+    return stream.credit_spent + cost <= stream.credit_returned + kStreamCredit;
+  };
+  for (;;) {
+    RETURN_IF_ERROR(CheckOpen());
+    std::unique_lock lock(mutex_);
+    if (!has_credit()) stream.credit_returned = status_.credit_returned[id].load();
+    if (has_credit() && HasRoom(command.size())) {
+      stream.credit_spent += cost;
+      const uint64_t number = stream.last.load(std::memory_order_relaxed) + 1;
+      stream.last.store(number, std::memory_order_release);
+      if (fence) stream.fenced = number;
+      const uint16_t flags = RecordHeader::kCommand | (fence ? RecordHeader::kFence : 0);
+      Append({static_cast<uint32_t>(command.size()), static_cast<uint16_t>(id), flags}, command);
+      return number;
+    }
+
+    // Wait until what is short has changed. Credit comes back with progress, a fence at a time.
+    const bool needs_room = has_credit();
+    const std::atomic<uint64_t>& counter = needs_room ? status_.tail : status_.credit_returned[id];
+    const uint64_t seen = needs_room ? tail_ : stream.credit_returned;
+    lock.unlock();
+    const absl::Status waited =
+        SleepUntil([&] { return counter.load() != seen; },
+                   needs_room ? Ring::kOnSpace : Ring::kOnProgress, deadline);
+    if (absl::IsDeadlineExceeded(waited)) {
+      return absl::DeadlineExceededError("the stream's queue stayed full until the deadline");
+    }
+    RETURN_IF_ERROR(waited);
+  }
+}
+
+bool Producer::HasRoom(uint64_t command_size) {
+  const auto fits = [&] { return head_ + RecordSize(command_size) <= tail_ + Ring::kCapacity; };
+  if (!fits()) tail_ = status_.tail.load();
+  return fits();
+}
+
+void Producer::Append(RecordHeader header, std::string_view command) {
+  // Records are aligned, so a header never wraps.
+  std::memcpy(ring_.data + head_ % Ring::kCapacity, &header, sizeof header);
+  const uint64_t start = (head_ + sizeof header) % Ring::kCapacity;
+  const size_t before_end = command.copy(ring_.data + start, Ring::kCapacity - start);
+  command.copy(ring_.data, command.size(), before_end);
+  head_ += RecordSize(command.size());
+  ring_.head.store(head_);
+  if (ring_.worker_asleep.load() != 0 && ring_.worker_asleep.exchange(0) != 0) RingBell(bell_);
+}
+
+// The worker adds fences by itself sooner or later, so a full ring is no reason to wait.
+void Producer::AskForFence(Mark mark) {
+  const std::lock_guard lock(mutex_);
+  Stream& stream = streams_[mark.stream];
+  if (stream.fenced >= mark.number || !HasRoom(0)) return;
+  stream.fenced = stream.last.load();
+  Append({0, static_cast<uint16_t>(mark.stream), RecordHeader::kFence}, "");
+}
+
+absl::Status Producer::AwaitReached(Mark mark, Time deadline) {
+  RETURN_IF_ERROR(CheckOpen());
+  const auto reached = [&] { return Reached(mark.stream) >= mark.number; };
+  if (reached()) return absl::OkStatus();
+  AskForFence(mark);
+  for (const Spinner spinner(deadline); spinner.Pause();) {
+    if (reached()) return absl::OkStatus();
+  }
+  return SleepUntil(reached, Ring::kOnProgress, deadline);
+}
+
+absl::Status Producer::Wait(Mark mark, Time deadline) {
+  RETURN_IF_ERROR(AwaitReached(mark, deadline));
+  return Outcome(mark);
+}
+
+absl::StatusOr<bool> Producer::Query(Mark mark, bool wake_event_loop) {
+  RETURN_IF_ERROR(CheckOpen());
+  if (Reached(mark.stream) < mark.number) {
+    AskForFence(mark);
+    if (wake_event_loop) ring_.wake.fetch_or(Ring::kEventLoop);
+    RETURN_IF_ERROR(CheckAlive());
+    if (Reached(mark.stream) < mark.number) return false;
+  }
+  RETURN_IF_ERROR(Outcome(mark));
+  return true;
+}
+
+absl::Status Producer::SleepUntil(absl::FunctionRef<bool()> condition, uint32_t wake,
+                                  Time deadline) {
+  std::unique_lock lock(sleep_mutex_);
+  for (;;) {
+    ring_.wake.fetch_or(wake);
+    RETURN_IF_ERROR(CheckOpen());
+    if (condition()) return absl::OkStatus();
+    if (HasPassed(deadline)) {
+      RETURN_IF_ERROR(CheckAlive());
+      return absl::DeadlineExceededError("the work was not done by the deadline");
+    }
+    if (has_listener_) {
+      listener_woke_.wait_until(lock, deadline);
+      continue;
+    }
+    has_listener_ = true;
+    lock.unlock();
+    pollfd entries[] = {{bell_, POLLIN, 0}, {lifeline_, POLLRDHUP, 0}};
+    Poll(entries, deadline);
+    const bool alive = SilenceBell(bell_) && entries[1].revents == 0;
+    lock.lock();
+    has_listener_ = false;
+    listener_woke_.notify_all();
+    if (!alive) return Closed();
+  }
+}
+
+absl::Status Producer::CheckOpen() const {
+  return status_.closed.load(std::memory_order_acquire) != 0 ? Closed() : absl::OkStatus();
+}
+
+absl::Status Producer::CheckAlive() const {
+  pollfd entries[] = {{bell_, POLLRDHUP, 0}, {lifeline_, POLLRDHUP, 0}};
+  return Poll(entries, Time()) ? Closed() : absl::OkStatus();
+}
+
+absl::Status Producer::Outcome(Mark mark) const {
+  const StreamError& shared = status_.errors[mark.stream];
+  StreamError::Details error;
+  for (;;) {
+    const uint64_t version = shared.version.load();
+    if (version == 0) return absl::OkStatus();
+    std::memcpy(&error, &shared.details, sizeof error);
+    std::atomic_thread_fence(std::memory_order_acquire);
+    if (version % 2 == 0 && shared.version.load() == version) break;
+    RETURN_IF_ERROR(CheckAlive());  // The worker may have died in the middle of writing.
+    sched_yield();
+  }
+  if (mark.number >= error.from && (error.until == 0 || mark.number < error.until)) {
+    return MakeError(error.code, {error.message, strnlen(error.message, sizeof error.message)},
+                     error.cuda_error);
+  }
+  if (mark.number >= error.forgotten_from && mark.number < error.forgotten_until) {
+    return absl::FailedPreconditionError(
+        "this work may have been skipped: its stream has failed more than once, and only the "
+        "latest error is kept");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace outboard::ipc

@@ -1,0 +1,92 @@
+// The end of a channel that sends work and waits for it. Safe from many threads.
+
+#ifndef OUTBOARD_PROTO_IPC_PRODUCER_H_
+#define OUTBOARD_PROTO_IPC_PRODUCER_H_
+
+#include <array>
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "proto/base/status.h"
+#include "proto/base/time.h"
+#include "proto/ipc/channel.h"
+#include "proto/ipc/shared_memory.h"
+
+namespace outboard::ipc {
+
+// Once the channel is closed or its peers are dead, calls fail with a bare ABORTED. The supervisor
+// knows why.
+class Producer {
+ public:
+  // `bell` must outlive the producer. So must `lifeline`, a socket whose hang-up also ends all
+  // waits, or -1.
+  static absl::StatusOr<std::unique_ptr<Producer>> Create(int ring_memory, int status_memory,
+                                                          int bell, int lifeline);
+
+  Producer(Mapping ring, Mapping status, int bell, int lifeline);
+
+  // Queues a serialized command, and returns its number. It waits only for the stream's credit and
+  // for room in the ring. If it fails, nothing was queued.
+  absl::StatusOr<uint64_t> Push(uint32_t stream, std::string_view command, bool fence,
+                                Time deadline);
+
+  // The number of the stream's last command, and of the last that is known to be done.
+  uint64_t Last(uint32_t stream) const { return streams_[stream].last.load(); }
+  uint64_t Reached(uint32_t stream) const { return status_.fences[stream].reached.load(); }
+
+  // Waits until the mark is reached.
+  absl::Status AwaitReached(Mark mark, Time deadline);
+  // The same, and then fails if the marked command was refused or skipped.
+  absl::Status Wait(Mark mark, Time deadline);
+  // Like Wait, but it answers at once. With `wake_event_loop`, an answer of false is followed by a
+  // ring of kEventLoopBell.
+  absl::StatusOr<bool> Query(Mark mark, bool wake_event_loop);
+
+  // Sleeps until `condition` holds. It is checked again whenever one of the Ring::Wake events in
+  // `wake` has happened.
+  absl::Status SleepUntil(absl::FunctionRef<bool()> condition, uint32_t wake, Time deadline);
+
+  // Fails if the supervisor has closed the channel. It makes no system call.
+  absl::Status CheckOpen() const;
+  // Also fails if the supervisor is dead.
+  absl::Status CheckAlive() const;
+
+ private:
+  struct Stream {
+    std::atomic<uint64_t> last = 0;
+    uint64_t fenced = 0;  // The last command for which a fence was asked.
+    uint64_t credit_spent = 0;
+    uint64_t credit_returned = 0;  // A copy, refreshed only when it seems too little.
+  };
+
+  bool HasRoom(uint64_t command_size);
+  void Append(RecordHeader header, std::string_view command);
+  void AskForFence(Mark mark);
+  absl::Status Outcome(Mark mark) const;
+
+  const Mapping ring_memory_;
+  const Mapping status_memory_;
+  Ring& ring_;
+  const StatusPage& status_;
+  const int bell_;
+  const int lifeline_;
+
+  std::mutex mutex_;  // Guards the ring and these; never held while waiting.
+  uint64_t head_ = 0;
+  uint64_t tail_ = 0;  // A copy, refreshed only when it seems too little.
+  std::array<Stream, kMaxStreams> streams_;
+
+  // A ring wakes one listener, so one sleeper listens and passes it on to the rest.
+  std::mutex sleep_mutex_;
+  std::condition_variable listener_woke_;
+  bool has_listener_ = false;
+};
+
+}  // namespace outboard::ipc
+
+#endif  // OUTBOARD_PROTO_IPC_PRODUCER_H_

@@ -1,0 +1,80 @@
+#include "proto/ipc/spawn.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "absl/cleanup/cleanup.h"
+#include "proto/base/text.h"
+#include "proto/ipc/unique_fd.h"
+
+namespace outboard::ipc {
+namespace {
+
+std::vector<char*> Pointers(const std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size());
+  for (const std::string& each : strings) pointers.push_back(const_cast<char*>(each.c_str()));
+  return pointers;
+}
+
+std::vector<char*> Environment(const std::vector<std::string>& changes) {
+  std::vector<char*> entries = Pointers(changes);
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const auto replaces = [&](std::string_view change) {
+      return std::string_view(*entry).starts_with(change.substr(0, change.find('=') + 1));
+    };
+    if (std::none_of(changes.begin(), changes.end(), replaces)) entries.push_back(*entry);
+  }
+  return entries;
+}
+
+}  // namespace
+
+absl::StatusOr<pid_t> Spawn(const SpawnOptions& options) {
+  const std::string failure = "cannot start " + Quote(options.arguments[0]);
+  // In a process that has closed its standard streams, the socket could be among them.
+  ASSIGN_OR_RETURN(const UniqueFd socket,
+                   Own(fcntl(options.socket, F_DUPFD_CLOEXEC, kInheritedSocket + 1), failure));
+
+  posix_spawn_file_actions_t files;
+  posix_spawnattr_t attributes;
+  posix_spawn_file_actions_init(&files);
+  posix_spawnattr_init(&attributes);
+  const absl::Cleanup destroy = [&] {
+    posix_spawn_file_actions_destroy(&files);
+    posix_spawnattr_destroy(&attributes);
+  };
+  if (options.output >= 0) {
+    posix_spawn_file_actions_adddup2(&files, options.output, STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&files, options.output, STDERR_FILENO);
+  } else {
+    posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+  }
+  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_adddup2(&files, socket.get(), kInheritedSocket);
+  posix_spawn_file_actions_addclosefrom_np(&files, kInheritedSocket + 1);
+
+  sigset_t signals;
+  sigemptyset(&signals);
+  posix_spawnattr_setsigmask(&attributes, &signals);
+  sigfillset(&signals);
+  posix_spawnattr_setsigdefault(&attributes, &signals);
+  posix_spawnattr_setflags(&attributes,
+                           POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSID);
+
+  std::vector<char*> arguments = Pointers(options.arguments);
+  std::vector<char*> environment = Environment(options.environment);
+  arguments.push_back(nullptr);
+  environment.push_back(nullptr);
+  pid_t pid = 0;
+  const int error =
+      posix_spawn(&pid, arguments[0], &files, &attributes, arguments.data(), environment.data());
+  if (error != 0) return SystemError(error, failure);
+  return pid;
+}
+
+}  // namespace outboard::ipc

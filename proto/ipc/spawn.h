@@ -1,0 +1,31 @@
+// Starting one of our programs.
+
+#ifndef OUTBOARD_PROTO_IPC_SPAWN_H_
+#define OUTBOARD_PROTO_IPC_SPAWN_H_
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "proto/base/status.h"
+
+namespace outboard::ipc {
+
+// Where the child finds SpawnOptions::socket.
+inline constexpr int kInheritedSocket = 3;
+
+struct SpawnOptions {
+  std::vector<std::string> arguments;    // The first is the program's path.
+  std::vector<std::string> environment;  // NAME=value, in place of what we have under that name.
+  int socket = -1;
+  int output = -1;  // For its stdout and stderr. By default it has no stdout, and our stderr.
+};
+
+// The child inherits no other descriptor, no signal mask or disposition, and no terminal, so Ctrl-C
+// reaches its parent alone.
+absl::StatusOr<pid_t> Spawn(const SpawnOptions& options);
+
+}  // namespace outboard::ipc
+
+#endif  // OUTBOARD_PROTO_IPC_SPAWN_H_

@@ -1,0 +1,30 @@
+// The limits that the .proto files state.
+
+#ifndef OUTBOARD_PROTO_RULES_LIMITS_H_
+#define OUTBOARD_PROTO_RULES_LIMITS_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "proto/base/host.h"
+
+namespace outboard::rules {
+
+// The versions of the protocol that this build speaks, rings and side connections included.
+inline constexpr uint32_t kOldestProtocol = 1;
+inline constexpr uint32_t kNewestProtocol = 1;
+
+// The trailing metadata in which a gRPC status carries its CUresult.
+inline constexpr char kCudaErrorMetadata[] = "outboard-cuda-error";
+
+// The most that one Write or Read command carries.
+inline constexpr uint64_t kMaxChunk = 2 * kMiB;
+
+inline constexpr size_t kMaxModuleName = 256;
+
+// Mangled names of template kernels run to kilobytes.
+inline constexpr size_t kMaxSymbol = 256 * kKiB;
+
+}  // namespace outboard::rules
+
+#endif  // OUTBOARD_PROTO_RULES_LIMITS_H_

@@ -1,0 +1,43 @@
+// Who makes a call, and how long they will wait.
+
+#ifndef OUTBOARD_SERVER_SUPERVISOR_CALLER_H_
+#define OUTBOARD_SERVER_SUPERVISOR_CALLER_H_
+
+#include <sys/types.h>
+
+#include <algorithm>
+#include <functional>
+
+#include "proto/base/status.h"
+#include "proto/base/time.h"
+
+namespace outboard::supervisor {
+
+struct Caller {
+  uid_t user;
+  // Whether the call was cancelled or is past its deadline.
+  std::function<bool()> has_gone;
+
+  // Calls `wait` with one short deadline after another, until it gives anything but
+  // DEADLINE_EXCEEDED or the caller has gone. gRPC's blocking API cannot interrupt a handler.
+  template <typename Wait>
+  auto Patiently(Wait wait) const {
+    for (;;) {
+      auto result = wait(In(std::chrono::milliseconds(250)));
+      if (!absl::IsDeadlineExceeded(StatusOf(result)) || has_gone()) return result;
+    }
+  }
+
+ private:
+  static const absl::Status& StatusOf(const absl::Status& status) { return status; }
+  template <typename T>
+  static const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
+    return result.status();
+  }
+};
+
+inline absl::Status CallerHasGone() { return absl::DeadlineExceededError("the caller has gone"); }
+
+}  // namespace outboard::supervisor
+
+#endif  // OUTBOARD_SERVER_SUPERVISOR_CALLER_H_

@@ -1,0 +1,59 @@
+// Finds a driver that works, without ever loading one here.
+
+#ifndef OUTBOARD_SERVER_SUPERVISOR_DRIVER_SEARCH_H_
+#define OUTBOARD_SERVER_SUPERVISOR_DRIVER_SEARCH_H_
+
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "outboard/v1/types.pb.h"
+#include "proto/base/status.h"
+#include "proto/base/time.h"
+#include "server/supervisor/launcher.h"
+#include "server/supervisor/options.h"
+
+namespace outboard::supervisor {
+
+// Whether these options choose our CPU driver, whose modules are native code.
+bool UsesCpuDriver(const Options& options);
+
+// A fresh worker tries each candidate, so one that crashes, hangs or poisons its process costs the
+// next one nothing. Until one works, the search is repeated now and then. Safe from many threads.
+class DriverSearch {
+ public:
+  struct Result {
+    absl::Status status;  // UNAVAILABLE, with all that was tried, if no driver works.
+    std::string library;  // What workers pass to dlopen.
+    v1::Driver driver;
+    std::vector<v1::Device> devices;
+  };
+
+  DriverSearch(const Options& options, Launcher& launcher)
+      : options_(options), launcher_(launcher) {}
+
+  // Searches on a thread of its own, for as long as it takes.
+  void Start(std::function<void()> on_found);
+
+  // The latest result. It waits for the first.
+  absl::StatusOr<std::shared_ptr<const Result>> Await(Time deadline);
+
+ private:
+  void Run();
+  Result Search() const;
+  absl::StatusOr<std::vector<v1::Device>> Probe(const std::string& library,
+                                                v1::Driver& report) const;
+
+  const Options& options_;
+  Launcher& launcher_;
+  std::mutex mutex_;
+  std::condition_variable searched_;
+  std::shared_ptr<const Result> result_;
+};
+
+}  // namespace outboard::supervisor
+
+#endif  // OUTBOARD_SERVER_SUPERVISOR_DRIVER_SEARCH_H_

@@ -1,0 +1,67 @@
+#include "server/supervisor/flags.h"
+
+#include <CLI/CLI.hpp>
+#include <cstdlib>
+
+namespace outboard::supervisor {
+namespace {
+
+void CheckWindows(const Options& options) {
+  constexpr uint64_t kEndOfUserSpace = uint64_t{1} << 47;
+  const auto [low, high] = std::minmax(options.device_window_base, options.host_window_base);
+  if (low == 0 || low % kGiB != 0 || high % kGiB != 0 || high > kEndOfUserSpace - kWindowSize ||
+      high - low < kWindowSize) {
+    throw CLI::ValidationError(
+        "the windows' bases must be multiples of 0x40000000 (1 GiB), at least 0x40000000000 (4 "
+        "TiB) "
+        "apart, above 0, and at most 0x7c0000000000");
+  }
+}
+
+}  // namespace
+
+Options ParseFlags(int argc, char** argv) {
+  Options options;
+  double timeout = Seconds(options.driver_timeout);
+  CLI::App app("Runs the CUDA driver outside the programs that use it.", "outboard-server");
+  app.set_version_flag("--version", OUTBOARD_VERSION);
+  app.add_option("--socket", options.socket,
+                 "Where to listen. The default is $XDG_RUNTIME_DIR/outboard/outboard.sock or, for "
+                 "root, /run/outboard/outboard.sock")
+      ->type_name("PATH");
+  app.add_option("--socket-group", options.socket_group,
+                 "The group that may connect. The default is the server's own")
+      ->type_name("NAME");
+  app.add_option("--driver", options.driver,
+                 "NVIDIA's driver wherever it is, the CPU driver, or a file")
+      ->type_name("auto|cpu|PATH");
+  app.add_option("--driver-search", options.driver_search,
+                 "The folders in which `auto` looks for libcuda.so.1, in place of the usual ones")
+      ->type_name("DIR[:DIR...]")
+      ->delimiter(':');
+  app.add_option("--driver-timeout", timeout,
+                 "When a driver call counts as hung; loading a module may take 20 times as long")
+      ->type_name("SECONDS")
+      ->capture_default_str();
+  app.add_option("--device-window-base", options.device_window_base,
+                 "The lowest address of device buffers (default 0x200000000000)")
+      ->type_name("ADDRESS");
+  app.add_option("--host-window-base", options.host_window_base,
+                 "The lowest address of host buffers (default 0x280000000000)")
+      ->type_name("ADDRESS");
+  app.add_flag("--private", options.is_private)->group("");
+  try {
+    app.parse(argc, argv);
+    CheckWindows(options);
+    if (!(timeout >= 0.01 && timeout <= 86400)) {
+      throw CLI::ValidationError("--driver-timeout must be from 0.01 to 86400 seconds");
+    }
+  } catch (const CLI::ParseError& error) {
+    std::exit(app.exit(error) == 0 ? 0 : 2);
+  }
+  options.driver_timeout =
+      std::chrono::duration_cast<Duration>(std::chrono::duration<double>(timeout));
+  return options;
+}
+
+}  // namespace outboard::supervisor

@@ -1,0 +1,323 @@
+#include "server/supervisor/grpc_server.h"
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+#include <grpcpp/server_posix.h>
+#include <unistd.h>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
+#include "outboard/v1/outboard.grpc.pb.h"
+#include "proto/base/text.h"
+#include "proto/rules/error.h"
+#include "proto/rules/limits.h"
+
+namespace outboard::supervisor {
+namespace {
+
+using Context = grpc::ServerContext;
+
+// A status holds 8 KiB, and on the wire a byte may take three.
+constexpr size_t kMaxStatusMessage = 2400;
+
+absl::StatusOr<uint32_t> AgreeOnProtocol(const v1::OpenSessionRequest& request) {
+  const uint32_t oldest = std::max(request.min_protocol(), 1U);
+  const uint32_t newest = std::max(request.max_protocol(), oldest);
+  const uint32_t agreed = std::min(newest, rules::kNewestProtocol);
+  if (agreed >= std::max(oldest, rules::kOldestProtocol)) return agreed;
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "the client speaks protocols %d to %d, and this server %d to %d; upgrade the older one",
+      oldest, newest, rules::kOldestProtocol, rules::kNewestProtocol));
+}
+
+// Each method checks who calls, finds their session, and hands over.
+class Service final : public v1::Outboard::Service {
+ public:
+  Service(Tokens& tokens, DriverSearch& drivers, Sessions& sessions)
+      : tokens_(tokens), drivers_(drivers), sessions_(sessions) {}
+
+  grpc::Status GetServer(Context* context, const v1::GetServerRequest*,
+                         v1::GetServerResponse* response) override {
+    return Handle(context, [&](const Caller& caller) {
+      ASSIGN_OR_RETURN(const auto found, AwaitDriver(caller));
+      response->set_version(OUTBOARD_VERSION);
+      response->set_pid(getpid());
+      *response->mutable_driver() = found->driver;
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status ListDevices(Context* context, const v1::ListDevicesRequest*,
+                           v1::ListDevicesResponse* response) override {
+    return Handle(context, [&](const Caller& caller) {
+      ASSIGN_OR_RETURN(const auto found, AwaitDriver(caller));
+      response->mutable_devices()->Add(found->devices.begin(), found->devices.end());
+      return found->status;
+    });
+  }
+
+  grpc::Status ListSessions(Context* context, const v1::ListSessionsRequest*,
+                            v1::ListSessionsResponse* response) override {
+    return Handle(context, [&](const Caller& caller) {
+      for (v1::Session& each : sessions_.List(caller.user)) {
+        *response->add_sessions() = std::move(each);
+      }
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status OpenSession(Context* context, const v1::OpenSessionRequest* request,
+                           v1::OpenSessionResponse* response) override {
+    return Handle(context, [&](const Caller& caller) {
+      ASSIGN_OR_RETURN(const uint32_t protocol, AgreeOnProtocol(*request));
+      ASSIGN_OR_RETURN(const auto found, AwaitDriver(caller));
+      ASSIGN_OR_RETURN(const auto session, sessions_.Open(caller, *request, *found));
+      *response->mutable_session() = session->Describe();
+      *response->mutable_device() = session->device();
+      response->set_protocol(protocol);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status GetSession(Context* context, const v1::GetSessionRequest* request,
+                          v1::GetSessionResponse* response) override {
+    return InSession(context, request->session(), [&](const Caller&, Session& session) {
+      *response->mutable_session() = session.Describe();
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Watch(Context* context, const v1::WatchRequest* request,
+                     grpc::ServerWriter<v1::WatchResponse>* writer) override {
+    return InLiveSession(context, request->session(), [&](const Caller& caller, Session& session) {
+      ASSIGN_OR_RETURN(Relay * relay, session.relay());
+      return relay->Watch(caller,
+                          [&](const v1::WatchResponse& news) { return writer->Write(news); });
+    });
+  }
+
+  grpc::Status Cancel(Context* context, const v1::CancelRequest* request,
+                      v1::CancelResponse*) override {
+    return InSession(context, request->session(),
+                     [](const Caller&, Session& session) { return session.Cancel(); });
+  }
+
+  grpc::Status CloseSession(Context* context, const v1::CloseSessionRequest* request,
+                            v1::CloseSessionResponse*) override {
+    return InSession(context, request->session(), [&](const Caller&, Session& session) {
+      sessions_.Close(session.id(), "its client closed it");
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Allocate(Context* context, const v1::AllocateRequest* request,
+                        v1::AllocateResponse* response) override {
+    return InLiveSession(context, request->session(), [&](const Caller& caller, Session& session) {
+      ASSIGN_OR_RETURN(*response->mutable_buffer(), session.buffers().Allocate(caller, *request));
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Free(Context* context, const v1::FreeRequest* request, v1::FreeResponse*) override {
+    return InSession(context, request->session(), [&](const Caller&, Session& session) {
+      return session.buffers().Free(request->buffer());
+    });
+  }
+
+  grpc::Status LoadModule(Context* context, grpc::ServerReader<v1::LoadModuleRequest>* reader,
+                          v1::LoadModuleResponse* response) override {
+    return Handle(context, [&](const Caller& caller) {
+      v1::LoadModuleRequest piece;
+      if (!reader->Read(&piece) || !piece.has_header()) {
+        return absl::InvalidArgumentError("the first message must have the header");
+      }
+      ASSIGN_OR_RETURN(const auto session, sessions_.Use(caller.user, piece.header().session()));
+      return WhileLive(*session, [&] {
+        ASSIGN_OR_RETURN(Upload upload, Upload::Begin(piece.header()));
+        do RETURN_IF_ERROR(upload.Append(piece.data()));
+        while (reader->Read(&piece));
+        ASSIGN_OR_RETURN(*response, session->modules().Load(caller, std::move(upload)));
+        return absl::OkStatus();
+      });
+    });
+  }
+
+  grpc::Status UnloadModule(Context* context, const v1::UnloadModuleRequest* request,
+                            v1::UnloadModuleResponse*) override {
+    return InSession(context, request->session(), [&](const Caller&, Session& session) {
+      return session.modules().Unload(request->module());
+    });
+  }
+
+  grpc::Status ListKernels(Context* context, const v1::ListKernelsRequest* request,
+                           v1::ListKernelsResponse* response) override {
+    return InLiveSession(context, request->session(), [&](const Caller&, Session& session) {
+      ASSIGN_OR_RETURN(*response, session.modules().ListKernels(*request));
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status GetKernel(Context* context, const v1::GetKernelRequest* request,
+                         v1::GetKernelResponse* response) override {
+    return InLiveSession(context, request->session(), [&](const Caller&, Session& session) {
+      ASSIGN_OR_RETURN(*response->mutable_kernel(), session.modules().GetKernel(*request));
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status GetGlobal(Context* context, const v1::GetGlobalRequest* request,
+                         v1::GetGlobalResponse* response) override {
+    return InLiveSession(context, request->session(), [&](const Caller&, Session& session) {
+      ASSIGN_OR_RETURN(*response->mutable_global(), session.modules().GetGlobal(*request));
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Submit(Context* context, const v1::SubmitRequest* request,
+                      v1::SubmitResponse* response) override {
+    return InLiveSession(context, request->session(), [&](const Caller& caller, Session& session) {
+      ASSIGN_OR_RETURN(Relay * relay, session.relay());
+      RETURN_IF_ERROR(session.CheckEpoch(request->epoch()));
+      ASSIGN_OR_RETURN(*response->mutable_last(), relay->Submit(caller, *request));
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Wait(Context* context, const v1::WaitRequest* request,
+                    v1::WaitResponse* response) override {
+    return InLiveSession(context, request->session(), [&](const Caller& caller, Session& session) {
+      ASSIGN_OR_RETURN(Relay * relay, session.relay());
+      ASSIGN_OR_RETURN(*response, relay->Wait(caller, *request));
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Fetch(Context* context, const v1::FetchRequest* request,
+                     v1::FetchResponse* response) override {
+    return InLiveSession(context, request->session(), [&](const Caller& caller, Session& session) {
+      ASSIGN_OR_RETURN(Relay * relay, session.relay());
+      ASSIGN_OR_RETURN(*response->mutable_data(), relay->Fetch(caller, request->read()));
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status GetElapsedTime(Context* context, const v1::GetElapsedTimeRequest* request,
+                              v1::GetElapsedTimeResponse* response) override {
+    return InLiveSession(context, request->session(), [&](const Caller&, Session& session) {
+      ASSIGN_OR_RETURN(const float milliseconds,
+                       session.ElapsedMilliseconds(request->start_event(), request->end_event()));
+      response->set_milliseconds(milliseconds);
+      return absl::OkStatus();
+    });
+  }
+
+ private:
+  using SessionHandler = absl::FunctionRef<absl::Status(const Caller&, Session&)>;
+
+  absl::StatusOr<uid_t> Authenticate(const Context& context) const {
+    const auto found = context.client_metadata().find("authorization");
+    if (found != context.client_metadata().end()) {
+      absl::string_view token(found->second.data(), found->second.size());
+      if (absl::ConsumePrefix(&token, "Bearer ")) {
+        if (const std::optional<uid_t> user = tokens_.UserOf(std::string(token))) return *user;
+      }
+    }
+    return absl::UnauthenticatedError(
+        "send the metadata \"authorization: Bearer TOKEN\", with what `outboard token` prints for "
+        "this run of the server");
+  }
+
+  grpc::Status Handle(Context* context, absl::FunctionRef<absl::Status(const Caller&)> handler) {
+    const absl::StatusOr<uid_t> user = Authenticate(*context);
+    const auto has_gone = [context] {
+      return context->IsCancelled() || context->deadline() <= std::chrono::system_clock::now();
+    };
+    const absl::Status status = user.ok() ? handler({*user, has_gone}) : user.status();
+    if (status.ok()) return grpc::Status::OK;
+    if (const int32_t cuda_error = CudaErrorOf(status); cuda_error != 0) {
+      context->AddTrailingMetadata(rules::kCudaErrorMetadata, std::to_string(cuda_error));
+    }
+    return {static_cast<grpc::StatusCode>(status.code()),
+            Printable(std::string(status.message()), kMaxStatusMessage)};
+  }
+
+  grpc::Status InSession(Context* context, const std::string& id, SessionHandler handler) {
+    return Handle(context, [&](const Caller& caller) {
+      ASSIGN_OR_RETURN(const auto session, sessions_.Use(caller.user, id));
+      return handler(caller, *session);
+    });
+  }
+
+  grpc::Status InLiveSession(Context* context, const std::string& id, SessionHandler handler) {
+    return InSession(context, id, [&](const Caller& caller, Session& session) {
+      return WhileLive(session, [&] { return handler(caller, session); });
+    });
+  }
+
+  // The parts of a session see only that their worker has gone. The session knows why.
+  static absl::Status WhileLive(const Session& session, absl::FunctionRef<absl::Status()> handler) {
+    RETURN_IF_ERROR(session.CheckLive());
+    absl::Status status = handler();
+    if (absl::IsAborted(status)) RETURN_IF_ERROR(session.CheckLive());
+    return status;
+  }
+
+  absl::StatusOr<std::shared_ptr<const DriverSearch::Result>> AwaitDriver(const Caller& caller) {
+    return caller.Patiently([&](Time deadline) { return drivers_.Await(deadline); });
+  }
+
+  Tokens& tokens_;
+  DriverSearch& drivers_;
+  Sessions& sessions_;
+};
+
+class Server final : public GrpcServer {
+ public:
+  Server(Tokens& tokens, DriverSearch& drivers, Sessions& sessions)
+      : service_(tokens, drivers, sessions) {}
+
+  bool Build() {
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    builder.RegisterService(&service_);
+    // Our client has no thread to answer a ping while it is idle. Without the pings that measure
+    // bandwidth, the window must be set by hand.
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, INT_MAX);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 1 << 20);
+    // Below this, gRPC ends and starts a thread for every call.
+    builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 8);
+    server_ = builder.BuildAndStart();
+    return server_ != nullptr;
+  }
+
+  void Serve(ipc::UniqueFd connection) override {
+    grpc::AddInsecureChannelFromFd(server_.get(), connection.Release());
+  }
+
+  void SetHealthy(bool healthy) override {
+    grpc::HealthCheckServiceInterface& health = *server_->GetHealthCheckService();
+    health.SetServingStatus(v1::Outboard::service_full_name(), healthy);
+    health.SetServingStatus(healthy);
+  }
+
+ private:
+  Service service_;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(Tokens& tokens, DriverSearch& drivers,
+                                                              Sessions& sessions) {
+  auto server = std::make_unique<Server>(tokens, drivers, sessions);
+  if (!server->Build()) return absl::InternalError("cannot start gRPC");
+  server->SetHealthy(false);
+  return server;
+}
+
+}  // namespace outboard::supervisor

@@ -1,0 +1,30 @@
+// The gRPC API of proto/outboard/v1/outboard.proto, with health and reflection.
+
+#ifndef OUTBOARD_SERVER_SUPERVISOR_GRPC_SERVER_H_
+#define OUTBOARD_SERVER_SUPERVISOR_GRPC_SERVER_H_
+
+#include <memory>
+
+#include "proto/base/status.h"
+#include "proto/ipc/unique_fd.h"
+#include "server/supervisor/driver_search.h"
+#include "server/supervisor/sessions.h"
+#include "server/supervisor/tokens.h"
+
+namespace outboard::supervisor {
+
+// An interface, so that only one file pays for gRPC's headers. Safe from many threads.
+class GrpcServer {
+ public:
+  // Its health is NOT_SERVING at first.
+  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(Tokens& tokens, DriverSearch& drivers,
+                                                           Sessions& sessions);
+  virtual ~GrpcServer() = default;
+
+  virtual void Serve(ipc::UniqueFd connection) = 0;
+  virtual void SetHealthy(bool healthy) = 0;
+};
+
+}  // namespace outboard::supervisor
+
+#endif  // OUTBOARD_SERVER_SUPERVISOR_GRPC_SERVER_H_

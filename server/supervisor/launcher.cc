@@ -1,0 +1,71 @@
+#include "server/supervisor/launcher.h"
+
+#include <cstdlib>
+#include <filesystem>
+#include <thread>
+
+#include "proto/base/host.h"
+#include "proto/ipc/spawn.h"
+
+namespace outboard::supervisor {
+namespace {
+
+// The driver loads its compiler by name. If the loader would not find the driver, it would not find
+// that either.
+std::vector<std::string> EnvironmentFor(const std::filesystem::path& driver) {
+  std::string path = driver.parent_path();
+  if (path.empty() || path.find_first_of(":;$") != std::string::npos) return {};
+  if (const char* rest = std::getenv("LD_LIBRARY_PATH"); rest != nullptr && *rest != '\0') {
+    path += std::string(":") + rest;
+  }
+  return {"LD_LIBRARY_PATH=" + path};
+}
+
+}  // namespace
+
+Launcher::Launcher() : program_(InstallRoot() / "bin/outboard-worker") {
+  std::thread([this] { Run(); }).detach();
+}
+
+absl::StatusOr<pid_t> Launcher::Launch(const std::string& driver, int control_socket, int output) {
+  const ipc::SpawnOptions options{{program_}, EnvironmentFor(driver), control_socket, output};
+  std::unique_lock lock(mutex_);
+  auto result = launches_.emplace_back([&] { return ipc::Spawn(options); }).get_future();
+  changed_.notify_all();
+  lock.unlock();
+  return result.get();
+}
+
+void Launcher::Run() {
+  for (;;) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return !launches_.empty(); });
+    auto launch = std::move(launches_.front());
+    launches_.pop_front();
+    lock.unlock();
+    launch();
+  }
+}
+
+void Launcher::NoteDying() {
+  const std::lock_guard lock(mutex_);
+  ++dying_;
+}
+
+void Launcher::NoteGone() {
+  const std::lock_guard lock(mutex_);
+  --dying_;
+  changed_.notify_all();
+}
+
+bool Launcher::HasDying() const {
+  const std::lock_guard lock(mutex_);
+  return dying_ > 0;
+}
+
+void Launcher::AwaitNoneDying(Time deadline) {
+  std::unique_lock lock(mutex_);
+  changed_.wait_until(lock, deadline, [&] { return dying_ == 0; });
+}
+
+}  // namespace outboard::supervisor

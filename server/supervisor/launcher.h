@@ -1,0 +1,46 @@
+// Starts worker processes, and counts them.
+
+#ifndef OUTBOARD_SERVER_SUPERVISOR_LAUNCHER_H_
+#define OUTBOARD_SERVER_SUPERVISOR_LAUNCHER_H_
+
+#include <sys/types.h>
+
+#include <condition_variable>
+#include <deque>
+#include <future>
+#include <mutex>
+#include <string>
+
+#include "proto/base/status.h"
+#include "proto/base/time.h"
+
+namespace outboard::supervisor {
+
+// A worker dies with its parent, and to Linux the parent is the thread that started it. So one
+// thread starts them all, and it lasts as long as the process. Safe from many threads.
+class Launcher {
+ public:
+  Launcher();
+
+  // `driver` is what the worker will be told to load.
+  absl::StatusOr<pid_t> Launch(const std::string& driver, int control_socket, int output);
+
+  // A worker that is dying still has its device memory. Each reports both moments.
+  void NoteDying();
+  void NoteGone();
+  bool HasDying() const;
+  void AwaitNoneDying(Time deadline);
+
+ private:
+  [[noreturn]] void Run();
+
+  const std::string program_;
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::packaged_task<absl::StatusOr<pid_t>()>> launches_;
+  int dying_ = 0;
+};
+
+}  // namespace outboard::supervisor
+
+#endif  // OUTBOARD_SERVER_SUPERVISOR_LAUNCHER_H_

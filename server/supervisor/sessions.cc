@@ -1,0 +1,157 @@
+#include "server/supervisor/sessions.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "absl/strings/str_format.h"
+#include "proto/base/text.h"
+#include "server/supervisor/tokens.h"
+
+namespace outboard::supervisor {
+namespace {
+
+constexpr uint32_t kDefaultLeaseSeconds = 60;
+constexpr uint32_t kMaxLeaseSeconds = 3600;
+
+}  // namespace
+
+Sessions::Sessions(Commons& commons) : commons_(commons) {
+  std::thread([this] { EndLeases(); }).detach();
+}
+
+std::string Sessions::AddHolder(uid_t user, pid_t pid) {
+  const std::lock_guard lock(mutex_);
+  return holders_.emplace(RandomId(), Holder{user, pid}).first->first;
+}
+
+void Sessions::RemoveHolder(const std::string& holder) {
+  {
+    const std::lock_guard lock(mutex_);
+    holders_.erase(holder);
+  }
+  CloseIf([&](const Entry& entry) { return entry.holder == holder; }, "its client has gone");
+}
+
+// Call it with the lock held.
+absl::StatusOr<pid_t> Sessions::CheckHolder(uid_t user, const std::string& holder) const {
+  if (shutting_down_) return absl::UnavailableError("the server is shutting down");
+  if (holder.empty()) return 0;
+  const auto found = holders_.find(holder);
+  if (found != holders_.end() && found->second.user == user) return found->second.pid;
+  return absl::NotFoundError("the holder is not connected");
+}
+
+absl::StatusOr<std::shared_ptr<Session>> Sessions::Open(const Caller& caller,
+                                                        const v1::OpenSessionRequest& request,
+                                                        const DriverSearch::Result& driver) {
+  RETURN_IF_ERROR(driver.status);
+  if (request.device() >= driver.devices.size()) {
+    return absl::NotFoundError(absl::StrFormat("there is no device %d; the server has %d, from 0",
+                                               request.device(), driver.devices.size()));
+  }
+  if (request.lease_seconds() > kMaxLeaseSeconds) {
+    return absl::InvalidArgumentError(absl::StrFormat("a lease of %d s is past the limit of %d",
+                                                      request.lease_seconds(), kMaxLeaseSeconds));
+  }
+  if (request.ring() && request.holder().empty()) {
+    return absl::InvalidArgumentError("a session that uses the ring needs a holder");
+  }
+  const std::chrono::seconds lease(request.lease_seconds() != 0 ? request.lease_seconds()
+                                                                : kDefaultLeaseSeconds);
+  std::unique_lock lock(mutex_);
+  ASSIGN_OR_RETURN(const pid_t pid, CheckHolder(caller.user, request.holder()));
+  lock.unlock();
+
+  ASSIGN_OR_RETURN(const std::shared_ptr<Session> session,
+                   Session::Open(commons_, {caller.user, pid, driver.library,
+                                            driver.devices[request.device()], request.ring()}));
+
+  // Much can happen while a worker starts.
+  lock.lock();
+  const absl::Status wanted =
+      caller.has_gone() ? CallerHasGone() : CheckHolder(caller.user, request.holder()).status();
+  if (wanted.ok()) entries_[session->id()] = {session, request.holder(), lease, Clock::now()};
+  lock.unlock();
+  if (wanted.ok()) return Use(caller.user, session->id());
+  session->Close(std::string(wanted.message()));
+  return wanted;
+}
+
+absl::StatusOr<std::shared_ptr<Session>> Sessions::Use(uid_t user, const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  if (shutting_down_) return absl::UnavailableError("the server is shutting down");
+  const auto found = entries_.find(id);
+  if (found == entries_.end() || found->second.session->user() != user) {
+    return absl::NotFoundError(
+        absl::StrFormat("there is no session %s; it may have been closed, or expired", Quote(id)));
+  }
+  const std::shared_ptr<Session>& session = found->second.session;
+  ++found->second.uses;
+  return std::shared_ptr<Session>(session.get(),
+                                  [this, session](Session*) { EndUse(session->id()); });
+}
+
+void Sessions::EndUse(const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(id);
+  if (found == entries_.end()) return;
+  Entry& entry = found->second;
+  --entry.uses;
+  entry.last_used = Clock::now();
+  if (entry.expiry() < next_expiry_) {
+    next_expiry_ = entry.expiry();
+    expiry_moved_.notify_one();
+  }
+}
+
+std::vector<v1::Session> Sessions::List(uid_t user) const {
+  const bool sees_all = user == 0 || user == geteuid();
+  std::vector<v1::Session> list;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, entry] : entries_) {
+    if (sees_all || entry.session->user() == user) list.push_back(entry.session->Describe());
+  }
+  return list;
+}
+
+void Sessions::Close(const std::string& id, const std::string& reason) {
+  std::unique_lock lock(mutex_);
+  const auto entry = entries_.extract(id);
+  lock.unlock();
+  if (entry) entry.mapped().session->Close(reason);
+}
+
+void Sessions::Shutdown() {
+  {
+    const std::lock_guard lock(mutex_);
+    shutting_down_ = true;
+  }
+  CloseIf([](const Entry&) { return true; }, "the server is shutting down");
+}
+
+void Sessions::CloseIf(absl::FunctionRef<bool(const Entry&)> condition, const std::string& reason) {
+  std::vector<std::shared_ptr<Session>> ending;
+  {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(entries_, [&](const auto& item) {
+      if (!condition(item.second)) return false;
+      ending.push_back(item.second.session);
+      return true;
+    });
+  }
+  for (const std::shared_ptr<Session>& session : ending) session->Close(reason);
+}
+
+void Sessions::EndLeases() {
+  for (;;) {
+    CloseIf([](const Entry& entry) { return HasPassed(entry.expiry()); }, "its lease ran out");
+    std::unique_lock lock(mutex_);
+    next_expiry_ = kNever;
+    for (const auto& [id, entry] : entries_) next_expiry_ = std::min(next_expiry_, entry.expiry());
+    expiry_moved_.wait_until(lock, Time(next_expiry_));
+  }
+}
+
+}  // namespace outboard::supervisor

@@ -1,0 +1,78 @@
+// All sessions, and how long each lives.
+
+#ifndef OUTBOARD_SERVER_SUPERVISOR_SESSIONS_H_
+#define OUTBOARD_SERVER_SUPERVISOR_SESSIONS_H_
+
+#include <sys/types.h>
+
+#include <condition_variable>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "outboard/v1/outboard.pb.h"
+#include "proto/base/status.h"
+#include "server/supervisor/driver_search.h"
+#include "server/supervisor/session.h"
+
+namespace outboard::supervisor {
+
+// A session with a holder ends with that side connection. One with none ends when it has had no
+// call, finished or not, for the length of its lease. Safe from many threads.
+class Sessions {
+ public:
+  // Starts the thread that ends leases, which lasts as long as the process.
+  explicit Sessions(Commons& commons);
+
+  // Returns the holder's id.
+  std::string AddHolder(uid_t user, pid_t pid);
+  void RemoveHolder(const std::string& holder);
+
+  absl::StatusOr<std::shared_ptr<Session>> Open(const Caller& caller,
+                                                const v1::OpenSessionRequest& request,
+                                                const DriverSearch::Result& driver);
+
+  // Another user's session is as good as none. The lease does not run while the pointer is held.
+  absl::StatusOr<std::shared_ptr<Session>> Use(uid_t user, const std::string& id);
+
+  std::vector<v1::Session> List(uid_t user) const;
+
+  void Close(const std::string& id, const std::string& reason);
+  // Ends every session, and refuses new ones.
+  void Shutdown();
+
+ private:
+  struct Holder {
+    uid_t user;
+    pid_t pid;
+  };
+  struct Entry {
+    std::shared_ptr<Session> session;
+    std::string holder;
+    Duration lease;
+    Time last_used;
+    int uses = 0;
+
+    Time expiry() const { return holder.empty() && uses == 0 ? last_used + lease : kNever; }
+  };
+
+  absl::StatusOr<pid_t> CheckHolder(uid_t user, const std::string& holder) const;
+  void EndUse(const std::string& id);
+  void CloseIf(absl::FunctionRef<bool(const Entry&)> condition, const std::string& reason);
+  [[noreturn]] void EndLeases();
+
+  Commons& commons_;
+  mutable std::mutex mutex_;
+  std::map<std::string, Holder> holders_;
+  std::map<std::string, Entry> entries_;
+  bool shutting_down_ = false;
+  Time next_expiry_ = kNever;  // No later than the earliest.
+  std::condition_variable expiry_moved_;
+};
+
+}  // namespace outboard::supervisor
+
+#endif  // OUTBOARD_SERVER_SUPERVISOR_SESSIONS_H_

@@ -1,0 +1,81 @@
+#include "server/supervisor/side_service.h"
+
+#include <sys/socket.h>
+
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_format.h"
+#include "proto/ipc/message_socket.h"
+#include "proto/rules/error.h"
+
+namespace outboard::supervisor {
+namespace {
+
+constexpr size_t kMaxRequestSize = 4 * kKiB;
+
+// A client that is merely stopped has room for its few replies. One that has none is flooding us.
+absl::Status Reply(int socket, const wire::SideReply& reply,
+                   std::span<const int> descriptors = {}) {
+  return ipc::SendMessage(socket, reply, descriptors, In(std::chrono::seconds(10)));
+}
+
+}  // namespace
+
+void SideService::Refuse(int socket, const absl::Status& why) {
+  wire::SideReply reply;
+  rules::SetError(reply, why);
+  ipc::SendMessage(socket, reply, {}, Time()).IgnoreError();
+}
+
+void SideService::Serve(int socket) {
+  ucred peer;
+  socklen_t size = sizeof peer;
+  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
+    return Refuse(socket, SystemError(errno, "the server cannot tell who you are"));
+  }
+  if (only_user_.has_value() && peer.uid != *only_user_) {
+    return Refuse(socket, absl::PermissionDeniedError(absl::StrFormat(
+                              "this server runs the CPU driver, whose modules are native code, so "
+                              "it serves only its own user (%d, not %d); use `--server private`",
+                              *only_user_, peer.uid)));
+  }
+  const std::string holder = sessions_.AddHolder(peer.uid, peer.pid);
+  const absl::Cleanup end_sessions = [&] { sessions_.RemoveHolder(holder); };
+
+  ipc::MessageReader reader(socket, kMaxRequestSize);
+  for (wire::SideRequest request; reader.Receive(request, nullptr, kNever).ok();) {
+    wire::SideReply reply;
+    reply.set_id(request.id());
+    if (request.has_hello()) {
+      reply.set_token(tokens_.Issue(peer.uid));
+      reply.set_holder(holder);
+    } else if (const absl::Status shared = Share(socket, peer.uid, request, reply); !shared.ok()) {
+      rules::SetError(reply, shared);
+    } else {
+      continue;
+    }
+    if (!Reply(socket, reply).ok()) return;
+  }
+}
+
+// Sends the reply itself, unless it fails.
+absl::Status SideService::Share(int socket, uid_t user, const wire::SideRequest& request,
+                                const wire::SideReply& reply) {
+  if (request.has_share_buffer()) {
+    ASSIGN_OR_RETURN(const auto session, sessions_.Use(user, request.share_buffer().session()));
+    ASSIGN_OR_RETURN(const auto buffer,
+                     session->buffers().FindHost(request.share_buffer().buffer()));
+    return Reply(socket, reply, std::array{buffer->memory.get()});
+  }
+  if (request.has_share_channel()) {
+    ASSIGN_OR_RETURN(const auto session, sessions_.Use(user, request.share_channel().session()));
+    ASSIGN_OR_RETURN(const Channel::ProducerEnds ends, session->channel().TakeProducerEnds());
+    std::vector<int> descriptors;
+    for (const ipc::UniqueFd& end : ends) descriptors.push_back(end.get());
+    return Reply(socket, reply, descriptors);
+  }
+  return absl::UnimplementedError("this server does not know the request");
+}
+
+}  // namespace outboard::supervisor

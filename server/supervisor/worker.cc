@@ -1,0 +1,248 @@
+#include "server/supervisor/worker.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <cstring>
+#include <thread>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "proto/base/text.h"
+#include "proto/ipc/message_socket.h"
+#include "proto/rules/error.h"
+#include "server/supervisor/watchdog.h"
+
+namespace outboard::supervisor {
+namespace {
+
+// How much of a worker's output goes into its loss, which must fit a gRPC status.
+constexpr size_t kOutputKept = 1500;
+
+// A dying process closes its socket before it can be waited for: by 60 ms, with a GPU context.
+constexpr Duration kExitTime = std::chrono::milliseconds(700);
+
+v1::Loss MakeLoss(v1::Loss::Cause cause, const std::string& message) {
+  v1::Loss loss;
+  loss.set_cause(cause);
+  loss.set_message(message);
+  return loss;
+}
+
+// Why a worker has closed its socket. It leaves the process to be reaped.
+v1::Loss ExplainExit(pid_t pid) {
+  siginfo_t end = {};
+  for (const Time deadline = In(kExitTime); end.si_pid == 0;) {
+    if (HasPassed(deadline)) return MakeLoss(v1::Loss::CAUSE_CRASH, "it broke off");
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    waitid(P_PID, pid, &end, WEXITED | WNOHANG | WNOWAIT);
+  }
+  const int status = end.si_status;
+  if (end.si_code == CLD_EXITED) {
+    return MakeLoss(v1::Loss::CAUSE_CRASH, absl::StrCat("it exited with status ", status));
+  }
+  const bool killed =
+      status == SIGKILL || status == SIGTERM || status == SIGINT || status == SIGHUP;
+  const char* name = sigabbrev_np(status);
+  v1::Loss loss = MakeLoss(killed ? v1::Loss::CAUSE_KILLED : v1::Loss::CAUSE_CRASH,
+                           absl::StrCat(killed ? "it was killed by" : "it crashed with", " signal ",
+                                        status, " (SIG", name != nullptr ? name : "RT", ")"));
+  loss.set_signal(status);
+  return loss;
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Worker>> Worker::Start(Launcher& launcher, const std::string& driver,
+                                                      Duration timeout) {
+  ASSIGN_OR_RETURN(auto control, ipc::SocketPair());
+  ASSIGN_OR_RETURN(auto output, ipc::SocketPair());
+  ASSIGN_OR_RETURN(const pid_t pid,
+                   launcher.Launch(driver, control.second.get(), output.second.get()));
+  const auto worker = std::make_shared<Worker>(launcher, timeout, pid, std::move(control.first),
+                                               std::move(output.first));
+  const std::shared_ptr<Worker> handle(worker.get(), [worker](Worker*) {
+    worker->End(v1::Loss::CAUSE_CANCELLED, "it is no longer needed");
+  });
+  try {
+    std::thread([worker] { worker->Monitor(); }).detach();
+  } catch (const std::system_error& error) {
+    worker->End(v1::Loss::CAUSE_CANCELLED, "");
+    worker->Monitor();
+    return SystemError(error.code().value(), "the server cannot start a thread");
+  }
+  return handle;
+}
+
+Worker::Worker(Launcher& launcher, Duration timeout, pid_t pid, ipc::UniqueFd control,
+               ipc::UniqueFd output)
+    : launcher_(launcher),
+      timeout_(timeout),
+      pid_(pid),
+      control_(std::move(control)),
+      output_(std::move(output)) {}
+
+void Worker::Monitor() {
+  ServeUntilLost();
+  // Only this thread reaps, so the process id is still the worker's.
+  kill(pid_, SIGKILL);
+  while (waitpid(pid_, nullptr, 0) < 0 && errno == EINTR) continue;
+
+  std::unique_lock lock(mutex_);
+  reaped_ = true;
+  auto kept = std::exchange(kept_, {});
+  changed_.notify_all();
+  lock.unlock();
+  kept.clear();
+  launcher_.NoteGone();
+}
+
+void Worker::ServeUntilLost() {
+  ipc::MessageReader reader(control_.get(), ipc::kMaxMessageSize);
+  Watchdog watchdog(timeout_);
+  wire::WorkerRequest take_pulse;
+  take_pulse.mutable_take_pulse();
+
+  for (Time tick = In(watchdog.interval()); !loss().has_value();) {
+    pollfd entries[] = {{control_.get(), POLLIN, 0}, {output_.get(), POLLIN, 0}};
+    ipc::Poll(entries, tick);
+    if (entries[1].revents != 0) ReadOutput();
+
+    std::optional<std::string> verdict;
+    Reply reply;
+    const absl::Status received = reader.Receive(reply.message, &reply.descriptors, Time());
+    if (!received.ok()) {
+      if (!absl::IsDeadlineExceeded(received) && !loss()) LoseWithOutput(ExplainExit(pid_));
+    } else if (reply.message.has_loss()) {
+      LoseWithOutput(reply.message.loss());
+    } else if (reply.message.has_pulse()) {
+      verdict = watchdog.Judge(reply.message.pulse(), Clock::now());
+    } else {
+      Deliver(std::move(reply));
+    }
+
+    if (!verdict && HasPassed(tick)) {
+      tick = In(watchdog.interval());
+      verdict = watchdog.Tick();
+      if (!watchdog.awaits_pulse()) Send(take_pulse, {}).IgnoreError();
+    }
+    if (verdict) End(v1::Loss::CAUSE_HANG, *verdict);
+  }
+}
+
+void Worker::Deliver(Reply reply) {
+  decltype(kept_)::node_type released;  // Closing device memory can block, so not under the lock.
+  const std::lock_guard lock(mutex_);
+  const uint64_t id = reply.message.id();
+  if (reply.message.has_released()) {
+    released = kept_.extract(id);
+  } else if (const auto awaited = replies_.find(id); awaited != replies_.end()) {
+    awaited->second = std::move(reply);
+    changed_.notify_all();
+  }
+}
+
+// Reads what there is, but not without end.
+void Worker::ReadOutput() {
+  char text[16 * 1024];
+  for (int round = 0; round < 64; ++round) {
+    const ssize_t size = recv(output_.get(), text, sizeof text, MSG_DONTWAIT);
+    if (size == 0) output_ = ipc::UniqueFd();
+    if (size <= 0) return;
+    last_output_.append(text, size);
+    if (last_output_.size() <= kOutputKept) continue;
+    last_output_.erase(0, last_output_.size() - kOutputKept);
+    const size_t line_end = last_output_.find('\n');
+    if (line_end < last_output_.size() - 1) last_output_.erase(0, line_end + 1);
+  }
+}
+
+void Worker::LoseWithOutput(v1::Loss loss) {
+  ReadOutput();
+  const std::string output(absl::StripAsciiWhitespace(last_output_));
+  if (!output.empty()) absl::StrAppend(loss.mutable_message(), "\n", Printable(output));
+  Lose(loss);
+}
+
+void Worker::End(v1::Loss::Cause cause, const std::string& reason) {
+  Lose(MakeLoss(cause, reason));
+}
+
+void Worker::Lose(const v1::Loss& loss) {
+  std::unique_lock lock(mutex_);
+  if (loss_.has_value()) return;
+  loss_ = loss;
+  launcher_.NoteDying();
+  const auto on_loss = std::exchange(on_loss_, nullptr);
+  changed_.notify_all();
+  lock.unlock();
+  if (on_loss) on_loss(loss);
+  shutdown(control_.get(), SHUT_RDWR);  // Wakes the monitor, and any sender.
+}
+
+std::optional<v1::Loss> Worker::loss() const {
+  const std::lock_guard lock(mutex_);
+  return loss_;
+}
+
+void Worker::OnLoss(std::function<void(const v1::Loss&)> callback) {
+  std::unique_lock lock(mutex_);
+  if (!loss_.has_value()) {
+    on_loss_ = std::move(callback);
+    return;
+  }
+  lock.unlock();
+  callback(*loss_);
+}
+
+absl::Status Worker::Send(const wire::WorkerRequest& request, std::span<const int> descriptors) {
+  const std::lock_guard lock(send_mutex_);
+  absl::Status sent = ipc::SendMessage(control_.get(), request, descriptors, In(timeout_));
+  if (absl::IsDeadlineExceeded(sent)) End(v1::Loss::CAUSE_HANG, "it stopped reading requests");
+  // If the worker has gone, the monitor is about to say why.
+  return absl::IsDeadlineExceeded(sent) || absl::IsUnavailable(sent) ? absl::OkStatus() : sent;
+}
+
+absl::StatusOr<Worker::Reply> Worker::Exchange(wire::WorkerRequest request,
+                                               std::span<const int> descriptors,
+                                               std::shared_ptr<void> until_released) {
+  std::unique_lock lock(mutex_);
+  const uint64_t id = ++last_id_;
+  if (until_released != nullptr && !reaped_) kept_[id] = std::move(until_released);
+  const std::optional<Reply>& reply = replies_[id];
+  lock.unlock();
+
+  request.set_id(id);
+  const absl::Status sent = Send(request, descriptors);
+
+  lock.lock();
+  changed_.wait(lock, [&] { return !sent.ok() || reply.has_value() || loss_.has_value(); });
+  auto entry = replies_.extract(id);
+  if (entry.mapped().has_value()) return *std::move(entry.mapped());
+  return loss_.has_value() ? rules::LossStatus(*loss_) : sent;
+}
+
+absl::StatusOr<Worker::Reply> Worker::Call(wire::WorkerRequest request,
+                                           std::span<const int> descriptors,
+                                           std::shared_ptr<void> until_released) {
+  ASSIGN_OR_RETURN(Reply reply,
+                   Exchange(std::move(request), descriptors, std::move(until_released)));
+  RETURN_IF_ERROR(rules::GetError(reply.message));
+  return reply;
+}
+
+void Worker::KeepUntilReaped(std::shared_ptr<void> thing) {
+  const std::lock_guard lock(mutex_);
+  if (!reaped_) kept_[++last_id_] = std::move(thing);
+}
+
+absl::Status Worker::AwaitReaped(Time deadline) {
+  std::unique_lock lock(mutex_);
+  if (changed_.wait_until(lock, deadline, [&] { return reaped_; })) return absl::OkStatus();
+  return absl::DeadlineExceededError(
+      absl::StrCat("worker ", pid_, " was killed but has not ended"));
+}
+
+}  // namespace outboard::supervisor

@@ -1,0 +1,95 @@
+// One worker process, from its start until it is reaped.
+
+#ifndef OUTBOARD_SERVER_SUPERVISOR_WORKER_H_
+#define OUTBOARD_SERVER_SUPERVISOR_WORKER_H_
+
+#include <sys/types.h>
+
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "outboard/wire/worker.pb.h"
+#include "proto/base/status.h"
+#include "proto/base/time.h"
+#include "proto/ipc/unique_fd.h"
+#include "server/supervisor/launcher.h"
+
+namespace outboard::supervisor {
+
+// A thread of its own reads the worker's replies and output, runs its watchdog, and in the end
+// kills and reaps it. A worker that will not die thus holds up nobody. Safe from many threads.
+class Worker {
+ public:
+  struct Reply {
+    wire::WorkerReply message;
+    std::vector<ipc::UniqueFd> descriptors;
+  };
+
+  // The worker is ended when the last copy of the pointer goes.
+  static absl::StatusOr<std::shared_ptr<Worker>> Start(Launcher& launcher,
+                                                       const std::string& driver, Duration timeout);
+
+  Worker(Launcher& launcher, Duration timeout, pid_t pid, ipc::UniqueFd control,
+         ipc::UniqueFd output);
+
+  pid_t pid() const { return pid_; }
+  std::optional<v1::Loss> loss() const;
+
+  // `callback` runs once, on any thread, as soon as the worker is lost, or at once if it is.
+  void OnLoss(std::function<void(const v1::Loss&)> callback);
+
+  // Waits for the reply, which may hold an error, or for the worker's loss, which the watchdog
+  // bounds. It keeps `until_released` until the request's second answer, or else the reap.
+  absl::StatusOr<Reply> Exchange(wire::WorkerRequest request, std::span<const int> descriptors = {},
+                                 std::shared_ptr<void> until_released = nullptr);
+  // The same, but an error in the reply fails the call.
+  absl::StatusOr<Reply> Call(wire::WorkerRequest request, std::span<const int> descriptors = {},
+                             std::shared_ptr<void> until_released = nullptr);
+
+  // Declares the worker lost, unless it is already, and has it killed.
+  void End(v1::Loss::Cause cause, const std::string& reason);
+
+  // Its kernels can write until the kernel has torn its context down, which ends with the reap.
+  void KeepUntilReaped(std::shared_ptr<void> thing);
+  absl::Status AwaitReaped(Time deadline);
+
+ private:
+  void Monitor();
+  void ServeUntilLost();
+  void Deliver(Reply reply);
+  absl::Status Send(const wire::WorkerRequest& request, std::span<const int> descriptors);
+  void ReadOutput();
+  void LoseWithOutput(v1::Loss loss);
+  void Lose(const v1::Loss& loss);
+
+  Launcher& launcher_;
+  const Duration timeout_;
+  const pid_t pid_;
+  const ipc::UniqueFd control_;
+  std::mutex send_mutex_;
+
+  // For the monitor's thread alone.
+  ipc::UniqueFd output_;
+  std::string last_output_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  uint64_t last_id_ = 0;
+  std::map<uint64_t, std::optional<Reply>> replies_;
+  std::map<uint64_t, std::shared_ptr<void>> kept_;
+  std::optional<v1::Loss> loss_;
+  std::function<void(const v1::Loss&)> on_loss_;
+  bool reaped_ = false;
+};
+
+}  // namespace outboard::supervisor
+
+#endif  // OUTBOARD_SERVER_SUPERVISOR_WORKER_H_

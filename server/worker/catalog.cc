@@ -1,0 +1,166 @@
+#include "server/worker/catalog.h"
+
+#include "absl/strings/str_format.h"
+#include "proto/ipc/channel.h"
+#include "proto/rules/launch.h"
+
+namespace outboard::worker {
+namespace {
+
+// Arguments and small writes are copied into the driver's queue, and use it up sooner.
+uint32_t WeightOfData(size_t bytes) { return 1 + bytes / 512; }
+
+// A copy may go to another engine than the kernels around it, with a hand-over each way.
+constexpr uint32_t kCopyWeight = 3;
+
+}  // namespace
+
+void Catalog::AddBuffer(const Memory::Mapped& buffer) {
+  regions_.Add(buffer.region);
+  buffers_[buffer.region.address] = buffer;
+}
+
+std::optional<Memory::Mapped> Catalog::RemoveBuffer(uint64_t address) {
+  regions_.Remove(address);
+  const auto entry = buffers_.extract(address);
+  return entry ? std::optional(entry.mapped()) : std::nullopt;
+}
+
+void Catalog::AddModule(uint64_t module) { modules_[module] = {}; }
+
+void Catalog::AddKernel(uint64_t module, Kernel* kernel) {
+  const auto names = modules_.find(module);
+  if (names != modules_.end() && kernels_.emplace(kernel->info.id(), kernel).second) {
+    names->second.kernels.push_back(kernel->info.id());
+  }
+}
+
+void Catalog::AddGlobal(uint64_t module, const v1::Global& global) {
+  const auto names = modules_.find(module);
+  const rules::Region region{global.address(), global.size(), global.id()};
+  if (names != modules_.end() && globals_.emplace(global.id(), region).second) {
+    names->second.globals.push_back(global.id());
+  }
+}
+
+void Catalog::RemoveModule(uint64_t module) {
+  const auto names = modules_.extract(module);
+  if (!names) return;
+  for (const uint32_t id : names.mapped().kernels) kernels_.erase(id);
+  for (const uint32_t id : names.mapped().globals) globals_.erase(id);
+}
+
+std::shared_ptr<Recording> Catalog::FindRecording(uint32_t event) const {
+  const auto found = events_.find(event);
+  return found == events_.end() ? nullptr : found->second;
+}
+
+void Catalog::Prepare(std::string_view command, Work& work) {
+  work.credit = ipc::CreditCost(command.size());
+  if (work.command.ParseFromArray(command.data(), static_cast<int>(command.size()))) {
+    work.refusal = Resolve(work);
+  } else {
+    work.command.Clear();
+    work.refusal = absl::InvalidArgumentError("the command is not a valid message");
+  }
+}
+
+absl::Status Catalog::Resolve(Work& work) {
+  const v1::Command& command = work.command;
+  switch (command.kind_case()) {
+    case v1::Command::kLaunch:
+      return ResolveLaunch(work);
+    case v1::Command::kCopy:
+      return ResolveCopy(work);
+    case v1::Command::kFill:
+      RETURN_IF_ERROR(ResolveStore(command.fill().to(), command.fill().size(), work));
+      return rules::CheckFill(work.to, command.fill().size(), command.fill().pattern().size());
+    case v1::Command::kWrite:
+      if (command.write().data().size() > ipc::kMaxInlineWrite) break;
+      return ResolveStore(command.write().to(), command.write().data().size(), work);
+    case v1::Command::kRead:
+      break;
+    case v1::Command::kRecordEvent:
+      return ResolveRecord(work);
+    case v1::Command::kWaitEvent:
+      work.recording = FindRecording(command.wait_event().event());
+      work.weight = work.recording != nullptr ? 1 : 0;
+      return absl::OkStatus();
+    case v1::Command::kClearError:
+      return absl::OkStatus();
+    case v1::Command::KIND_NOT_SET:
+      if (command.ByteSizeLong() == 0) return absl::OkStatus();
+      return absl::UnimplementedError("this server does not know the command");
+  }
+  return absl::InvalidArgumentError("in the ring, reads and large writes go through host buffers");
+}
+
+absl::Status Catalog::ResolveLaunch(Work& work) const {
+  const v1::Launch& launch = work.command.launch();
+  const auto found = kernels_.find(launch.kernel());
+  if (found == kernels_.end()) {
+    return absl::NotFoundError(absl::StrFormat(
+        "this session has no kernel %d; its module may have been unloaded", launch.kernel()));
+  }
+  RETURN_IF_ERROR(rules::CheckLaunch(launch, found->second->info, limits_));
+  if (!rules::HasBlocks(launch)) return absl::OkStatus();
+  work.kernel = found->second;
+  work.weight = WeightOfData(launch.arguments().size());
+  return absl::OkStatus();
+}
+
+absl::Status Catalog::ResolveCopy(Work& work) const {
+  const v1::Copy& copy = work.command.copy();
+  ASSIGN_OR_RETURN(const rules::Extents extents, rules::ExtentsOf(copy));
+  if (extents.to == 0) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const rules::Region to, Locate(copy.to(), extents.to));
+  ASSIGN_OR_RETURN(const rules::Region from, Locate(copy.from(), extents.from));
+  RETURN_IF_ERROR(rules::CheckNoOverlap(copy, to.address, from.address));
+  work.to = to.address;
+  work.from = from.address;
+  work.on_host = (to.host && from.host) || !to.kernels_can_use || !from.kernels_can_use;
+  work.weight = kCopyWeight;
+  return absl::OkStatus();
+}
+
+absl::Status Catalog::ResolveStore(const v1::Place& to, uint64_t size, Work& work) const {
+  if (size == 0) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const rules::Region region, Locate(to, size));
+  work.to = region.address;
+  work.on_host = region.host;
+  work.weight = kCopyWeight + WeightOfData(work.command.write().data().size());
+  return absl::OkStatus();
+}
+
+absl::Status Catalog::ResolveRecord(Work& work) {
+  const v1::RecordEvent& record = work.command.record_event();
+  if (record.event() >= ipc::kMaxEvents) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("event %d is past the limit of %d", record.event(), ipc::kMaxEvents));
+  }
+  work.recording = events_[record.event()] = std::make_shared<Recording>();
+  work.recording->timing = record.timing();
+  work.weight = 1;
+  // A wait for the event must not have to wait for what the stream is given after it.
+  work.fence = true;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<rules::Region> Catalog::Locate(const v1::Place& place, uint64_t size) const {
+  if (place.global() == 0) {
+    ASSIGN_OR_RETURN(rules::Region buffer, regions_.Find(place.address(), size));
+    buffer.address = place.address();
+    return buffer;
+  }
+  const auto found = globals_.find(place.global());
+  if (found == globals_.end()) {
+    return absl::NotFoundError(absl::StrFormat(
+        "this session has no global %d; its module may have been unloaded", place.global()));
+  }
+  rules::Region global = found->second;
+  RETURN_IF_ERROR(rules::CheckWithin(global, place.address(), size));
+  global.address += place.address();
+  return global;
+}
+
+}  // namespace outboard::worker

@@ -1,0 +1,68 @@
+#include "server/worker/context.h"
+
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "absl/strings/str_cat.h"
+#include "proto/base/text.h"
+#include "server/worker/device.h"
+
+namespace outboard::worker {
+
+absl::StatusOr<std::unique_ptr<Context>> Context::Create(const Driver& driver, int device_index,
+                                                         ReportLoss report_loss) {
+  auto context = std::make_unique<Context>(driver, std::move(report_loss));
+  ASSIGN_OR_RETURN(context->device_, DescribeDevice(driver, device_index));
+  if (AttributeOf(context->device_,
+                  CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED) == 0) {
+    return absl::UnavailableError(
+        absl::StrCat(context->device_.name(), " cannot share its memory by descriptor"));
+  }
+  CUdevice device = 0;
+  RETURN_IF_ERROR(OUTBOARD_CU(driver, cuDeviceGet(&device, device_index)));
+  RETURN_IF_ERROR(OUTBOARD_CU(driver, cuDevicePrimaryCtxRetain(&context->handle_, device)));
+  RETURN_IF_ERROR(OUTBOARD_CU(driver, cuCtxSetCurrent(context->handle_)));
+  RETURN_IF_ERROR(
+      OUTBOARD_CU(driver, cuStreamCreate(&context->idle_stream_, CU_STREAM_NON_BLOCKING)));
+  return context;
+}
+
+void Context::MakeCurrent() { Require(OUTBOARD_CU(*this, cuCtxSetCurrent(handle_))); }
+
+absl::Status Context::CheckFailure(CUresult result, std::string_view call) {
+  // The driver's list of errors that end a context grows with each release. What they share is that
+  // every later call fails too, even one that cannot fail for itself.
+  const CUresult sticky = cuStreamQuery(idle_stream_);
+  if (sticky == CUDA_SUCCESS || sticky == CUDA_ERROR_NOT_READY) return Driver::Check(result, call);
+  // The call that happens to notice a fault has nothing to do with it.
+  cuCtxSynchronize();  // Here the driver prints what kernels left, such as a failed assertion.
+  GiveUp(Driver::Check(sticky, "work on the device"));
+}
+
+void Context::GiveUp(const absl::Status& why) {
+  giving_up_.lock();  // For good: one report is enough.
+  std::fflush(nullptr);
+  v1::Loss loss;
+  loss.set_cause(v1::Loss::CAUSE_FAULT);
+  loss.set_cuda_error(CudaErrorOf(why));
+  loss.set_message(Printable(std::string(why.message())));
+  report_loss_(loss);
+  for (;;) pause();
+}
+
+absl::StatusOr<CUdeviceptr> Context::Pin(void* memory, size_t size) {
+  if (cuMemHostRegister == nullptr || cuMemHostUnregister == nullptr ||
+      cuMemHostGetDevicePointer == nullptr) {
+    return absl::UnimplementedError("this driver cannot pin memory");
+  }
+  RETURN_IF_ERROR(
+      OUTBOARD_CU(*this, cuMemHostRegister(memory, size, CU_MEMHOSTREGISTER_DEVICEMAP)));
+  CUdeviceptr address = 0;
+  const absl::Status status = OUTBOARD_CU(*this, cuMemHostGetDevicePointer(&address, memory, 0));
+  if (status.ok()) return address;
+  Require(OUTBOARD_CU(*this, cuMemHostUnregister(memory)));
+  return status;
+}
+
+}  // namespace outboard::worker

@@ -1,0 +1,62 @@
+// The worker's one context, and what happens when it breaks.
+
+#ifndef OUTBOARD_SERVER_WORKER_CONTEXT_H_
+#define OUTBOARD_SERVER_WORKER_CONTEXT_H_
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string_view>
+
+#include "outboard/v1/types.pb.h"
+#include "proto/base/status.h"
+#include "server/worker/driver.h"
+
+namespace outboard::worker {
+
+// Safe from many threads. Like all that a worker makes, it is never torn down: the process ends.
+class Context : public Driver {
+ public:
+  using ReportLoss = std::function<void(const v1::Loss&)>;
+
+  // Makes a context on a device, current on the calling thread.
+  static absl::StatusOr<std::unique_ptr<Context>> Create(const Driver& driver, int device_index,
+                                                         ReportLoss report_loss);
+
+  Context(const Driver& driver, ReportLoss report_loss)
+      : Driver(driver), report_loss_(std::move(report_loss)) {}
+
+  const v1::Device& device() const { return device_; }
+
+  // Each thread must call this before it uses the driver.
+  void MakeCurrent();
+
+  // Like Driver::Check, but if the error has ended the context, it gives up instead of returning.
+  absl::Status Check(CUresult result, std::string_view call) {
+    return result == CUDA_SUCCESS ? absl::OkStatus() : CheckFailure(result, call);
+  }
+
+  // For a step without which the worker cannot keep its promises.
+  void Require(const absl::Status& status) {
+    if (!status.ok()) GiveUp(status);
+  }
+
+  // Reports the worker lost, and waits to be killed.
+  [[noreturn]] void GiveUp(const absl::Status& why);
+
+  // Pins host memory, and returns the device's address for it.
+  absl::StatusOr<CUdeviceptr> Pin(void* memory, size_t size);
+
+ private:
+  absl::Status CheckFailure(CUresult result, std::string_view call);
+
+  const ReportLoss report_loss_;
+  v1::Device device_;
+  CUcontext handle_ = nullptr;
+  CUstream idle_stream_ = nullptr;
+  std::mutex giving_up_;
+};
+
+}  // namespace outboard::worker
+
+#endif  // OUTBOARD_SERVER_WORKER_CONTEXT_H_

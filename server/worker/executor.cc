@@ -1,0 +1,182 @@
+#include "server/worker/executor.h"
+
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "absl/strings/str_format.h"
+#include "proto/ipc/bell.h"
+
+namespace outboard::worker {
+namespace {
+
+constexpr Step kIssuing = {"giving work to the driver", false};
+
+// Records taken before the streams get a turn, so that a burst's first command starts at once.
+constexpr int kRecordsPerTurn = 32;
+
+// How long a release that stalls the context holds out for an idle moment.
+constexpr Duration kPatience = std::chrono::seconds(15);
+
+}  // namespace
+
+Executor::Executor(Context& context, ipc::Consumer channel, ipc::UniqueFd wakeup)
+    : context_(context),
+      channel_(std::move(channel)),
+      wakeup_(std::move(wakeup)),
+      issuer_(context),
+      fence_kit_(context, channel_.status(), [this] { Wake(); }),
+      catalog_(context.device().limits()) {
+  std::thread([this] { Run(); }).detach();
+}
+
+void Executor::Run() {
+  activity_.Begin(kIssuing);
+  context_.MakeCurrent();
+  for (ipc::Spinner spinner;;) {
+    const Time now = Clock::now();
+    activity_.Begin(kIssuing, now);
+    if (Advance(now)) {
+      spinner = ipc::Spinner();
+    } else if (!spinner.Pause()) {
+      Sleep();
+    }
+  }
+}
+
+// Returns whether anything happened.
+bool Executor::Advance(Time now) {
+  bool happened = TakeInput();
+  bool progress = false;
+  for (Stream* stream : active_) {
+    happened |= stream->Issue(now);
+    progress |= stream->Observe();
+  }
+  std::erase_if(active_, [](const Stream* stream) { return stream->idle(); });
+  if (progress) channel_.AnnounceProgress();
+  if (progress || now >= next_release_) RunReleases(now);
+  return happened || progress;
+}
+
+bool Executor::TakeInput() {
+  // The head is read first: a record that depends on a task was written after the task was posted.
+  const uint64_t head = channel_.Head();
+  if (!has_posted_.load()) return TakeRecords(head);
+
+  std::unique_lock lock(posted_mutex_);
+  const uint64_t position = posted_.front().ring_position;
+  if (position > channel_.tail()) {
+    lock.unlock();
+    return TakeRecords(position);
+  }
+  const Task task = std::move(posted_.front().task);
+  posted_.pop_front();
+  has_posted_.store(!posted_.empty());
+  lock.unlock();
+  task();
+  return true;
+}
+
+bool Executor::TakeRecords(uint64_t end) {
+  if (channel_.tail() == end) return false;
+  for (int count = 0; count < kRecordsPerTurn && channel_.tail() != end; ++count) {
+    const absl::StatusOr<ipc::Consumer::Record> record = channel_.Take(end);
+    context_.Require(record.status());
+    context_.Require(Activate(record->stream).Accept(*record, catalog_));
+  }
+  channel_.AnnounceRoom();
+  return true;
+}
+
+Stream& Executor::Activate(uint32_t id) {
+  Stream* stream = stream_by_id_[id].load(std::memory_order_relaxed);
+  if (stream == nullptr) {
+    stream = &streams_.emplace_back(id, context_, channel_, issuer_, fence_kit_);
+    stream_by_id_[id].store(stream);
+  }
+  if (stream->idle() && std::find(active_.begin(), active_.end(), stream) == active_.end()) {
+    active_.push_back(stream);
+  }
+  return *stream;
+}
+
+void Executor::Post(Task task) {
+  {
+    const std::lock_guard lock(posted_mutex_);
+    posted_.push_back({channel_.Head(), std::move(task)});
+    has_posted_.store(true);
+  }
+  Wake();
+}
+
+void Executor::AfterAcceptedWork(bool stalls_context, Task release) {
+  Release& entry = releases_.emplace_back();
+  for (Stream* stream : active_) {
+    stream->AskForFence();
+    entry.marks.emplace_back(stream, stream->accepted());
+  }
+  entry.not_before = stalls_context ? In(kPatience) : Time();
+  entry.task = std::move(release);
+  next_release_ = Time();
+}
+
+void Executor::RunReleases(Time now) {
+  next_release_ = kNever;
+  releases_.remove_if([&](Release& release) {
+    std::erase_if(release.marks,
+                  [](const auto& mark) { return mark.first->reached() >= mark.second; });
+    if (!release.marks.empty()) return false;
+    if (now < release.not_before && !active_.empty()) {
+      next_release_ = std::min(next_release_, release.not_before);
+      return false;
+    }
+    release.task();
+    return true;
+  });
+}
+
+void Executor::Sleep() {
+  for (Stream* stream : active_) stream->PrepareToSleep();
+  // That may have been all that a stream needed.
+  if (Advance(Clock::now())) return;
+  activity_.End();
+  channel_.Sleep(wakeup_.get(), next_release_);
+  eventfd_t ignored;
+  eventfd_read(wakeup_.get(), &ignored);
+}
+
+void Executor::Wake() { eventfd_write(wakeup_.get(), 1); }
+
+absl::StatusOr<float> Executor::ElapsedMilliseconds(uint32_t start_event, uint32_t end_event) {
+  if (context_.cuEventElapsedTime == nullptr) {
+    return absl::UnimplementedError("this driver cannot time events: it lacks cuEventElapsedTime");
+  }
+  const auto find = [&](uint32_t id) -> absl::StatusOr<CUevent> {
+    const std::shared_ptr<Recording> recording = catalog_.FindRecording(id);
+    if (recording == nullptr || !recording->timing) {
+      return absl::FailedPreconditionError(
+          absl::StrFormat("event %d has not been recorded with timing", id));
+    }
+    if (!recording->settled) {
+      return absl::FailedPreconditionError(absl::StrFormat("event %d is not done yet", id));
+    }
+    RETURN_IF_ERROR(recording->event.status());
+    return recording->event->get();
+  };
+  ASSIGN_OR_RETURN(CUevent start, find(start_event));
+  ASSIGN_OR_RETURN(CUevent end, find(end_event));
+  float milliseconds = 0;
+  RETURN_IF_ERROR(OUTBOARD_CU(context_, cuEventElapsedTime(&milliseconds, start, end)));
+  return milliseconds;
+}
+
+void Executor::Report(wire::Pulse& pulse) const {
+  activity_.Report(pulse);
+  for (const std::atomic<Stream*>& entry : stream_by_id_) {
+    const Stream* stream = entry.load();
+    if (stream != nullptr && stream->DeviceIsBehind()) pulse.set_device_busy(true);
+  }
+}
+
+}  // namespace outboard::worker

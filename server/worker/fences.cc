@@ -1,0 +1,96 @@
+#include "server/worker/fences.h"
+
+#include <algorithm>
+
+namespace outboard::worker {
+namespace {
+
+constexpr uint32_t kFenceWeight = 2;  // The write and the event.
+constexpr Step kWatching = {"waiting for the device", false};
+
+}  // namespace
+
+FenceKit::FenceKit(Context& context, ipc::StatusPage& status, std::function<void()> wake_executor)
+    : context_(context),
+      status_(status),
+      wake_executor_(std::move(wake_executor)),
+      events_(context, CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING) {
+  if (context.cuStreamWriteValue64 == nullptr) return;
+  device_address_ = context.Pin(status.fences, sizeof status.fences).value_or(0);
+}
+
+void Fences::BeforeWork(CUstream stream, uint32_t weight) {
+  if (weight_unfenced_ == 0 && !pending_.empty() && published_.load() < last()) EnsureEvent(stream);
+  weight_unfenced_ += weight;
+  weight_in_flight_ += weight;
+}
+
+void Fences::Add(CUstream stream, uint64_t number) {
+  if (number == last()) return;
+  last_.store(number, std::memory_order_relaxed);
+  if (weight_in_flight_ == 0) {
+    // The commands were skipped or did nothing, and the device has no write to come.
+    published_.store(reached_ = number);
+    return;
+  }
+  BeforeWork(stream, kFenceWeight);
+  pending_.push_back({number, std::exchange(weight_unfenced_, 0)});
+  if (kit_.device_address_ != 0) {
+    const CUdeviceptr address = kit_.device_address_ + stream_ * sizeof(ipc::StatusPage::Fence);
+    const absl::Status written =
+        OUTBOARD_CU(kit_.context_,
+                    cuStreamWriteValue64(stream, address, number, CU_STREAM_WRITE_VALUE_DEFAULT));
+    if (written.ok()) return;
+    // Some platforms have the function but not the feature. That shows at its first use.
+    if (!absl::IsUnimplemented(written)) kit_.context_.GiveUp(written);
+    kit_.device_address_ = 0;
+  }
+  EnsureEvent(stream);
+}
+
+// Only the last fence can lack an event and still be ahead of the device.
+void Fences::EnsureEvent(CUstream stream) {
+  Fence& fence = pending_.back();
+  if (fence.has_event) return;
+  absl::StatusOr<EventPool::Event> event = kit_.events_.Record(stream);
+  kit_.context_.Require(event.status());
+  fence.event = *std::move(event);
+  fence.has_event = true;
+}
+
+bool Fences::Observe() {
+  if (!pending_.empty()) {
+    const uint64_t done = std::max(published_.load(), watched_.load());
+    for (; !pending_.empty() && pending_.front().number <= done; pending_.pop_front()) {
+      reached_ = pending_.front().number;
+      weight_in_flight_ -= pending_.front().weight;
+    }
+  }
+  return std::exchange(observed_, reached_) != reached_;
+}
+
+void Fences::Watch(CUstream stream) {
+  // A watcher that is still busy will wake the executor, which then comes back here.
+  if (pending_.empty() || watched_.load() != watching_) return;
+  EnsureEvent(stream);
+  // A fence with no event was reached before work followed it, so the next one will do.
+  Fence& fence = *std::find_if(pending_.begin(), pending_.end(),
+                               [](const Fence& each) { return each.has_event; });
+  if (fence.event == nullptr) return kit_.wake_executor_();  // The watcher has just done with it.
+  watcher_event_ = std::move(fence.event);
+  watching_ = fence.number;
+
+  const bool first = !watcher_.has_value();
+  if (first) watcher_.emplace();
+  watcher_->Post(kWatching, [this, first, event = watcher_event_.get(), number = fence.number,
+                             publish = kit_.device_address_ == 0] {
+    Context& context = kit_.context_;
+    if (first) context.MakeCurrent();
+    context.Require(OUTBOARD_CU(context, cuEventSynchronize(event)));
+    if (publish) published_.store(number);
+    watched_.store(number);
+    kit_.wake_executor_();
+  });
+}
+
+}  // namespace outboard::worker

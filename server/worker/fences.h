@@ -1,0 +1,102 @@
+// Knowing how far the device has got in one stream.
+//
+// A fence is a write by the device into the status page. Client and executor see it by spinning,
+// with no call into the driver. That cannot wake a sleeper, and it never comes after a fault, so a
+// fence may have a blocking event behind it, for which a thread waits while the executor sleeps.
+// The event is recorded as late as can be: when more work follows a fence that is not yet reached,
+// or when the executor is about to sleep. A loop of launch and wait therefore pays for none.
+
+#ifndef OUTBOARD_SERVER_WORKER_FENCES_H_
+#define OUTBOARD_SERVER_WORKER_FENCES_H_
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <optional>
+
+#include "proto/ipc/channel.h"
+#include "server/worker/context.h"
+#include "server/worker/events.h"
+#include "server/worker/lane.h"
+
+namespace outboard::worker {
+
+// What the fences of all of a session's streams share.
+class FenceKit {
+ public:
+  // Other threads call `wake_executor`.
+  FenceKit(Context& context, ipc::StatusPage& status, std::function<void()> wake_executor);
+
+ private:
+  friend class Fences;
+
+  Context& context_;
+  ipc::StatusPage& status_;
+  const std::function<void()> wake_executor_;
+  EventPool events_;
+  // The device's address of status_.fences, or 0 if it cannot write there. Then every fence is an
+  // event alone, and the waiting thread does the writing.
+  CUdeviceptr device_address_ = 0;
+};
+
+// For the executor's thread, except where a method says otherwise.
+class Fences {
+ public:
+  Fences(FenceKit& kit, uint32_t stream)
+      : kit_(kit), stream_(stream), published_(kit.status_.fences[stream].reached) {}
+
+  // Command numbers: that of the last fence, and of the last that is known to be reached.
+  uint64_t last() const { return last_.load(std::memory_order_relaxed); }
+  uint64_t reached() const { return reached_; }
+
+  // The weight that the driver has been given since the last fence, and in all but not finished.
+  uint32_t weight_unfenced() const { return weight_unfenced_; }
+  uint32_t weight_in_flight() const { return weight_in_flight_; }
+
+  // Call it before each piece of work is given to the driver.
+  void BeforeWork(CUstream stream, uint32_t weight);
+
+  // Puts a fence behind the command `number`, which is the last one issued, unless there is one.
+  void Add(CUstream stream, uint64_t number);
+
+  // Takes note of the fences that have been reached, and returns whether there were any.
+  bool Observe();
+
+  // Sees to it that the executor is woken when the next fence is reached or the context fails.
+  void Watch(CUstream stream);
+
+  // Whether the device has yet to reach a fence. Any thread may ask.
+  bool DeviceIsBehind() const { return published_.load() < last(); }
+
+ private:
+  struct Fence {
+    uint64_t number;
+    uint32_t weight;  // Its own and that of the work since the fence before.
+    bool has_event = false;
+    EventPool::Event event;
+  };
+
+  void EnsureEvent(CUstream stream);
+
+  FenceKit& kit_;
+  const uint32_t stream_;
+  std::atomic<uint64_t>& published_;
+
+  std::deque<Fence> pending_;
+  std::atomic<uint64_t> last_ = 0;
+  uint64_t reached_ = 0;
+  uint64_t observed_ = 0;
+  uint32_t weight_unfenced_ = 0;
+  uint32_t weight_in_flight_ = 0;
+
+  // The watcher has the event until it has stored the fence's number in `watched_`.
+  std::optional<Lane> watcher_;
+  EventPool::Event watcher_event_;
+  uint64_t watching_ = 0;
+  std::atomic<uint64_t> watched_ = 0;
+};
+
+}  // namespace outboard::worker
+
+#endif  // OUTBOARD_SERVER_WORKER_FENCES_H_

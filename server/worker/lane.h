@@ -1,0 +1,54 @@
+// A thread for driver calls that may block, so that the rest of the worker does not.
+
+#ifndef OUTBOARD_SERVER_WORKER_LANE_H_
+#define OUTBOARD_SERVER_WORKER_LANE_H_
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "server/worker/activity.h"
+
+namespace outboard::worker {
+
+// Runs tasks one after another, for the rest of the process's life.
+class Lane {
+ public:
+  Lane() {
+    std::thread([this] { Run(); }).detach();
+  }
+
+  void Post(const Step& step, std::function<void()> task) {
+    const std::lock_guard lock(mutex_);
+    tasks_.emplace_back(&step, std::move(task));
+    posted_.notify_one();
+  }
+
+  const Activity& activity() const { return activity_; }
+
+ private:
+  [[noreturn]] void Run() {
+    for (;;) {
+      std::unique_lock lock(mutex_);
+      posted_.wait(lock, [&] { return !tasks_.empty(); });
+      const auto [step, task] = std::move(tasks_.front());
+      tasks_.pop_front();
+      lock.unlock();
+      activity_.Begin(*step);
+      task();
+      activity_.End();
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable posted_;
+  std::deque<std::pair<const Step*, std::function<void()>>> tasks_;
+  Activity activity_;
+};
+
+}  // namespace outboard::worker
+
+#endif  // OUTBOARD_SERVER_WORKER_LANE_H_

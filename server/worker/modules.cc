@@ -1,0 +1,209 @@
+#include "server/worker/modules.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "proto/base/text.h"
+#include "proto/image/image.h"
+#include "proto/ipc/shared_memory.h"
+#include "server/worker/device.h"
+#include "server/worker/kernel_names.h"
+
+namespace outboard::worker {
+namespace {
+
+v1::KernelName NameOf(const std::string& symbol) {
+  v1::KernelName name;
+  name.set_symbol(OneLine(symbol));
+  name.set_name(OneLine(PlainName(symbol)));
+  return name;
+}
+
+// "it is a cubin for sm_80, and the device is sm_90"
+std::string Contrast(const image::Info& image, const v1::Device& device) {
+  return absl::StrCat(
+      "it is ", image::Describe(image.kind), image.architectures.empty() ? "" : " for ",
+      OneLine(image.architectures), ", and the device is ",
+      device.architecture() == kCpuArchitecture ? "the CPU driver's" : device.architecture());
+}
+
+}  // namespace
+
+absl::Status Modules::Load(const wire::WorkerRequest::LoadModule& request, std::string_view image,
+                           std::string& log) {
+  Module module{.name = request.name()};
+  const absl::Status status = LoadImage(image, request.jit(), module, log);
+  if (!status.ok()) return WithContext(status, "cannot load " + module.name);
+  modules_.emplace(request.module(), std::move(module));
+  return absl::OkStatus();
+}
+
+absl::Status Modules::LoadImage(std::string_view image, const v1::JitOptions& jit, Module& module,
+                                std::string& log) {
+  ASSIGN_OR_RETURN(const image::Info info, image::Inspect(image));
+  const v1::Device& device = context_.device();
+  if ((info.kind == image::Kind::kHostLibrary) != (device.architecture() == kCpuArchitecture)) {
+    return WithCudaError(absl::InvalidArgumentError(absl::StrCat(
+                             Contrast(info, device), "; build it with `outboard compile --target ",
+                             device.architecture(), "`")),
+                         CUDA_ERROR_NO_BINARY_FOR_GPU);
+  }
+
+  const absl::StatusOr<CUmodule> handle =
+      Compile(info.kind == image::Kind::kPtx ? info.text.c_str() : image.data(), jit, log);
+  if (!handle.ok()) return WithContext(handle.status(), Contrast(info, device));
+  module.handle = *handle;
+  const absl::Status enumerated = Enumerate(module);
+  if (!enumerated.ok()) context_.cuModuleUnload(module.handle);
+  return WithContext(enumerated, Contrast(info, device));
+}
+
+absl::StatusOr<CUmodule> Modules::Compile(const void* image, const v1::JitOptions& jit,
+                                          std::string& log) {
+  if (jit.optimization_level() > 4) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the optimization level is from 0 to 4, not %d", jit.optimization_level()));
+  }
+  constexpr size_t kLogSize = 128 * kKiB;
+  std::string errors(kLogSize, '\0');
+  std::string notes(kLogSize, '\0');
+  std::vector<CUjit_option> options = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_INFO_LOG_BUFFER};
+  std::vector<void*> values = {errors.data(), notes.data()};
+  const auto add = [&](CUjit_option option, uint64_t value) {
+    options.push_back(option);
+    values.push_back(ipc::ToPointer(value));
+  };
+  add(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, kLogSize - 1);
+  add(CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, kLogSize - 1);
+  if (jit.has_optimization_level()) add(CU_JIT_OPTIMIZATION_LEVEL, jit.optimization_level());
+  if (jit.max_registers() != 0) add(CU_JIT_MAX_REGISTERS, jit.max_registers());
+  if (jit.line_info()) add(CU_JIT_GENERATE_LINE_INFO, 1);
+  if (jit.verbose()) add(CU_JIT_LOG_VERBOSE, 1);
+
+  CUmodule handle = nullptr;
+  const absl::Status status = OUTBOARD_CU(
+      context_, cuModuleLoadDataEx(&handle, image, options.size(), options.data(), values.data()));
+  log = Printable(
+      std::string(absl::StripAsciiWhitespace(absl::StrCat(errors.c_str(), "\n", notes.c_str()))));
+  if (!status.ok()) return status;
+  return handle;
+}
+
+absl::Status Modules::Enumerate(Module& module) {
+  unsigned count = 0;
+  RETURN_IF_ERROR(OUTBOARD_CU(context_, cuModuleGetFunctionCount(&count, module.handle)));
+  if (count == 0) return absl::OkStatus();
+  std::vector<CUfunction> functions(count);
+  RETURN_IF_ERROR(
+      OUTBOARD_CU(context_, cuModuleEnumerateFunctions(functions.data(), count, module.handle)));
+  std::map<std::string, CUfunction> by_symbol;
+  for (CUfunction function : functions) {
+    const char* symbol = nullptr;
+    RETURN_IF_ERROR(OUTBOARD_CU(context_, cuFuncGetName(&symbol, function)));
+    by_symbol.emplace(symbol, function);
+  }
+  for (const auto& [symbol, function] : by_symbol) {
+    module.symbols.push_back(symbol);
+    module.functions.push_back(function);
+  }
+  return absl::OkStatus();
+}
+
+void Modules::Unload(uint64_t id) {
+  if (const auto module = modules_.extract(id)) {
+    // If this fails, the module only takes up room until the worker ends.
+    OUTBOARD_CU(context_, cuModuleUnload(module.mapped().handle)).IgnoreError();
+  }
+}
+
+absl::StatusOr<Modules::Module*> Modules::Find(uint64_t id) {
+  const auto found = modules_.find(id);
+  if (found == modules_.end()) return absl::NotFoundError("the module has been unloaded");
+  return &found->second;
+}
+
+absl::StatusOr<v1::ListKernelsResponse> Modules::ListKernels(uint64_t id, uint32_t skip) {
+  ASSIGN_OR_RETURN(const Module* module, Find(id));
+  v1::ListKernelsResponse page;
+  page.set_total(module->symbols.size());
+  for (size_t i = skip, bytes = 0; i < module->symbols.size() && bytes < kMiB; ++i) {
+    bytes += (*page.add_kernels() = NameOf(module->symbols[i])).ByteSizeLong();
+  }
+  return page;
+}
+
+absl::StatusOr<Kernel*> Modules::GetKernel(const wire::WorkerRequest::Lookup& request) {
+  ASSIGN_OR_RETURN(Module * module, Find(request.module()));
+  ASSIGN_OR_RETURN(const size_t index, FindKernel(module->symbols, request.name(), module->name));
+  if (!module->kernels.contains(index)) {
+    absl::StatusOr<Kernel> kernel = LoadKernel(module->functions[index], module->symbols[index]);
+    if (!kernel.ok()) {
+      return WithContext(kernel.status(), "cannot load kernel " + Quote(request.name()));
+    }
+    kernel->info.set_id(request.id());
+    module->kernels.emplace(index, *std::move(kernel));
+  }
+  return &module->kernels.at(index);
+}
+
+absl::StatusOr<Kernel> Modules::LoadKernel(CUfunction function, const std::string& symbol) {
+  RETURN_IF_ERROR(OUTBOARD_CU(context_, cuFuncLoad(function)));
+  Kernel kernel{function};
+  v1::Kernel& info = kernel.info;
+  *info.mutable_name() = NameOf(symbol);
+
+  // The driver has no count of parameters: it refuses the index after the last.
+  for (size_t index = 0, offset = 0, size = 0;; ++index) {
+    const CUresult result = context_.cuFuncGetParamInfo(function, index, &offset, &size);
+    if (result == CUDA_ERROR_INVALID_VALUE) break;
+    RETURN_IF_ERROR(context_.Check(result, "cuFuncGetParamInfo"));
+    v1::Kernel::Parameter& parameter = *info.add_parameters();
+    parameter.set_offset(offset);
+    parameter.set_size(size);
+  }
+
+  absl::Status status;
+  const auto get = [&](CUfunction_attribute attribute) {
+    int value = 0;
+    status.Update(OUTBOARD_CU(context_, cuFuncGetAttribute(&value, attribute, function)));
+    return static_cast<uint32_t>(value);
+  };
+  info.set_max_threads_per_block(get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK));
+  info.set_static_shared_bytes(get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES));
+  info.set_registers(get(CU_FUNC_ATTRIBUTE_NUM_REGS));
+  info.set_local_bytes(get(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES));
+  kernel.allowed_shared_bytes = get(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+  RETURN_IF_ERROR(status);
+  const uint32_t shared = context_.device().limits().max_shared_bytes();
+  info.set_max_dynamic_shared_bytes(shared - std::min(shared, info.static_shared_bytes()));
+  return kernel;
+}
+
+absl::StatusOr<v1::Global> Modules::GetGlobal(const wire::WorkerRequest::Lookup& request) {
+  ASSIGN_OR_RETURN(Module * module, Find(request.module()));
+  const std::string& name = request.name();
+  if (const auto known = module->globals.find(name); known != module->globals.end()) {
+    return known->second;
+  }
+  CUdeviceptr address = 0;
+  size_t size = 0;
+  const absl::Status status =
+      name.find('\0') != std::string::npos
+          ? absl::NotFoundError("")
+          : OUTBOARD_CU(context_, cuModuleGetGlobal(&address, &size, module->handle, name.c_str()));
+  if (absl::IsNotFound(status)) {
+    return WithCudaError(
+        absl::NotFoundError(absl::StrCat("no global ", Quote(name), " in ", module->name)),
+        CUDA_ERROR_NOT_FOUND);
+  }
+  RETURN_IF_ERROR(status);
+  v1::Global& global = module->globals[name];
+  global.set_id(request.id());
+  global.set_address(address);
+  global.set_size(size);
+  return global;
+}
+
+}  // namespace outboard::worker

@@ -1,0 +1,71 @@
+// Loaded modules, and their kernels and globals.
+
+#ifndef OUTBOARD_SERVER_WORKER_MODULES_H_
+#define OUTBOARD_SERVER_WORKER_MODULES_H_
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "outboard/v1/outboard.pb.h"
+#include "outboard/wire/worker.pb.h"
+#include "proto/base/status.h"
+#include "server/worker/context.h"
+
+namespace outboard::worker {
+
+struct Kernel {
+  CUfunction function = nullptr;
+  v1::Kernel info;
+
+  // The executor's notes on what it has prepared the kernel for.
+  uint32_t allowed_shared_bytes = 0;
+  bool allows_large_clusters = false;
+  bool was_launched = false;
+};
+
+// For one thread. Its calls may compile code, and wait for all running kernels.
+class Modules {
+ public:
+  explicit Modules(Context& context) : context_(context) {}
+
+  // Stores the driver's log, whether or not the load succeeds.
+  absl::Status Load(const wire::WorkerRequest::LoadModule& request, std::string_view image,
+                    std::string& log);
+
+  // Nothing may use the module any more.
+  void Unload(uint64_t id);
+
+  absl::StatusOr<v1::ListKernelsResponse> ListKernels(uint64_t id, uint32_t skip);
+
+  // Loads the kernel's code, so that no launch has to. It lives until its module is unloaded.
+  absl::StatusOr<Kernel*> GetKernel(const wire::WorkerRequest::Lookup& request);
+
+  absl::StatusOr<v1::Global> GetGlobal(const wire::WorkerRequest::Lookup& request);
+
+ private:
+  struct Module {
+    std::string name;
+    CUmodule handle = nullptr;
+    std::vector<std::string> symbols;   // Of all kernels, sorted.
+    std::vector<CUfunction> functions;  // In the same order.
+    std::map<size_t, Kernel> kernels;   // Those that were looked up, by index.
+    std::map<std::string, v1::Global> globals;
+  };
+
+  absl::StatusOr<Module*> Find(uint64_t id);
+  absl::Status LoadImage(std::string_view image, const v1::JitOptions& jit, Module& module,
+                         std::string& log);
+  absl::StatusOr<CUmodule> Compile(const void* image, const v1::JitOptions& jit, std::string& log);
+  absl::Status Enumerate(Module& module);
+  absl::StatusOr<Kernel> LoadKernel(CUfunction function, const std::string& symbol);
+
+  Context& context_;
+  std::map<uint64_t, Module> modules_;
+};
+
+}  // namespace outboard::worker
+
+#endif  // OUTBOARD_SERVER_WORKER_MODULES_H_

@@ -1,0 +1,108 @@
+#include "server/worker/stream.h"
+
+#include "absl/strings/str_format.h"
+
+namespace outboard::worker {
+namespace {
+
+// The driver blocks its caller once a stream holds about 1,020 entries. Weights are estimates, so
+// this stays well clear, and it is still a millisecond of the smallest kernels.
+constexpr uint32_t kMaxWeightInFlight = 512;
+
+// Several fences fit in flight, so the driver's queue is topped up before it runs dry.
+constexpr uint32_t kWeightBetweenFences = 128;
+
+// Streams take turns, and the ring is emptied between turns.
+constexpr int kTurn = 16;
+
+// A stream that has had no work for this long gets a fence that nobody asked for. It brings back
+// memory and reports faults. Doing it at once would double the cost of a slow producer's launches.
+constexpr Duration kDrainedTime = std::chrono::microseconds(50);
+
+}  // namespace
+
+absl::Status Stream::Accept(const ipc::Consumer::Record& record, Catalog& catalog) {
+  if (record.command.has_value()) {
+    Work& work = queue_.emplace_back();
+    catalog.Prepare(*record.command, work);
+    credit_spent_ += work.credit;
+    if (credit_spent_ - credit_returned_ > ipc::kStreamCredit) {
+      return absl::DataLossError(absl::StrFormat("the client overran the queue of stream %d", id_));
+    }
+  }
+  if (record.fence) AskForFence();
+  return absl::OkStatus();
+}
+
+void Stream::AskForFence() {
+  if (queue_.empty()) {
+    Fence();
+  } else {
+    queue_.back().fence = true;
+  }
+}
+
+bool Stream::Issue(Time now) {
+  int count = 0;
+  for (; count < kTurn && !queue_.empty() && IsReady(queue_.front()); ++count) {
+    Work& work = queue_.front();
+    Run(work);
+    ++issued_;
+    credit_returned_ += work.credit;
+    if (work.fence || fences_.weight_unfenced() >= kWeightBetweenFences) Fence();
+    queue_.pop_front();
+  }
+  if (count > 0) {
+    channel_.status().credit_returned[id_].store(credit_returned_, std::memory_order_release);
+    last_issue_ = now;
+    return true;
+  }
+  const bool needs_idle = !queue_.empty() && queue_.front().on_host;
+  if (needs_idle ||
+      (fences_.weight_in_flight() < kMaxWeightInFlight / 2 && now - last_issue_ >= kDrainedTime)) {
+    Fence();
+  }
+  return false;
+}
+
+bool Stream::IsReady(const Work& work) const {
+  const uint32_t in_flight = fences_.weight_in_flight();
+  if (work.command.has_wait_event() && work.recording != nullptr && !work.recording->settled) {
+    return false;
+  }
+  return in_flight == 0 || (!work.on_host && in_flight + work.weight <= kMaxWeightInFlight);
+}
+
+void Stream::Run(Work& work) {
+  const uint64_t number = issued_ + 1;
+  if (error_.ok()) {
+    error_ = work.refusal.ok() ? GiveToDriver(work) : work.refusal;
+    if (!error_.ok()) channel_.PublishError(id_, number, error_);
+  } else if (work.command.has_clear_error()) {
+    error_ = absl::OkStatus();
+    channel_.PublishErrorCleared(id_, number);
+  }
+  if (work.command.has_record_event() && work.recording != nullptr) {
+    if (!error_.ok()) work.recording->event = error_;
+    work.recording->settled = true;
+  }
+}
+
+absl::Status Stream::GiveToDriver(const Work& work) {
+  if (work.weight == 0) return absl::OkStatus();
+  if (handle_ == nullptr) {
+    RETURN_IF_ERROR(OUTBOARD_CU(context_, cuStreamCreate(&handle_, CU_STREAM_NON_BLOCKING)));
+  }
+  // A kernel's first launch may need more local memory, for which the driver waits until the device
+  // is idle. With a fence in place, the watchdog can tell that from a hang.
+  if (work.kernel != nullptr && !std::exchange(work.kernel->was_launched, true)) Fence();
+  fences_.BeforeWork(handle_, work.weight);
+  return issuer_.Issue(work, handle_);
+}
+
+void Stream::PrepareToSleep() {
+  Fence();
+  fences_.Watch(handle_);
+}
+
+}  // namespace outboard::worker

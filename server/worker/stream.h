@@ -1,0 +1,71 @@
+// One stream's queue of work, and the rules for when the driver gets it.
+
+#ifndef OUTBOARD_SERVER_WORKER_STREAM_H_
+#define OUTBOARD_SERVER_WORKER_STREAM_H_
+
+#include <cstdint>
+#include <deque>
+
+#include "proto/base/status.h"
+#include "proto/base/time.h"
+#include "proto/ipc/consumer.h"
+#include "server/worker/catalog.h"
+#include "server/worker/fences.h"
+#include "server/worker/work.h"
+
+namespace outboard::worker {
+
+// The executor's one thread serves all streams, so no driver call may block on one of them. Work
+// stays here until the driver can take it at once.
+class Stream {
+ public:
+  Stream(uint32_t id, Context& context, ipc::Consumer& channel, Issuer& issuer, FenceKit& kit)
+      : id_(id), context_(context), channel_(channel), issuer_(issuer), fences_(kit, id) {}
+
+  // Queues a record's command and fence. It fails if the producer has overrun its credit.
+  absl::Status Accept(const ipc::Consumer::Record& record, Catalog& catalog);
+
+  // Asks for a fence behind all that has been accepted.
+  void AskForFence();
+
+  // Gives the driver some of the work that is ready, and returns whether there was any.
+  bool Issue(Time now);
+
+  // Returns whether the stream has reached a fence since the last call.
+  bool Observe() { return fences_.Observe(); }
+
+  // Sees to it that the executor is woken when the stream moves.
+  void PrepareToSleep();
+
+  // Command numbers.
+  uint64_t accepted() const { return issued_ + queue_.size(); }
+  uint64_t reached() const { return fences_.reached(); }
+  bool idle() const { return reached() == accepted(); }
+
+  // Any thread may ask.
+  bool DeviceIsBehind() const { return fences_.DeviceIsBehind(); }
+
+ private:
+  bool IsReady(const Work& work) const;
+  void Run(Work& work);
+  absl::Status GiveToDriver(const Work& work);
+  void Fence() { fences_.Add(handle_, issued_); }
+
+  const uint32_t id_;
+  Context& context_;
+  ipc::Consumer& channel_;
+  Issuer& issuer_;
+  Fences fences_;
+  CUstream handle_ = nullptr;
+
+  std::deque<Work> queue_;
+  uint64_t issued_ = 0;
+  Time last_issue_;
+  uint64_t credit_spent_ = 0;
+  uint64_t credit_returned_ = 0;
+  absl::Status error_;  // While it is set, work is skipped.
+};
+
+}  // namespace outboard::worker
+
+#endif  // OUTBOARD_SERVER_WORKER_STREAM_H_

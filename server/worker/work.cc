@@ -1,0 +1,143 @@
+#include "server/worker/work.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "proto/base/text.h"
+#include "proto/ipc/shared_memory.h"
+#include "proto/rules/launch.h"
+
+namespace outboard::worker {
+
+absl::Status Issuer::Issue(const Work& work, CUstream stream) {
+  switch (work.command.kind_case()) {
+    case v1::Command::kLaunch:
+      return Launch(work.command.launch(), *work.kernel, stream);
+    case v1::Command::kCopy:
+      return Copy(work, stream);
+    case v1::Command::kFill:
+      return Fill(work, stream);
+    case v1::Command::kWrite:
+      return Write(work, stream);
+    case v1::Command::kRecordEvent:
+      return Record(*work.recording, stream);
+    case v1::Command::kWaitEvent:
+      return Wait(*work.recording, stream);
+    default:
+      return absl::OkStatus();
+  }
+}
+
+absl::Status Issuer::Launch(const v1::Launch& launch, Kernel& kernel, CUstream stream) {
+  const rules::Dimensions grid = rules::ToDimensions(launch.grid());
+  const rules::Dimensions block = rules::ToDimensions(launch.block());
+  CUlaunchAttribute attributes[2];
+  CUlaunchConfig config{
+      grid[0], grid[1],    grid[2], block[0], block[1], block[2], launch.shared_bytes(),
+      stream,  attributes, 0};
+  if (!launch.cluster().empty()) {
+    const rules::Dimensions cluster = rules::ToDimensions(launch.cluster());
+    attributes[config.numAttrs++] = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                                     .value = {.clusterDim = {cluster[0], cluster[1], cluster[2]}}};
+  }
+  if (launch.cooperative()) {
+    attributes[config.numAttrs++] = {.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE,
+                                     .value = {.cooperative = 1}};
+  }
+  arguments_.clear();
+  for (const v1::Kernel::Parameter& parameter : kernel.info.parameters()) {
+    arguments_.push_back(const_cast<char*>(launch.arguments().data()) + parameter.offset());
+  }
+
+  absl::Status status = OptIn(launch, kernel);
+  if (status.ok()) {
+    status = OUTBOARD_CU(context_,
+                         cuLaunchKernelEx(&config, kernel.function, arguments_.data(), nullptr));
+  }
+  if (status.ok()) return status;
+  return WithContext(status, absl::StrFormat("cannot launch %s on %s blocks of %s threads",
+                                             Quote(kernel.info.name().name()),
+                                             absl::StrJoin(grid, "x"), absl::StrJoin(block, "x")));
+}
+
+absl::Status Issuer::OptIn(const v1::Launch& launch, Kernel& kernel) {
+  const auto set = [&](CUfunction_attribute attribute, uint32_t value) {
+    return OUTBOARD_CU(context_,
+                       cuFuncSetAttribute(kernel.function, attribute, static_cast<int>(value)));
+  };
+  if (launch.shared_bytes() > kernel.allowed_shared_bytes) {
+    RETURN_IF_ERROR(set(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, launch.shared_bytes()));
+    kernel.allowed_shared_bytes = launch.shared_bytes();
+  }
+  // Without this, clusters are limited to the 8 blocks that every device allows.
+  if (!launch.cluster().empty() && !kernel.allows_large_clusters) {
+    RETURN_IF_ERROR(set(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1));
+    kernel.allows_large_clusters = true;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Issuer::Copy(const Work& work, CUstream stream) {
+  const v1::Copy& copy = work.command.copy();
+  if (!copy.has_pitched()) {
+    return OUTBOARD_CU(context_, cuMemcpyAsync(work.to, work.from, copy.size(), stream));
+  }
+  const v1::Copy::Pitched& shape = copy.pitched();
+  const bool flat = shape.slices() == 1;
+  const CUDA_MEMCPY3D box{.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+                          .srcDevice = work.from,
+                          .srcPitch = shape.from_pitch(),
+                          .srcHeight = flat ? shape.rows() : shape.from_slice_rows(),
+                          .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+                          .dstDevice = work.to,
+                          .dstPitch = shape.to_pitch(),
+                          .dstHeight = flat ? shape.rows() : shape.to_slice_rows(),
+                          .WidthInBytes = copy.size(),
+                          .Height = shape.rows(),
+                          .Depth = shape.slices()};
+  return OUTBOARD_CU(context_, cuMemcpy3DAsync(&box, stream));
+}
+
+absl::Status Issuer::Fill(const Work& work, CUstream stream) {
+  const v1::Fill& fill = work.command.fill();
+  const size_t unit = fill.pattern().size();
+  const size_t count = fill.size() / unit;
+  uint32_t value = 0;
+  std::memcpy(&value, fill.pattern().data(), unit);
+  if (work.on_host) {
+    void* to = ipc::ToPointer(work.to);
+    if (unit == 1) std::fill_n(static_cast<uint8_t*>(to), count, value);
+    if (unit == 2) std::fill_n(static_cast<uint16_t*>(to), count, value);
+    if (unit == 4) std::fill_n(static_cast<uint32_t*>(to), count, value);
+    return absl::OkStatus();
+  }
+  if (unit == 1) return OUTBOARD_CU(context_, cuMemsetD8Async(work.to, value, count, stream));
+  if (unit == 2) return OUTBOARD_CU(context_, cuMemsetD16Async(work.to, value, count, stream));
+  return OUTBOARD_CU(context_, cuMemsetD32Async(work.to, value, count, stream));
+}
+
+absl::Status Issuer::Write(const Work& work, CUstream stream) {
+  const std::string& data = work.command.write().data();
+  if (work.on_host) {
+    std::memcpy(ipc::ToPointer(work.to), data.data(), data.size());
+    return absl::OkStatus();
+  }
+  // The driver takes this few bytes into its own queue, without waiting for the stream.
+  return OUTBOARD_CU(context_, cuMemcpyHtoDAsync(work.to, data.data(), data.size(), stream));
+}
+
+absl::Status Issuer::Record(Recording& recording, CUstream stream) {
+  recording.event = (recording.timing ? timing_events_ : plain_events_).Record(stream);
+  return recording.event.status();
+}
+
+absl::Status Issuer::Wait(const Recording& recording, CUstream stream) {
+  if (!recording.event.ok()) {
+    return WithContext(recording.event.status(), "the stream waits for work that failed");
+  }
+  return OUTBOARD_CU(context_, cuStreamWaitEvent(stream, recording.event->get(), 0));
+}
+
+}  // namespace outboard::worker

@@ -1,0 +1,64 @@
+// A command that has been checked, on its way to the driver.
+
+#ifndef OUTBOARD_SERVER_WORKER_WORK_H_
+#define OUTBOARD_SERVER_WORKER_WORK_H_
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "outboard/v1/command.pb.h"
+#include "proto/base/status.h"
+#include "server/worker/context.h"
+#include "server/worker/events.h"
+#include "server/worker/modules.h"
+
+namespace outboard::worker {
+
+struct Work {
+  v1::Command command;
+  absl::Status refusal;  // Reported when the stream gets here, not before.
+
+  // What the command's names stand for.
+  Kernel* kernel = nullptr;
+  uint64_t to = 0;
+  uint64_t from = 0;
+  std::shared_ptr<Recording> recording;
+
+  // The host does it at once, whatever the stream is doing, so it must wait for an idle stream.
+  bool on_host = false;
+  // Roughly, how many entries of the driver's queue it takes; 0 if the device has nothing to do.
+  uint32_t weight = 0;
+
+  uint64_t credit = 0;
+  bool fence = false;  // Somebody waits for it.
+};
+
+// Turns work into driver calls. For one thread.
+class Issuer {
+ public:
+  explicit Issuer(Context& context)
+      : context_(context),
+        plain_events_(context, CU_EVENT_DISABLE_TIMING),
+        timing_events_(context, CU_EVENT_DEFAULT) {}
+
+  absl::Status Issue(const Work& work, CUstream stream);
+
+ private:
+  absl::Status Launch(const v1::Launch& launch, Kernel& kernel, CUstream stream);
+  absl::Status OptIn(const v1::Launch& launch, Kernel& kernel);
+  absl::Status Copy(const Work& work, CUstream stream);
+  absl::Status Fill(const Work& work, CUstream stream);
+  absl::Status Write(const Work& work, CUstream stream);
+  absl::Status Record(Recording& recording, CUstream stream);
+  absl::Status Wait(const Recording& recording, CUstream stream);
+
+  Context& context_;
+  EventPool plain_events_;
+  EventPool timing_events_;
+  std::vector<void*> arguments_;
+};
+
+}  // namespace outboard::worker
+
+#endif  // OUTBOARD_SERVER_WORKER_WORK_H_
