@@ -1,3 +1,11 @@
+add_executable(outboard-example-c vector_add.c)
+target_link_libraries(outboard-example-c PRIVATE outboard)
+set_target_properties(outboard-example-c PROPERTIES C_EXTENSIONS OFF)
+target_compile_options(outboard-example-c PRIVATE -Wpedantic)
+
+add_executable(outboard-example-cpp vector_add.cc)
+target_link_libraries(outboard-example-cpp PRIVATE outboard)
+
 # Python stubs for stock gRPC clients: the package outboard.v1, under share/outboard/python.
 find_program(OUTBOARD_GRPC_PYTHON_PLUGIN grpc_python_plugin REQUIRED)
 set(stub_dir "${OUTBOARD_SHARE_DIR}/python")

@@ -226,7 +226,7 @@ absl::StatusOr<Header> MakeHeader(absl::string_view descr, const std::vector<uin
 }
 
 absl::StatusOr<Header> ReadHeader(std::FILE* file) {
-  ASSIGN_OR_RETURN(const std::string magic, ReadUpTo(file, kMagic.size()));
+  ASSIGN_OR_RETURN(const std::string& magic, ReadUpTo(file, kMagic.size()));
   if (magic.empty()) return Refuse("it is empty");
   if (absl::StartsWith(magic, "PK")) {
     return Refuse("it is an archive, such as .npz; save each array with numpy.save");
