@@ -1,0 +1,5 @@
+include(Kernels)
+outboard_add_kernels(cpu_driver cpu_driver.cu "${OUTBOARD_SHARE_DIR}/tests")
+target_sources(outboard-unit-test PRIVATE cpu_driver_test.cc)
+target_link_libraries(outboard-unit-test PRIVATE cuda_headers ${CMAKE_DL_LIBS})
+add_dependencies(outboard-unit-test outboard_cpu_driver cpu_driver_kernels)
