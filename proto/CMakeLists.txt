@@ -58,5 +58,7 @@ if(NOT OUTBOARD_CLIENT_ONLY)
   pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET GLOBAL grpc++)
   outboard_generate(outboard_messages_full full "PkgConfig::GRPC;protobuf::libprotobuf" ${protos})
   # The supervisor is not on the fast path, and this is the largest code that we build.
-  target_compile_options(outboard_messages_full PRIVATE $<$<NOT:$<BOOL:${OUTBOARD_SANITIZE}>>:-O1>)
+  if(NOT OUTBOARD_SANITIZE)
+    target_compile_options(outboard_messages_full PRIVATE -O1)
+  endif()
 endif()

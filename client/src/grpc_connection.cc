@@ -177,7 +177,7 @@ absl::Status GrpcConnection::RunUntil(absl::FunctionRef<bool()> done, Time deadl
     if (written.ok() && done()) break;
     // A server that has closed the connection may have answered first.
     pollfd entry{socket(), static_cast<short>(POLLIN | (unsent_.empty() ? 0 : POLLOUT)), 0};
-    ipc::Poll({&entry, 1}, written.ok() ? deadline : Time());
+    ipc::Poll({&entry, 1}, written.ok() ? deadline : kAtOnce);
     broken_ = (entry.revents & ~POLLOUT) != 0 ? Read() : written;
     late = HasPassed(deadline);
   }

@@ -80,7 +80,7 @@ class GrpcTransport final : public Transport {
 
   absl::Status Acknowledge() override {
     absl::Status status;
-    while (status.ok()) status = ReceiveProgress(Time());
+    while (status.ok()) status = ReceiveProgress(kAtOnce);
     if (absl::IsDeadlineExceeded(status)) return absl::OkStatus();
     shutdown(watch_->socket(), SHUT_RD);  // It is readable from now on.
     return remote_.link().Explain(status);

@@ -138,7 +138,7 @@ void Link::Post(std::string_view method, const Message& request, Time deadline) 
 std::unique_ptr<GrpcConnection> Link::TakeIdle() {
   const std::lock_guard lock(mutex_);
   std::erase_if(posted_, [](const std::unique_ptr<GrpcConnection>& connection) {
-    return !absl::IsDeadlineExceeded(connection->Finish(nullptr, Time()));
+    return !absl::IsDeadlineExceeded(connection->Finish(nullptr, kAtOnce));
   });
   if (idle_.empty()) return nullptr;
   std::unique_ptr<GrpcConnection> connection = std::move(idle_.back());
@@ -152,7 +152,7 @@ void Link::Keep(std::unique_ptr<GrpcConnection> connection) {
 }
 
 absl::Status Link::Explain(absl::Status failure) const {
-  if (!ipc::Poll(side_.get(), POLLRDHUP, Time())) return failure;
+  if (!ipc::Poll(side_.get(), POLLRDHUP, kAtOnce)) return failure;
   return absl::UnavailableError("the server at " + Quote(path_) + " has gone");
 }
 

@@ -11,6 +11,7 @@ using Clock = std::chrono::steady_clock;
 using Time = Clock::time_point;
 using Duration = Clock::duration;
 
+inline constexpr Time kAtOnce{};
 inline constexpr Time kNever = Time::max();
 
 // `duration` from now, without overflow.

@@ -163,7 +163,7 @@ absl::Status Producer::CheckOpen() const {
 
 absl::Status Producer::CheckAlive() const {
   pollfd entries[] = {{bell_, POLLRDHUP, 0}, {lifeline_, POLLRDHUP, 0}};
-  return Poll(entries, Time()) ? Closed() : absl::OkStatus();
+  return Poll(entries, kAtOnce) ? Closed() : absl::OkStatus();
 }
 
 absl::Status Producer::Outcome(Mark mark) const {

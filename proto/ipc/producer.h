@@ -39,6 +39,9 @@ class Producer {
   uint64_t Last(uint32_t stream) const { return streams_[stream].last.load(); }
   uint64_t Reached(uint32_t stream) const { return status_.fences[stream].reached.load(); }
 
+  // A number that grows whenever a Push to the stream may have become possible.
+  uint64_t Progress(uint32_t stream) const { return Reached(stream) + status_.tail.load(); }
+
   // Waits until the mark is reached.
   absl::Status AwaitReached(Mark mark, Time deadline);
   // The same, and then fails if the marked command was refused or skipped.

@@ -234,8 +234,9 @@ class Service final : public v1::Outboard::Service {
     const auto has_gone = [context] {
       return context->IsCancelled() || context->deadline() <= std::chrono::system_clock::now();
     };
-    const absl::Status status = user.ok() ? handler({*user, has_gone}) : user.status();
+    absl::Status status = user.ok() ? handler({*user, has_gone}) : user.status();
     if (status.ok()) return grpc::Status::OK;
+    if (absl::Status serving = sessions_.CheckServing(); !serving.ok()) status = std::move(serving);
     if (const int32_t cuda_error = CudaErrorOf(status); cuda_error != 0) {
       context->AddTrailingMetadata(rules::kCudaErrorMetadata, std::to_string(cuda_error));
     }

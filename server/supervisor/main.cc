@@ -70,7 +70,7 @@ void TellParent(const absl::Status& status, const std::string& socket_path) {
   wire::PrivateServerStarted message;
   rules::SetError(message, status);
   message.set_socket_path(socket_path);
-  ipc::SendMessage(ipc::kInheritedSocket, message, {}, Time()).IgnoreError();
+  ipc::SendMessage(ipc::kInheritedSocket, message, {}, kAtOnce).IgnoreError();
 }
 
 // Its threads run until the process ends, so it is never destroyed.

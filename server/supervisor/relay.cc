@@ -85,9 +85,7 @@ absl::StatusOr<v1::Mark> Relay::Submit(const Caller& caller, const v1::SubmitReq
   for (const uint64_t number : request.abandoned_reads()) TakeRead({stream, number});
   const auto count = static_cast<uint64_t>(request.commands_size());
   for (uint64_t i = next - request.first_number(); i < count; ++i) {
-    const v1::Command& command = request.commands(static_cast<int>(i));
-    RETURN_IF_ERROR(
-        caller.Patiently([&](Time deadline) { return Push(stream, command, deadline); }));
+    RETURN_IF_ERROR(Push(caller, stream, request.commands(static_cast<int>(i))));
   }
   v1::Mark last;
   last.set_stream(stream);
@@ -95,23 +93,39 @@ absl::StatusOr<v1::Mark> Relay::Submit(const Caller& caller, const v1::SubmitReq
   return last;
 }
 
-absl::Status Relay::Push(uint32_t stream, const v1::Command& command, Time deadline) {
-  if (command.has_read()) return PushRead(stream, command.read(), deadline);
-  if (command.has_write()) {
-    return rules::QueueWrite(*producer_, staging_, stream, command.write().to(),
-                             command.write().data(), deadline);
+// The wait comes apart from the push, so that a command is not queued after its caller has given
+// up.
+absl::Status Relay::Push(const Caller& caller, uint32_t stream, const v1::Command& command) {
+  while (!caller.has_gone()) {
+    const uint64_t progress = producer_->Progress(stream);
+    if (absl::Status pushed = TryPush(stream, command); !absl::IsDeadlineExceeded(pushed)) {
+      return pushed;
+    }
+    RETURN_IF_ERROR(caller.Patiently([&](Time deadline) {
+      return producer_->SleepUntil([&] { return producer_->Progress(stream) != progress; },
+                                   ipc::Ring::kOnProgress | ipc::Ring::kOnSpace, deadline);
+    }));
   }
-  return producer_->Push(stream, command.SerializeAsString(), command.has_record_event(), deadline)
+  return CallerHasGone();
+}
+
+absl::Status Relay::TryPush(uint32_t stream, const v1::Command& command) {
+  if (command.has_read()) return TryPushRead(stream, command.read());
+  if (command.has_write()) {
+    const v1::Write& write = command.write();
+    return rules::QueueWrite(*producer_, staging_, stream, write.to(), write.data(), kAtOnce);
+  }
+  return producer_->Push(stream, command.SerializeAsString(), command.has_record_event(), kAtOnce)
       .status();
 }
 
-absl::Status Relay::PushRead(uint32_t stream, const v1::Read& read, Time deadline) {
+absl::Status Relay::TryPushRead(uint32_t stream, const v1::Read& read) {
   if (const std::lock_guard lock(mutex_); reads_.size() >= kMaxReads) {
     return absl::ResourceExhaustedError(
         absl::StrFormat("%d reads have not been fetched, which is the limit", kMaxReads));
   }
   ASSIGN_OR_RETURN(ipc::Staging::Piece piece, rules::QueueRead(*producer_, staging_, stream,
-                                                               read.from(), read.size(), deadline));
+                                                               read.from(), read.size(), kAtOnce));
   const ReadKey key{stream, piece.command()};
   const std::lock_guard lock(mutex_);
   reads_.emplace(key, Read{std::move(piece), read.size()});

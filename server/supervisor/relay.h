@@ -45,8 +45,9 @@ class Relay {
   };
   using ReadKey = std::pair<uint32_t, uint64_t>;
 
-  absl::Status Push(uint32_t stream, const v1::Command& command, Time deadline);
-  absl::Status PushRead(uint32_t stream, const v1::Read& read, Time deadline);
+  absl::Status Push(const Caller& caller, uint32_t stream, const v1::Command& command);
+  absl::Status TryPush(uint32_t stream, const v1::Command& command);
+  absl::Status TryPushRead(uint32_t stream, const v1::Read& read);
   absl::StatusOr<ipc::Staging::Memory> AddSlab();
   absl::StatusOr<ipc::Mark> CheckSubmitted(const v1::Mark& mark) const;
   std::optional<Read> TakeRead(ReadKey key);

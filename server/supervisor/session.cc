@@ -93,7 +93,7 @@ v1::Session Session::Describe() const {
 
 absl::Status Session::CheckLive() const {
   const std::optional<v1::Loss> loss = worker_->loss();
-  if (closed_) return absl::UnavailableError("the session has been closed");
+  if (closed_) return absl::NotFoundError("the session has been closed");
   return loss ? rules::LossStatus(*loss) : absl::OkStatus();
 }
 

@@ -36,7 +36,7 @@ void Sessions::RemoveHolder(const std::string& holder) {
 
 // Call it with the lock held.
 absl::StatusOr<pid_t> Sessions::CheckHolder(uid_t user, const std::string& holder) const {
-  if (shutting_down_) return absl::UnavailableError("the server is shutting down");
+  RETURN_IF_ERROR(CheckServing());
   if (holder.empty()) return 0;
   const auto found = holders_.find(holder);
   if (found != holders_.end() && found->second.user == user) return found->second.pid;
@@ -81,7 +81,7 @@ absl::StatusOr<std::shared_ptr<Session>> Sessions::Open(const Caller& caller,
 
 absl::StatusOr<std::shared_ptr<Session>> Sessions::Use(uid_t user, const std::string& id) {
   const std::lock_guard lock(mutex_);
-  if (shutting_down_) return absl::UnavailableError("the server is shutting down");
+  RETURN_IF_ERROR(CheckServing());
   const auto found = entries_.find(id);
   if (found == entries_.end() || found->second.session->user() != user) {
     return absl::NotFoundError(
@@ -123,11 +123,12 @@ void Sessions::Close(const std::string& id, const std::string& reason) {
   if (entry) entry.mapped().session->Close(reason);
 }
 
+absl::Status Sessions::CheckServing() const {
+  return shutting_down_ ? absl::UnavailableError("the server is shutting down") : absl::OkStatus();
+}
+
 void Sessions::Shutdown() {
-  {
-    const std::lock_guard lock(mutex_);
-    shutting_down_ = true;
-  }
+  shutting_down_ = true;
   CloseIf([](const Entry&) { return true; }, "the server is shutting down");
 }
 

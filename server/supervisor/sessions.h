@@ -5,6 +5,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <map>
 #include <memory>
@@ -43,6 +44,7 @@ class Sessions {
   void Close(const std::string& id, const std::string& reason);
   // Ends every session, and refuses new ones.
   void Shutdown();
+  absl::Status CheckServing() const;
 
  private:
   struct Holder {
@@ -68,7 +70,7 @@ class Sessions {
   mutable std::mutex mutex_;
   std::map<std::string, Holder> holders_;
   std::map<std::string, Entry> entries_;
-  bool shutting_down_ = false;
+  std::atomic<bool> shutting_down_ = false;
   Time next_expiry_ = kNever;  // No later than the earliest.
   std::condition_variable expiry_moved_;
 };

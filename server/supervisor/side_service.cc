@@ -25,7 +25,7 @@ absl::Status Reply(int socket, const wire::SideReply& reply,
 void SideService::Refuse(int socket, const absl::Status& why) {
   wire::SideReply reply;
   rules::SetError(reply, why);
-  ipc::SendMessage(socket, reply, {}, Time()).IgnoreError();
+  ipc::SendMessage(socket, reply, {}, kAtOnce).IgnoreError();
 }
 
 void SideService::Serve(int socket) {

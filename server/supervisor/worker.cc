@@ -112,7 +112,7 @@ void Worker::ServeUntilLost() {
 
     std::optional<std::string> verdict;
     Reply reply;
-    const absl::Status received = reader.Receive(reply.message, &reply.descriptors, Time());
+    const absl::Status received = reader.Receive(reply.message, &reply.descriptors, kAtOnce);
     if (!received.ok()) {
       if (!absl::IsDeadlineExceeded(received) && !loss()) LoseWithOutput(ExplainExit(pid_));
     } else if (reply.message.has_loss()) {

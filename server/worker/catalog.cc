@@ -20,10 +20,11 @@ void Catalog::AddBuffer(const Memory::Mapped& buffer) {
   buffers_[buffer.region.address] = buffer;
 }
 
-std::optional<Memory::Mapped> Catalog::RemoveBuffer(uint64_t address) {
+Memory::Mapped Catalog::RemoveBuffer(uint64_t address) {
+  const Memory::Mapped buffer = buffers_.at(address);
+  buffers_.erase(address);
   regions_.Remove(address);
-  const auto entry = buffers_.extract(address);
-  return entry ? std::optional(entry.mapped()) : std::nullopt;
+  return buffer;
 }
 
 void Catalog::AddModule(uint64_t module) { modules_[module] = {}; }

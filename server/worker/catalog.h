@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <optional>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
@@ -24,7 +23,7 @@ class Catalog {
   explicit Catalog(const v1::LaunchLimits& limits) : limits_(limits) {}
 
   void AddBuffer(const Memory::Mapped& buffer);
-  std::optional<Memory::Mapped> RemoveBuffer(uint64_t address);
+  Memory::Mapped RemoveBuffer(uint64_t address);
 
   // A kernel or global is ignored if its module was removed while it was being looked up.
   void AddModule(uint64_t module);

@@ -116,9 +116,9 @@ void Executor::AfterAcceptedWork(bool stalls_context, Task release) {
     stream->AskForFence();
     entry.marks.emplace_back(stream, stream->accepted());
   }
-  entry.not_before = stalls_context ? In(kPatience) : Time();
+  entry.not_before = stalls_context ? In(kPatience) : kAtOnce;
   entry.task = std::move(release);
-  next_release_ = Time();
+  next_release_ = kAtOnce;
 }
 
 void Executor::RunReleases(Time now) {
@@ -127,7 +127,7 @@ void Executor::RunReleases(Time now) {
     std::erase_if(release.marks,
                   [](const auto& mark) { return mark.first->reached() >= mark.second; });
     if (!release.marks.empty()) return false;
-    if (now < release.not_before && !active_.empty()) {
+    if (now < release.not_before && !idle()) {
       next_release_ = std::min(next_release_, release.not_before);
       return false;
     }

@@ -38,6 +38,7 @@ class Executor {
 
   // The rest is for tasks.
   Catalog& catalog() { return catalog_; }
+  bool idle() const { return active_.empty(); }
 
   // Runs `release` once all work that has been accepted so far is done. If what it sets off will
   // stall the whole context, it also holds out a while for a moment when all streams are idle.

@@ -1,6 +1,7 @@
 #include "server/worker/modules.h"
 
 #include <algorithm>
+#include <memory>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -111,11 +112,14 @@ absl::Status Modules::Enumerate(Module& module) {
   return absl::OkStatus();
 }
 
-void Modules::Unload(uint64_t id) {
-  if (const auto module = modules_.extract(id)) {
+std::function<void()> Modules::Remove(uint64_t id) {
+  // The kernels stay where they are, for the work that points to them.
+  const auto module = std::make_shared<Module>(std::move(modules_.at(id)));
+  modules_.erase(id);
+  return [&context = context_, module] {
     // If this fails, the module only takes up room until the worker ends.
-    OUTBOARD_CU(context_, cuModuleUnload(module.mapped().handle)).IgnoreError();
-  }
+    OUTBOARD_CU(context, cuModuleUnload(module->handle)).IgnoreError();
+  };
 }
 
 absl::StatusOr<Modules::Module*> Modules::Find(uint64_t id) {

@@ -4,6 +4,7 @@
 #define OUTBOARD_SERVER_WORKER_MODULES_H_
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <string>
 #include <string_view>
@@ -35,8 +36,8 @@ class Modules {
   absl::Status Load(const wire::WorkerRequest::LoadModule& request, std::string_view image,
                     std::string& log);
 
-  // Nothing may use the module any more.
-  void Unload(uint64_t id);
+  // Forgets a module, and returns what unloads it: on any thread, once nothing uses it any more.
+  std::function<void()> Remove(uint64_t id);
 
   absl::StatusOr<v1::ListKernelsResponse> ListKernels(uint64_t id, uint32_t skip);
 

@@ -147,25 +147,26 @@ absl::Status Worker::Allocate(Call& call) {
   return absl::OkStatus();
 }
 
-// A task that has `release` run on a lane, and then gives the request `id` its second answer.
-Executor::Task Worker::Release(uint64_t id, Lane& lane, std::function<void()> release) {
-  return [this, id, &lane, release = std::move(release)] {
-    lane.Post(kReleasing, [this, id, release] {
-      release();
-      wire::WorkerReply reply;
-      reply.set_id(id);
-      reply.mutable_released();
-      Send(reply);
-    });
+// For the executor's thread. It gives the request `id` its second answer in the end.
+void Worker::ReleaseAfterWork(uint64_t id, bool stalls_context, std::function<void()> release) {
+  const auto finish = [this, id, release = std::move(release)] {
+    release();
+    wire::WorkerReply reply;
+    reply.set_id(id);
+    reply.mutable_released();
+    Send(reply);
   };
+  executor_->AfterAcceptedWork(stalls_context, [this, stalls_context, finish] {
+    // Only on this thread can it be sure that no kernel starts before it is done.
+    if (stalls_context && executor_->idle()) return finish();
+    (stalls_context ? module_lane_ : memory_lane_).Post(kReleasing, finish);
+  });
 }
 
 absl::Status Worker::Free(Call& call) {
   executor_->Post([this, id = call.request.id(), address = call.request.free().address()] {
-    const Memory::Mapped buffer = executor_->catalog().RemoveBuffer(address).value();
-    executor_->AfterAcceptedWork(buffer.pinned,
-                                 Release(id, buffer.pinned ? module_lane_ : memory_lane_,
-                                         [this, buffer] { memory_->Unmap(buffer); }));
+    const Memory::Mapped buffer = executor_->catalog().RemoveBuffer(address);
+    ReleaseAfterWork(id, buffer.pinned, [this, buffer] { memory_->Unmap(buffer); });
   });
   return absl::OkStatus();
 }
@@ -182,11 +183,13 @@ absl::Status Worker::LoadModule(Call& call) {
 }
 
 absl::Status Worker::UnloadModule(Call& call) {
-  executor_->Post([this, id = call.request.id(), module = call.request.unload_module().module()] {
-    executor_->catalog().RemoveModule(module);
-    executor_->AfterAcceptedWork(
-        /*stalls_context=*/true,
-        Release(id, module_lane_, [this, module] { modules_->Unload(module); }));
+  const uint64_t module = call.request.unload_module().module();
+  executor_->Post([this, module] { executor_->catalog().RemoveModule(module); });
+  // Look-ups that came earlier finish first.
+  module_lane_.Post(kReleasing, [this, id = call.request.id(), module] {
+    executor_->Post([this, id, unload = modules_->Remove(module)] {
+      ReleaseAfterWork(id, /*stalls_context=*/true, unload);
+    });
   });
   return absl::OkStatus();
 }

@@ -43,7 +43,7 @@ class Worker {
   void Dispatch(const std::shared_ptr<Call>& call);
   void Answer(Call& call, Handler handler);
   void Send(const wire::WorkerReply& reply, int descriptor = -1);
-  Executor::Task Release(uint64_t id, Lane& lane, std::function<void()> release);
+  void ReleaseAfterWork(uint64_t id, bool stalls_context, std::function<void()> release);
 
   absl::Status Probe(Call& call);
   absl::Status Start(Call& call);

@@ -8,7 +8,8 @@
  * Lifetime  Release handles in any order, also while queued work uses them. A session ends when it
  *           and all handles made from it are released. Releasing NULL does nothing.
  * Timeouts  `timeout_ns` bounds the whole call; OUTBOARD_FOREVER sets no bound. No call outwaits a
- *           dead server or worker.
+ *           dead server or worker. A call that times out has queued nothing, except that a large
+ *           write may have queued a part, and that over gRPC the server may just have taken it.
  * Structs   Those that start with `struct_size` may grow. Zero them and set that field: zero is
  *           always the default, and so is NULL for a whole options struct.
  * fork      In the child, inherited handles give OUTBOARD_FAILED_PRECONDITION and may be released.
