@@ -1,8 +1,6 @@
 find_package(GTest REQUIRED)
 
-if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/bench/CMakeLists.txt")
-  add_subdirectory(bench)
-endif()
+add_subdirectory(bench)
 
 # Tests take longer to compile than to run. The benchmark, above, keeps its optimization.
 add_compile_options(-O0)
@@ -15,10 +13,6 @@ if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/unit/CMakeLists.txt")
   add_subdirectory(unit)
 endif()
 
-if(NOT TARGET outboard OR NOT TARGET outboard-server OR
-   NOT EXISTS "${PROJECT_SOURCE_DIR}/cmake/Kernels.cmake")
-  return()
-endif()
 include(Kernels)
 set(test_data "${OUTBOARD_SHARE_DIR}/tests")
 
@@ -34,12 +28,7 @@ function(outboard_add_suite name folder)
   set(program outboard-${name}-test)
   add_executable(${program} ${sources})
   target_link_libraries(${program} PRIVATE test_support cuda_headers)
-  add_dependencies(${program} basic_kernels outboard-server)
-  foreach(needed IN ITEMS outboard-worker outboard_cpu_driver)
-    if(TARGET ${needed})
-      add_dependencies(${program} ${needed})
-    endif()
-  endforeach()
+  add_dependencies(${program} basic_kernels outboard-server outboard-worker outboard_cpu_driver)
   file(GLOB modules CONFIGURE_DEPENDS "${folder}/*.cu")
   foreach(source IN LISTS modules)
     cmake_path(GET source STEM module)

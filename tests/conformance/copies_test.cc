@@ -1,5 +1,7 @@
 // Writes, reads, copies and fills.
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
 #include <memory>
@@ -40,6 +42,9 @@ TEST_P(Copies, Of3Point3GigabytesWorkInOneCall) {
   const Bytes tile = RandomBytes(1'000'003);
   const auto memory = std::make_unique_for_overwrite<uint8_t[]>(kSize);
   const std::span all(memory.get(), kSize);
+  // Otherwise most of the time goes into page faults.
+  madvise(all.data() + (-reinterpret_cast<uintptr_t>(all.data()) % (2 * kMiB)), kSize - 2 * kMiB,
+          MADV_HUGEPAGE);
   const auto piece = [&](uint64_t at) {
     return all.subspan(at, std::min(tile.size(), kSize - at));
   };

@@ -207,6 +207,27 @@ TEST_P(Memory, BeyondTheDevicesIsRefusedAndTheSessionGoesOn) {
   EXPECT_OK(client().Add());
 }
 
+TEST_P(Memory, ThatRunsOutIsRefusedAndServesAgainOnceSomeIsReleased) {
+  if (!OnGpu()) GTEST_SKIP() << "it would fill the host's memory; the wrapper driver stands in";
+  const Client fresh = NewClient();
+  const Buffer kept = fresh.Upload(Words{3});
+  const uint64_t size = fresh.session().device().memory_bytes / 16;
+  std::vector<Buffer> buffers;
+  absl::Status status;
+  while (status.ok() && buffers.size() <= 16) {
+    absl::StatusOr<Buffer> buffer = fresh.session().Allocate(size, kPatience);
+    status = buffer.status();
+    if (status.ok()) buffers.push_back(*std::move(buffer));
+  }
+  EXPECT_ERROR(status, Code::kResourceExhausted, std::to_string(size));
+  EXPECT_EQ(fresh.Download(kept), Words{3});
+  ASSERT_FALSE(buffers.empty());
+  ASSERT_OK(fresh.stream().Fill(buffers.back(), 1));
+  buffers.pop_back();
+  const Buffer again = Must(fresh.session().Allocate(size, kPatience));
+  EXPECT_EQ(fresh.Download(again.Slice(0, 4)), Words{0});
+}
+
 TEST_P(Memory, OnTheHostIsZeroedAndHasOneAddressForKernelsAndThisProcess) {
   const Buffer host = Must(session().AllocateHost(3 * sizeof(uint32_t)));
   const std::span<uint32_t> words = host.As<uint32_t>();

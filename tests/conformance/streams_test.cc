@@ -288,8 +288,9 @@ TEST_P(Events, GiveNoTimeWithoutTimingOrARecord) {
   const Event timed = client().NewEvent({.timing = true}), plain = client().NewEvent();
   ASSERT_OK(stream().Record(timed));
   ASSERT_OK(stream().Record(plain));
-  EXPECT_ERROR(plain.Since(timed), Code::kInvalidArgument, "timing");
-  EXPECT_ERROR(client().NewEvent({.timing = true}).Since(timed), Code::kInvalidArgument, "record");
+  EXPECT_ERROR(plain.Since(timed), Code::kFailedPrecondition, "timing");
+  EXPECT_ERROR(client().NewEvent({.timing = true}).Since(timed), Code::kFailedPrecondition,
+               "record");
 }
 
 TEST_P(Events, AreLimitedTo65536AtOnceButNotInAll) {

@@ -109,7 +109,7 @@ TEST_F(DriverSearch, GivesUpOnACandidateThatHangsAndLeavesNoProcessBehind) {
   TestServer server(options);
   EXPECT_ERROR(Session::Open(server.Connect(), {}, kMoment), Code::kDeadlineExceeded);
   ExpectServes(server, sound.path());
-  EXPECT_THAT(Describe(server).attempts[0].problem, HasSubstr("cuInit"));
+  EXPECT_THAT(Describe(server).attempts[0].problem, HasSubstr("hung for 4 s"));
   EXPECT_TRUE(Eventually([&] { return ChildrenOf(server.process().pid()).empty(); }));
 }
 
@@ -284,6 +284,20 @@ TEST_P(Drivers, ThatCannotPinOrWriteFencesStillCopyAndLaunch) {
     const TestServer server({.driver = wrapper.path()});
     ExpectBasicsWork(NewClient(server));
   }
+}
+
+TEST_P(Drivers, ThatRunOutOfMemoryCostThatOneAllocation) {
+  const Wrapper wrapper({Fail("cuMemCreate", CUDA_ERROR_OUT_OF_MEMORY, {2, 2})});
+  const TestServer server({.driver = wrapper.path()});
+  const Client client = NewClient(server);
+  const Buffer kept = client.Upload(Words{3});
+  const uint64_t before = client.Describe().device_bytes;
+  const absl::Status status = client.session().Allocate(100 * kMiB).status();
+  EXPECT_ERROR(status, Code::kResourceExhausted, std::to_string(100 * kMiB), "free");
+  EXPECT_EQ(CudaError(status), CUDA_ERROR_OUT_OF_MEMORY);
+  EXPECT_EQ(client.Describe().device_bytes, before);
+  EXPECT_OK(client.session().Allocate(100 * kMiB));
+  EXPECT_EQ(client.Download(kept), Words{3});
 }
 
 TEST_P(Drivers, ThatCrashInAModuleLoadCostThatSessionAlone) {

@@ -138,15 +138,19 @@ OUTBOARD_ON_BOTH_TRANSPORTS(Hosts);
 TEST_P(Hosts, WithAServerOutOfDescriptorsRefuseCleanlyAndGoOn) {
   const TestServer server({.before_exec = [] { LimitDescriptors(160, 160); }});
   const Client client = NewClient(server);
+  const Buffer small = client.Zeros(4);  // It keeps a slab in the pool for Add().
   ASSERT_OK(client.Add());
   const uint64_t before = client.Describe().host_bytes;
   std::vector<Buffer> buffers;
-  absl::StatusOr<Buffer> buffer;
-  while (buffers.size() < 160 && (buffer = client.session().AllocateHost(4)).ok()) {
-    buffers.push_back(*std::move(buffer));
+  for (const bool host : {true, false}) {
+    absl::Status status;
+    while (status.ok() && buffers.size() < 160) {
+      auto buffer = host ? client.session().AllocateHost(4) : client.session().Allocate(100 * kMiB);
+      status = buffer.status();
+      if (status.ok()) buffers.push_back(*std::move(buffer));
+    }
+    EXPECT_ERROR(status, Code::kResourceExhausted, "ulimit -n");
   }
-  EXPECT_ERROR(buffer, Code::kResourceExhausted, "descriptor");
-  EXPECT_ERROR(client.session().Allocate(100 * kMiB), Code::kResourceExhausted);
   // A newcomer may be turned away, but is not left waiting.
   const absl::StatusOr<Server> late = Server::Connect(server.socket(), kPatience);
   const absl::Status opened =
@@ -187,9 +191,31 @@ TEST_P(Hosts, WithAClientOutOfDescriptorsRefuseCleanlyAtEachStep) {
   });
 }
 
-TEST(DescriptorLimits, ThatAreTooLowKeepTheServerFromStarting) {
-  EXPECT_THAT(FailureToStart({.before_exec = [] { LimitDescriptors(12, 12); }}),
-              HasSubstr("descriptor"));
+TEST_P(Hosts, WithAnyLowDescriptorLimitForTheServerWorkOrSayWhyNot) {
+  const auto attempt = [](TestServer& server) {
+    absl::StatusOr<Server> connection;
+    const bool settled = Eventually([&] {
+      connection = Server::Connect(server.socket(), kPatience);
+      return !absl::IsUnavailable(connection.status()) || server.process().Poll();
+    });
+    if (!settled || !connection.ok()) return connection.status();
+    return Session::Open(*connection, {.transport = GetParam()}, kPatience).status();
+  };
+  absl::Status status = absl::UnknownError("not tried");
+  for (rlim_t limit = 6; limit < 100 && !status.ok(); ++limit) {
+    SCOPED_TRACE(limit);
+    TestServer server({.driver = "cpu",
+                       .before_exec = [&] { LimitDescriptors(limit, limit); },
+                       .await_ready = false});
+    status = attempt(server);
+    if (server.process().Poll()) {
+      ASSERT_EQ(server.process().Wait(), 1);
+      ASSERT_THAT(server.log(), HasSubstr("ulimit -n"));
+    } else if (!status.ok()) {
+      ASSERT_THAT(status.ToString(), HasSubstr("ulimit -n"));
+    }
+  }
+  EXPECT_OK(status);
 }
 
 TEST_P(Hosts, WithContainersAndATinyDevShmNeedShareOnlyTheSocketsFolder) {

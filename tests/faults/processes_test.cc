@@ -116,11 +116,10 @@ OUTBOARD_ON_BOTH_TRANSPORTS(Clients);
 TEST_P(Clients, KilledAtAnyMomentLeaveNothingBehind) {
   TestServer server;
   const pid_t server_pid = server.process().pid();
-  const Server observer = server.Connect();
-  const Client neighbour = NewClient(server);
-  Work(neighbour);
-  const size_t workers = ChildrenOf(server_pid).size();
+  Work(NewClient(server));
+  ASSERT_TRUE(Eventually([&] { return ChildrenOf(server_pid).empty(); }));
   const int descriptors = CountProcEntries(server_pid, "fd");
+  std::optional<Client> neighbour = NewClient(server);
 
   std::mt19937 random(3);
   for (int round = 0; round < (OnGpu() ? 3 : 16); ++round) {
@@ -138,11 +137,12 @@ TEST_P(Clients, KilledAtAnyMomentLeaveNothingBehind) {
     std::this_thread::sleep_for(std::chrono::microseconds(random() % 30'000));
     victim.Signal(SIGKILL);
     EXPECT_EQ(victim.Wait(), -SIGKILL);
-    EXPECT_OK(neighbour.Add());
+    EXPECT_OK(neighbour->Add());
   }
-  EXPECT_TRUE(Eventually([&] { return Must(observer.ListSessions()).size() == 1; }));
+  neighbour.reset();
+  EXPECT_TRUE(Eventually([&] { return Must(server.Connect().ListSessions()).empty(); }));
   // Device memory lasts as long as a worker or a descriptor holds it.
-  EXPECT_TRUE(Eventually([&] { return ChildrenOf(server_pid).size() == workers; }));
+  EXPECT_TRUE(Eventually([&] { return ChildrenOf(server_pid).empty(); }));
   EXPECT_TRUE(Eventually([&] { return CountProcEntries(server_pid, "fd") <= descriptors; }));
 }
 

@@ -122,24 +122,23 @@ void* HookFor(const std::string& symbol, Function& function) {
 
 #pragma GCC visibility push(default)
 
-extern "C" CUresult cuDriverGetVersion(int* driverVersion) {
-  *driverVersion = wrapper.version();
+extern "C" CUresult cuDriverGetVersion(int* version) {
+  *version = wrapper.version();
   return CUDA_SUCCESS;
 }
 
-extern "C" CUresult cuGetProcAddress(const char* symbol, void** pfn, int cudaVersion,
-                                     cuuint64_t flags,
-                                     CUdriverProcAddressQueryResult* symbolStatus) {
+extern "C" CUresult cuGetProcAddress(const char* symbol, void** pfn, int version, cuuint64_t flags,
+                                     CUdriverProcAddressQueryResult* status) {
   *pfn = nullptr;
   // As cuda.h says of a version beyond the driver's.
-  if (cudaVersion > wrapper.version()) return CUDA_ERROR_INVALID_VALUE;
+  if (version > wrapper.version()) return CUDA_ERROR_INVALID_VALUE;
   Function& function = wrapper.function(symbol);
   if (function.action == "lack") {
-    if (symbolStatus != nullptr) *symbolStatus = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+    if (status != nullptr) *status = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
     return CUDA_SUCCESS;
   }
   const CUresult result = wrapper.Real<PFN_cuGetProcAddress_v12000>("cuGetProcAddress_v2")(
-      symbol, &function.real, cudaVersion, flags, symbolStatus);
+      symbol, &function.real, version, flags, status);
   if (function.real != nullptr) *pfn = HookFor(symbol, function);
   return result;
 }

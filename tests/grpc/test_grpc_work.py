@@ -300,9 +300,9 @@ def test_an_event_holds_a_stream_to_the_record_before_the_wait(session):
 
 
 def test_an_event_past_the_limit_is_refused(session):
-    for stream, command in enumerate((record(65536), wait_for(2**32 - 1)), start=901):
-        with fails("INVALID_ARGUMENT", "65536"):
-            session.run(command, stream=stream)
+    with fails("INVALID_ARGUMENT", "65536"):
+        session.run(record(65536), stream=901)
+    session.run(wait_for(2**32 - 1))  # It has no record, so this does nothing.
 
 
 def test_events_time_the_work_between_them(session):

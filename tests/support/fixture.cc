@@ -27,8 +27,4 @@ Module SessionTest::Load(const std::string& name) {
   return Must(session().LoadModuleFile(ModulePath(name), {}, kPatience));
 }
 
-std::string TransportName(const testing::TestParamInfo<Transport>& info) {
-  return info.param == Transport::kRing ? "ring" : "grpc";
-}
-
 }  // namespace outboard::test

@@ -13,6 +13,7 @@
 
 #include <gtest/gtest.h>
 
+#include <ostream>
 #include <string>
 
 #include "outboard/session.h"
@@ -20,6 +21,14 @@
 #include "tests/support/environment.h"
 #include "tests/support/status.h"
 #include "tests/support/test_server.h"
+
+namespace outboard {
+
+inline void PrintTo(Transport transport, std::ostream* out) {
+  *out << (transport == Transport::kRing ? "ring" : "grpc");
+}
+
+}  // namespace outboard
 
 namespace outboard::test {
 
@@ -49,13 +58,11 @@ class SessionTest : public TransportTest {
   static Module Load(const std::string& name);
 };
 
-std::string TransportName(const testing::TestParamInfo<Transport>& info);
-
 }  // namespace outboard::test
 
 #define OUTBOARD_ON_BOTH_TRANSPORTS(suite)                                              \
   INSTANTIATE_TEST_SUITE_P(                                                             \
       , suite, testing::Values(outboard::Transport::kRing, outboard::Transport::kGrpc), \
-      outboard::test::TransportName)
+      testing::PrintToStringParamName())
 
 #endif  // OUTBOARD_TESTS_SUPPORT_FIXTURE_H_

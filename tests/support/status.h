@@ -17,9 +17,9 @@ namespace outboard::test {
 
 using Code = absl::StatusCode;
 
-inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
+inline absl::Status StatusOf(const absl::Status& status) { return status; }
 template <typename T>
-const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
+absl::Status StatusOf(const absl::StatusOr<T>& result) {
   return result.status();
 }
 
@@ -46,7 +46,6 @@ void Must(const absl::Status& status, std::source_location where = std::source_l
 #define ASSERT_OK(...) \
   ASSERT_TRUE(         \
       ::outboard::test::HasStatus(::outboard::test::StatusOf(__VA_ARGS__), absl::StatusCode::kOk))
-#define ASSERT_OK_AND_ASSIGN(target, ...) target = ::outboard::test::Must(__VA_ARGS__)
 
 // Expects a failure with this code, whose message holds each of the facts that follow:
 //   EXPECT_ERROR(module.GetKernel("sub"), Code::kNotFound, "sub", "add");
