@@ -31,7 +31,8 @@ endif()
 add_link_options(-Wl,--as-needed)
 if(OUTBOARD_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE "-O0 -g1 -DNDEBUG")
-  add_compile_options(-fsanitize=${OUTBOARD_SANITIZE} -fno-sanitize-recover=all)
+  # The check of virtual tables needs a pipe, and gives false reports in a process out of descriptors.
+  add_compile_options(-fsanitize=${OUTBOARD_SANITIZE} -fno-sanitize=vptr -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${OUTBOARD_SANITIZE})
 endif()
 

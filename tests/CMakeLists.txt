@@ -9,9 +9,7 @@ add_compile_options(-O0)
 add_library(test_basics STATIC support/environment.cc support/process.cc support/status.cc)
 target_link_libraries(test_basics PUBLIC layer::tests GTest::gtest absl::status absl::statusor)
 
-if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/unit/CMakeLists.txt")
-  add_subdirectory(unit)
-endif()
+add_subdirectory(unit)
 
 include(Kernels)
 set(test_data "${OUTBOARD_SHARE_DIR}/tests")
@@ -63,6 +61,8 @@ outboard_add_format(formats.compressed.fatbin "${ptx}"
 foreach(architecture IN ITEMS sm_75 sm_80 sm_90 sm_100 sm_120)
   outboard_add_format(formats.${architecture}.cubin "${ptx}" --cubin -arch=${architecture})
 endforeach()
+
+add_dependencies(outboard-unit-test outboard-conformance-test)  # For those files.
 
 # The wrapper driver, and a twin that passes for Outboard's own libcuda.so.1.
 add_library(wrapper_objects OBJECT faults/wrapper_driver.cc)

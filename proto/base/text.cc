@@ -51,15 +51,6 @@ std::string OneLine(std::string_view text, size_t limit) { return Escape(text, l
 
 std::string Quote(std::string_view name) { return absl::StrCat("\"", OneLine(name, 256), "\""); }
 
-bool IsUtf8(std::string_view text) {
-  while (!text.empty()) {
-    const size_t size = FirstCharacter(text).size;
-    if (size == 0) return false;
-    text.remove_prefix(size);
-  }
-  return true;
-}
-
 std::string CudaVersion(uint32_t version) {
   return absl::StrCat(version / 1000, ".", version % 1000 / 10);
 }

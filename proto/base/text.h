@@ -20,9 +20,6 @@ std::string OneLine(std::string_view text, size_t limit = SIZE_MAX);
 // A name, on one line and in double quotes.
 std::string Quote(std::string_view name);
 
-// Whether protobuf can carry it as a string.
-bool IsUtf8(std::string_view text);
-
 // "12.4" for CUDA's 12040.
 std::string CudaVersion(uint32_t version);
 

@@ -22,34 +22,51 @@ inline bool SilenceBell(int bell) {
   return recv(bell, rings, sizeof rings, MSG_DONTWAIT) != 0;
 }
 
-// A sleep and its wake-up cost tens of microseconds, several times a small kernel's round trip.
-// Spinning for this long keeps them out of loops of small kernels, and is little beside longer
-// ones.
-inline constexpr Duration kSpinTime = std::chrono::microseconds(200);
+// Waking a thread costs tens of microseconds, several times a small kernel's round trip. Spinning
+// for this long keeps that out of loops of small kernels.
+inline constexpr Duration kShortSpin = std::chrono::microseconds(200);
 
-// for (Spinner spinner; spinner.Pause();) if (Done()) return;
+// Word from the device reaches a sleeping client through three threads, in about 0.3 ms. After this
+// long, that is 3% of the wait.
+inline constexpr Duration kLongSpin = std::chrono::milliseconds(10);
+
+// for (Spinner spinner(kShortSpin); spinner.Pause();) if (Done()) return;
 class Spinner {
  public:
-  explicit Spinner(Time deadline = kNever)
-      : start_(Clock::now()), end_(std::min(deadline, start_ + kSpinTime)) {}
+  explicit Spinner(Duration length, Time deadline = kNever)
+      : start_(Clock::now()),
+        end_(std::min(deadline, start_ + (HasFewCores() ? kShortSpin : length))) {}
 
   // Pauses for a moment, or returns false if it is time to sleep instead.
   bool Pause() const {
-    // With few cores, what we wait for may well be waiting for ours.
-    static const Duration kSelfishTime = std::chrono::microseconds(CoreCount() > 3 ? 20 : 0);
     const Time now = Clock::now();
     if (now >= end_) return false;
-    if (now - start_ >= kSelfishTime) {
-      sched_yield();
-    } else {
+    // With few cores, what we wait for may well be waiting for ours.
+    if (HasFewCores() || now - start_ >= std::chrono::microseconds(20)) return Yield(now);
 #if defined(__x86_64__)
-      __builtin_ia32_pause();
+    __builtin_ia32_pause();
 #endif
-    }
     return true;
   }
 
  private:
+  static bool HasFewCores() {
+    static const bool kFew = CoreCount() < 4;
+    return kFew;
+  }
+
+  // Yielding to a busy thread costs its whole time slice, whereas a sleeper runs as soon as it is
+  // woken. So where cores turn out to be taken, the thread does without spinning for a while.
+  static bool Yield(Time now) {
+    thread_local Time crowded_until;
+    if (now < crowded_until) return false;
+    sched_yield();
+    if (const Duration away = Clock::now() - now; away > std::chrono::microseconds(500)) {
+      crowded_until = now + std::min<Duration>(20 * away, std::chrono::milliseconds(100));
+    }
+    return true;
+  }
+
   Time start_;
   Time end_;
 };

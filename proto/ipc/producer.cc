@@ -107,7 +107,7 @@ absl::Status Producer::AwaitReached(Mark mark, Time deadline) {
   const auto reached = [&] { return Reached(mark.stream) >= mark.number; };
   if (reached()) return absl::OkStatus();
   AskForFence(mark);
-  for (const Spinner spinner(deadline); spinner.Pause();) {
+  for (const Spinner spinner(kLongSpin, deadline); spinner.Pause() && status_.closed.load() == 0;) {
     if (reached()) return absl::OkStatus();
   }
   return SleepUntil(reached, Ring::kOnProgress, deadline);

@@ -11,6 +11,7 @@
 #include <filesystem>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_format.h"
 #include "absl/synchronization/mutex.h"
 #include "outboard/wire/side.pb.h"
 #include "proto/base/text.h"
@@ -29,6 +30,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr rlim_t kFewestDescriptors = 32;
+
 // Call it before any thread starts. The descriptor turns readable when it is time to stop.
 absl::StatusOr<ipc::UniqueFd> PrepareProcess() {
   // No socket of ours may take the place of a closed standard stream.
@@ -40,6 +43,12 @@ absl::StatusOr<ipc::UniqueFd> PrepareProcess() {
   if (rlimit limit; getrlimit(RLIMIT_NOFILE, &limit) == 0) {
     limit.rlim_cur = limit.rlim_max;
     setrlimit(RLIMIT_NOFILE, &limit);
+    // gRPC aborts if it cannot make its own.
+    if (limit.rlim_cur < kFewestDescriptors) {
+      return absl::ResourceExhaustedError(absl::StrFormat(
+          "the limit on descriptors is %d, and the server needs at least %d; raise it (ulimit -n)",
+          limit.rlim_cur, kFewestDescriptors));
+    }
   }
   // Distributions build Abseil with this costly aid switched on, and gRPC uses its locks.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);

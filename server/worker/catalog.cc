@@ -8,10 +8,10 @@ namespace outboard::worker {
 namespace {
 
 // Arguments and small writes are copied into the driver's queue, and use it up sooner.
-uint32_t WeightOfData(size_t bytes) { return 1 + bytes / 512; }
+uint32_t WeightOfData(size_t bytes) { return 1 + bytes / 2048; }
 
-// A copy may go to another engine than the kernels around it, with a hand-over each way.
-constexpr uint32_t kCopyWeight = 3;
+// A copy may go to another engine than the kernels around it, with a hand-over.
+constexpr uint32_t kCopyWeight = 2;
 
 }  // namespace
 

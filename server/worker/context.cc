@@ -2,13 +2,26 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "proto/base/text.h"
 #include "server/worker/device.h"
 
 namespace outboard::worker {
+namespace {
+
+// As the driver documents it.
+int HardwareQueues() {
+  const char* setting = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+  int count = 0;
+  return setting != nullptr && absl::SimpleAtoi(setting, &count) ? std::clamp(count, 1, 32) : 8;
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Context>> Context::Create(const Driver& driver, int device_index,
                                                          ReportLoss report_loss) {
@@ -23,8 +36,14 @@ absl::StatusOr<std::unique_ptr<Context>> Context::Create(const Driver& driver, i
   RETURN_IF_ERROR(OUTBOARD_CU(driver, cuDeviceGet(&device, device_index)));
   RETURN_IF_ERROR(OUTBOARD_CU(driver, cuDevicePrimaryCtxRetain(&context->handle_, device)));
   RETURN_IF_ERROR(OUTBOARD_CU(driver, cuCtxSetCurrent(context->handle_)));
-  RETURN_IF_ERROR(
-      OUTBOARD_CU(driver, cuStreamCreate(&context->idle_stream_, CU_STREAM_NON_BLOCKING)));
+  // The driver deals its queues out in turn. The last stream shares one, but is never given work.
+  std::vector<CUstream> streams(std::max(HardwareQueues(), 2) + 1);
+  for (CUstream& stream : streams) {
+    RETURN_IF_ERROR(OUTBOARD_CU(driver, cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING)));
+  }
+  context->zeroing_queue_ = streams.front();
+  context->work_queues_.assign(streams.begin() + 1, streams.end() - 1);
+  context->idle_stream_ = streams.back();
   return context;
 }
 

@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <string_view>
+#include <vector>
 
 #include "outboard/v1/types.pb.h"
 #include "proto/base/status.h"
@@ -27,6 +28,10 @@ class Context : public Driver {
       : Driver(driver), report_loss_(std::move(report_loss)) {}
 
   const v1::Device& device() const { return device_; }
+
+  // Driver streams that each have a hardware queue to themselves: see device_queues.h.
+  const std::vector<CUstream>& work_queues() const { return work_queues_; }
+  CUstream zeroing_queue() const { return zeroing_queue_; }
 
   // Each thread must call this before it uses the driver.
   void MakeCurrent();
@@ -53,6 +58,8 @@ class Context : public Driver {
   const ReportLoss report_loss_;
   v1::Device device_;
   CUcontext handle_ = nullptr;
+  std::vector<CUstream> work_queues_;
+  CUstream zeroing_queue_ = nullptr;
   CUstream idle_stream_ = nullptr;
   std::mutex giving_up_;
 };

@@ -4,7 +4,6 @@
 #include <link.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <cstring>
 #include <vector>
 
@@ -119,8 +118,6 @@ absl::StatusOr<Driver> Start(void* library, v1::Driver& report) {
   }
   RETURN_IF_ERROR(CheckVersion(library, report));
   ASSIGN_OR_RETURN(const Driver driver, Resolve(library, report));
-  // Streams that share one of the device's queues hold each other up, and the default is only 8.
-  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*replace=*/0);
   RETURN_IF_ERROR(OUTBOARD_CU(driver, cuInit(0)));
   return driver;
 }

@@ -50,6 +50,11 @@ struct Recording {
   // Set when its stream gets to it: the event, or why there is none.
   bool settled = false;
   absl::StatusOr<EventPool::Event> event;
+  // Also its command's number, and how far its stream is known to have got.
+  uint64_t number = 0;
+  const uint64_t* stream_reached = nullptr;
+
+  bool IsDone() const { return *stream_reached >= number; }
 };
 
 }  // namespace outboard::worker

@@ -26,6 +26,7 @@ Executor::Executor(Context& context, ipc::Consumer channel, ipc::UniqueFd wakeup
       channel_(std::move(channel)),
       wakeup_(std::move(wakeup)),
       issuer_(context),
+      queues_(context.work_queues()),
       fence_kit_(context, channel_.status(), [this] { Wake(); }),
       catalog_(context.device().limits()) {
   std::thread([this] { Run(); }).detach();
@@ -34,11 +35,11 @@ Executor::Executor(Context& context, ipc::Consumer channel, ipc::UniqueFd wakeup
 void Executor::Run() {
   activity_.Begin(kIssuing);
   context_.MakeCurrent();
-  for (ipc::Spinner spinner;;) {
+  for (ipc::Spinner spinner(ipc::kShortSpin);;) {
     const Time now = Clock::now();
     activity_.Begin(kIssuing, now);
     if (Advance(now)) {
-      spinner = ipc::Spinner();
+      spinner = ipc::Spinner(ipc::kShortSpin);
     } else if (!spinner.Pause()) {
       Sleep();
     }
@@ -92,7 +93,7 @@ bool Executor::TakeRecords(uint64_t end) {
 Stream& Executor::Activate(uint32_t id) {
   Stream* stream = stream_by_id_[id].load(std::memory_order_relaxed);
   if (stream == nullptr) {
-    stream = &streams_.emplace_back(id, context_, channel_, issuer_, fence_kit_);
+    stream = &streams_.emplace_back(id, channel_, issuer_, queues_, fence_kit_);
     stream_by_id_[id].store(stream);
   }
   if (stream->idle() && std::find(active_.begin(), active_.end(), stream) == active_.end()) {

@@ -70,6 +70,7 @@ class Executor {
   ipc::Consumer channel_;
   const ipc::UniqueFd wakeup_;
   Issuer issuer_;
+  DeviceQueues queues_;
   FenceKit fence_kit_;
   Catalog catalog_;
   Activity activity_;

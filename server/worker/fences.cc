@@ -5,7 +5,8 @@
 namespace outboard::worker {
 namespace {
 
-constexpr uint32_t kFenceWeight = 2;  // The write and the event.
+// A fence is only two entries, but the driver also blocks at a stream's 57th blocking event.
+constexpr uint32_t kFenceWeight = 16;
 constexpr Step kWatching = {"waiting for the device", false};
 
 }  // namespace
@@ -76,7 +77,7 @@ void Fences::Watch(CUstream stream) {
   // A fence with no event was reached before work followed it, so the next one will do.
   Fence& fence = *std::find_if(pending_.begin(), pending_.end(),
                                [](const Fence& each) { return each.has_event; });
-  if (fence.event == nullptr) return kit_.wake_executor_();  // The watcher has just done with it.
+  if (fence.event == nullptr) return;  // The watcher has just done with it, for Observe to see.
   watcher_event_ = std::move(fence.event);
   watching_ = fence.number;
 

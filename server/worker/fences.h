@@ -48,7 +48,8 @@ class Fences {
 
   // Command numbers: that of the last fence, and of the last that is known to be reached.
   uint64_t last() const { return last_.load(std::memory_order_relaxed); }
-  uint64_t reached() const { return reached_; }
+  const uint64_t& reached() const { return reached_; }
+  bool any_pending() const { return !pending_.empty(); }
 
   // The weight that the driver has been given since the last fence, and in all but not finished.
   uint32_t weight_unfenced() const { return weight_unfenced_; }

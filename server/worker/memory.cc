@@ -42,8 +42,6 @@ absl::StatusOr<Memory> Memory::Create(Context& context, const wire::Window& devi
   RETURN_IF_ERROR(
       OUTBOARD_CU(context, cuMemGetAllocationGranularity(&memory.page_size_, &memory.properties_,
                                                          CU_MEM_ALLOC_GRANULARITY_MINIMUM)));
-  RETURN_IF_ERROR(
-      OUTBOARD_CU(context, cuStreamCreate(&memory.zeroing_stream_, CU_STREAM_NON_BLOCKING)));
 
   // The driver takes the address only as a hint.
   CUdeviceptr base = 0;
@@ -81,8 +79,8 @@ absl::StatusOr<Memory::Mapped> Memory::CreateDevice(const wire::WorkerRequest::A
   ipc::UniqueFd owned(descriptor);
 
   // The driver does not promise that new memory holds nothing of its last owner's.
-  RETURN_IF_ERROR(OUTBOARD_CU(context, cuMemsetD8Async(address, 0, size, zeroing_stream_)));
-  context.Require(OUTBOARD_CU(context, cuStreamSynchronize(zeroing_stream_)));
+  RETURN_IF_ERROR(OUTBOARD_CU(context, cuMemsetD8Async(address, 0, size, context.zeroing_queue())));
+  context.Require(OUTBOARD_CU(context, cuStreamSynchronize(context.zeroing_queue())));
 
   std::move(unmap).Cancel();
   exported = std::move(owned);

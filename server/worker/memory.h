@@ -49,7 +49,6 @@ class Memory {
   Context* context_;
   CUmemAllocationProp properties_ = {};
   size_t page_size_ = 0;
-  CUstream zeroing_stream_ = nullptr;
 };
 
 }  // namespace outboard::worker

@@ -197,7 +197,8 @@ absl::StatusOr<v1::Global> Modules::GetGlobal(const wire::WorkerRequest::Lookup&
       name.find('\0') != std::string::npos
           ? absl::NotFoundError("")
           : OUTBOARD_CU(context_, cuModuleGetGlobal(&address, &size, module->handle, name.c_str()));
-  if (absl::IsNotFound(status)) {
+  // The second is the driver's answer for a kernel's name.
+  if (absl::IsNotFound(status) || absl::IsInvalidArgument(status)) {
     return WithCudaError(
         absl::NotFoundError(absl::StrCat("no global ", Quote(name), " in ", module->name)),
         CUDA_ERROR_NOT_FOUND);

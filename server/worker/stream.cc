@@ -5,8 +5,8 @@
 namespace outboard::worker {
 namespace {
 
-// The driver blocks its caller once a stream holds about 1,020 entries. Weights are estimates, so
-// this stays well clear, and it is still a millisecond of the smallest kernels.
+// The driver blocks its caller once a stream holds 1,021 entries. Weights are estimates, so this
+// stays well clear, and it is still a millisecond of the smallest kernels.
 constexpr uint32_t kMaxWeightInFlight = 512;
 
 // Several fences fit in flight, so the driver's queue is topped up before it runs dry.
@@ -44,7 +44,7 @@ void Stream::AskForFence() {
 
 bool Stream::Issue(Time now) {
   int count = 0;
-  for (; count < kTurn && !queue_.empty() && IsReady(queue_.front()); ++count) {
+  for (; count < kTurn && !queue_.empty() && MakeReady(queue_.front()); ++count) {
     Work& work = queue_.front();
     Run(work);
     ++issued_;
@@ -57,20 +57,27 @@ bool Stream::Issue(Time now) {
     last_issue_ = now;
     return true;
   }
-  const bool needs_idle = !queue_.empty() && queue_.front().on_host;
-  if (needs_idle ||
-      (fences_.weight_in_flight() < kMaxWeightInFlight / 2 && now - last_issue_ >= kDrainedTime)) {
-    Fence();
-  }
+  const bool must_fall_idle = queues_.wanted() || (!queue_.empty() && queue_.front().on_host);
+  if (must_fall_idle || (!fences_.any_pending() && now - last_issue_ >= kDrainedTime)) Fence();
   return false;
 }
 
-bool Stream::IsReady(const Work& work) const {
-  const uint32_t in_flight = fences_.weight_in_flight();
-  if (work.command.has_wait_event() && work.recording != nullptr && !work.recording->settled) {
-    return false;
+// Returns whether the work can run now without blocking, and borrows a queue if it needs one.
+bool Stream::MakeReady(const Work& work) {
+  if (work.command.has_wait_event() && work.recording != nullptr) {
+    if (!work.recording->settled) return false;
+    // A wait that the device does ties a queue up for as long as the event takes. If they are
+    // scarce, the stream waits here instead.
+    if (queues_.scarce() && !work.recording->IsDone()) return false;
   }
-  return in_flight == 0 || (!work.on_host && in_flight + work.weight <= kMaxWeightInFlight);
+  if (const uint32_t in_flight = fences_.weight_in_flight(); in_flight > 0) {
+    const bool has_had_its_turn = queues_.wanted() && weight_on_queue_ >= kWeightBetweenFences;
+    return !work.on_host && !has_had_its_turn && in_flight + work.weight <= kMaxWeightInFlight;
+  }
+  if (work.weight == 0 || !work.refusal.ok() || !error_.ok()) return true;
+  device_queue_ = queues_.Borrow(id_);
+  weight_on_queue_ = 0;
+  return device_queue_ != nullptr;
 }
 
 void Stream::Run(Work& work) {
@@ -85,24 +92,32 @@ void Stream::Run(Work& work) {
   if (work.command.has_record_event() && work.recording != nullptr) {
     if (!error_.ok()) work.recording->event = error_;
     work.recording->settled = true;
+    work.recording->number = number;
+    work.recording->stream_reached = &fences_.reached();
   }
 }
 
 absl::Status Stream::GiveToDriver(const Work& work) {
   if (work.weight == 0) return absl::OkStatus();
-  if (handle_ == nullptr) {
-    RETURN_IF_ERROR(OUTBOARD_CU(context_, cuStreamCreate(&handle_, CU_STREAM_NON_BLOCKING)));
-  }
   // A kernel's first launch may need more local memory, for which the driver waits until the device
   // is idle. With a fence in place, the watchdog can tell that from a hang.
   if (work.kernel != nullptr && !std::exchange(work.kernel->was_launched, true)) Fence();
-  fences_.BeforeWork(handle_, work.weight);
-  return issuer_.Issue(work, handle_);
+  fences_.BeforeWork(device_queue_, work.weight);
+  weight_on_queue_ += work.weight;
+  return issuer_.Issue(work, device_queue_);
+}
+
+bool Stream::Observe() {
+  if (!fences_.Observe()) return false;
+  if (device_queue_ != nullptr && fences_.weight_in_flight() == 0) {
+    queues_.Return(std::exchange(device_queue_, nullptr));
+  }
+  return true;
 }
 
 void Stream::PrepareToSleep() {
-  Fence();
-  fences_.Watch(handle_);
+  if (!fences_.any_pending()) Fence();
+  fences_.Watch(device_queue_);
 }
 
 }  // namespace outboard::worker

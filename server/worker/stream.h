@@ -10,6 +10,7 @@
 #include "proto/base/time.h"
 #include "proto/ipc/consumer.h"
 #include "server/worker/catalog.h"
+#include "server/worker/device_queues.h"
 #include "server/worker/fences.h"
 #include "server/worker/work.h"
 
@@ -19,8 +20,8 @@ namespace outboard::worker {
 // stays here until the driver can take it at once.
 class Stream {
  public:
-  Stream(uint32_t id, Context& context, ipc::Consumer& channel, Issuer& issuer, FenceKit& kit)
-      : id_(id), context_(context), channel_(channel), issuer_(issuer), fences_(kit, id) {}
+  Stream(uint32_t id, ipc::Consumer& channel, Issuer& issuer, DeviceQueues& queues, FenceKit& kit)
+      : id_(id), channel_(channel), issuer_(issuer), queues_(queues), fences_(kit, id) {}
 
   // Queues a record's command and fence. It fails if the producer has overrun its credit.
   absl::Status Accept(const ipc::Consumer::Record& record, Catalog& catalog);
@@ -32,7 +33,7 @@ class Stream {
   bool Issue(Time now);
 
   // Returns whether the stream has reached a fence since the last call.
-  bool Observe() { return fences_.Observe(); }
+  bool Observe();
 
   // Sees to it that the executor is woken when the stream moves.
   void PrepareToSleep();
@@ -46,17 +47,18 @@ class Stream {
   bool DeviceIsBehind() const { return fences_.DeviceIsBehind(); }
 
  private:
-  bool IsReady(const Work& work) const;
+  bool MakeReady(const Work& work);
   void Run(Work& work);
   absl::Status GiveToDriver(const Work& work);
-  void Fence() { fences_.Add(handle_, issued_); }
+  void Fence() { fences_.Add(device_queue_, issued_); }
 
   const uint32_t id_;
-  Context& context_;
   ipc::Consumer& channel_;
   Issuer& issuer_;
+  DeviceQueues& queues_;
   Fences fences_;
-  CUstream handle_ = nullptr;
+  CUstream device_queue_ = nullptr;  // Ours while any weight is in flight.
+  uint64_t weight_on_queue_ = 0;     // Since we borrowed it.
 
   std::deque<Work> queue_;
   uint64_t issued_ = 0;

@@ -1,5 +1,6 @@
 // Streams and events: order, independence, waits, threads and limits.
 
+#include <deque>
 #include <thread>
 
 #include "tests/support/fixture.h"
@@ -75,6 +76,71 @@ TEST_P(Streams, ThatWaitForAnEventHoldUpNoOther) {
   gate.Open();
   ASSERT_OK(waiting.Synchronize(kPatience));
   EXPECT_EQ(client().Download(counter), Words{1500 * 31 + 1});
+}
+
+// The device has eight queues, and the driver holds only 56 blocking events in each.
+TEST_P(Streams, AreNotHeldUpBySixOthersHoweverManyThereAre) {
+  const Client fresh = NewClient();
+  std::vector<Stream> streams(40);
+  for (Stream& each : streams) each = fresh.NewStream();
+  const Buffer counters = fresh.Zeros(4 * streams.size()), scratch = fresh.Zeros(8 << 20);
+  const Buffer pinned = Must(fresh.session().AllocateHost(1 << 20));
+  const Event event = fresh.NewEvent();
+  const Bytes data = RandomBytes(1 << 20);
+  Bytes back(data.size());
+
+  std::deque<Gate> gates;
+  for (size_t i = 0; i < 6; ++i) {
+    const Stream& held = streams[i * 3];
+    gates.emplace_back(fresh, held);
+    ASSERT_OK(held.Copy(scratch.Slice((1 + i) << 20), pinned));
+    for (int j = 0; j < 100; ++j) {
+      ASSERT_OK(fresh.Increment(held, counters.Slice(i * 3 * 4, 4)));
+      ASSERT_OK(held.Record(event));
+    }
+  }
+  for (size_t i = 0; i < streams.size(); ++i) {
+    if (i % 3 == 0 && i < 18) continue;
+    ASSERT_OK(streams[i].Write(scratch, data));
+    ASSERT_OK(fresh.Store(streams[i], counters.Slice(i * 4, 4), 100));
+    ASSERT_OK(streams[i].Read(scratch, back, kPatience));
+    ASSERT_TRUE(SameBytes(back, data));
+  }
+  EXPECT_OK(fresh.session().Allocate(16 << 20));
+  for (Gate& gate : gates) {
+    EXPECT_TRUE(gate.holding());
+    gate.Open();
+  }
+  ASSERT_OK(fresh.session().Synchronize(kPatience));
+  EXPECT_EQ(fresh.Download(counters), Words(streams.size(), 100));
+}
+
+TEST_P(Streams, ThatOutnumberTheDevicesQueuesTakeTurnsAndKeepTheirOrder) {
+  constexpr uint32_t kRounds = 300;
+  std::vector<Stream> streams(20);
+  for (Stream& each : streams) each = client().NewStream();
+  const Buffer words = client().Zeros(4 * streams.size());
+  const Event start = client().NewEvent();
+  Gate gate(client(), stream());
+  ASSERT_OK(stream().Record(start));
+  for (const Stream& each : streams) ASSERT_OK(each.Wait(start));
+  uint32_t expected = 0;
+  for (uint32_t round = 0; round < kRounds; ++round) {
+    expected = expected * 31 + round;
+    for (size_t i = 0; i < streams.size(); ++i) {
+      ASSERT_OK(streams[i].Launch(client().kernel("mix"), {}, words.Slice(4 * i), round));
+    }
+  }
+  // Waiting for an event is no reason to keep a queue from a stream that has work to do.
+
+  const Stream free = client().NewStream();
+  const Buffer word = Must(client().session().Allocate(4));
+  ASSERT_OK(client().Store(free, word, 7));
+  EXPECT_OK(free.Synchronize(kPatience));
+  EXPECT_TRUE(gate.holding());
+  gate.Open();
+  ASSERT_OK(session().Synchronize(kPatience));
+  EXPECT_EQ(client().Download(words), Words(streams.size(), expected));
 }
 
 TEST_P(Streams, GiveUpWaitsAtTheirDeadlineAndNoSooner) {

@@ -207,8 +207,9 @@ void outboard_session_loss(const outboard_session* session, outboard_loss* loss)
 
 /* ---- Streams ---- */
 
-/* An ordered queue of work. One stream never holds up another. A call that queues work waits only
- * while its stream's queue is full. A session has at most 1,024 streams at once. */
+/* An ordered queue of work. One stream never holds up another, but the device runs seven at a
+ * time, so an eighth takes turns with them. A call that queues work waits only while its stream's
+ * queue is full. A session has at most 1,024 streams at once. */
 typedef struct outboard_stream outboard_stream;
 
 outboard_code outboard_stream_create(outboard_session* session, outboard_stream** stream);

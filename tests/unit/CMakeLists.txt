@@ -1,0 +1,12 @@
+# For what the public API cannot reach, or only slowly.
+add_executable(outboard-unit-test
+  channel_test.cc
+  image_test.cc
+  parts_test.cc
+  "${PROJECT_SOURCE_DIR}/client/src/grpc_response.cc"
+  "${PROJECT_SOURCE_DIR}/server/supervisor/watchdog.cc")
+target_link_libraries(outboard-unit-test PRIVATE
+  test_basics outboard_messages_lite outboard_worker_text GTest::gtest_main)
+add_test(NAME unit COMMAND outboard-unit-test)
+
+add_subdirectory(cpu_driver)

@@ -1,0 +1,134 @@
+// Small parts whose edges are hard to reach through a server.
+
+#include <gtest/gtest.h>
+
+#include <filesystem>
+#include <random>
+
+#include "client/src/grpc_response.h"
+#include "proto/base/free_ranges.h"
+#include "proto/base/text.h"
+#include "server/supervisor/watchdog.h"
+#include "server/worker/driver_versions.h"
+#include "server/worker/kernel_names.h"
+#include "tests/support/environment.h"
+#include "tests/support/status.h"
+
+namespace outboard {
+namespace {
+
+using std::chrono::seconds;
+using test::Code;
+using test::Must;
+
+TEST(FreeRanges, NeverOverlapAndMergeBackIntoOne) {
+  constexpr uint64_t kBase = 4096, kSize = 1 << 20;
+  FreeRanges ranges(kBase, kSize);
+  std::map<uint64_t, uint64_t> taken = {{0, kBase}, {kBase + kSize, 0}};
+  std::mt19937 random(1);
+  for (int round = 0; round < 5000; ++round) {
+    const uint64_t size = 1 + random() % 9000, alignment = uint64_t{1} << random() % 10;
+    if (const auto address =
+            ranges.Take(size, alignment, random() % 4 == 0 ? random() % kSize : 0)) {
+      const auto next = taken.lower_bound(*address);
+      ASSERT_EQ(*address % alignment, 0U);
+      ASSERT_LE(*address + size, next->first);
+      ASSERT_GE(*address, std::prev(next)->first + std::prev(next)->second);
+      taken[*address] = size;
+    } else if (const auto some = taken.lower_bound(kBase + random() % kSize); some->second != 0) {
+      ranges.Return(some->first, some->second);
+      taken.erase(some);
+    }
+  }
+  for (const auto& [address, size] : taken) {
+    if (address != 0 && size != 0) ranges.Return(address, size);
+  }
+  EXPECT_EQ(ranges.Take(kSize, 1), kBase);
+}
+
+TEST(Text, KeepsCharactersAndEscapesControlsAndBrokenBytes) {
+  EXPECT_EQ(OneLine("caf\xC3\xA9 \xF0\x9F\x98\x80"), "caf\xC3\xA9 \xF0\x9F\x98\x80");
+  EXPECT_EQ(OneLine("a\n\x1B[2J\xC2\x9B"), R"(a\x0a\x1b[2J\xc2\x9b)");
+  EXPECT_EQ(Printable("a\n\tb\r"), "a\n\tb\\x0d");
+  EXPECT_EQ(Printable("\xC0\x80\xED\xA0\x80\xE2\x82"), R"(\xc0\x80\xed\xa0\x80\xe2\x82)");
+  EXPECT_EQ(Printable("\xC3\xA9\xC3\xA9\xC3\xA9", 3), "\xC3\xA9\xC3\xA9...");
+}
+
+TEST(DriverVersions, NameTheLibrarysAndTheKernelModules) {
+  const test::TempFolder folder;
+  const std::string library = folder / "libcuda.so.1", report = folder / "version";
+  test::WriteFile(folder / "libcuda.so.580.95.05", "");
+  std::filesystem::create_symlink("libcuda.so.580.95.05", library);
+  EXPECT_EQ(worker::CompareVersions(library, report),
+            "the library is 580.95.05 and the kernel module is not loaded");
+  for (const char* kind : {"x86_64 Kernel Module", "Open Kernel Module for x86_64"}) {
+    test::WriteFile(report, std::string("NVRM version: NVIDIA UNIX ") + kind +
+                                "  575.57.08  Release Build\nGCC version:  gcc version 12.2.0\n");
+    EXPECT_EQ(worker::CompareVersions(library, report),
+              "the library is 580.95.05 and the kernel module is 575.57.08");
+  }
+}
+
+TEST(KernelNames, PreferAnExactNameToALooseOne) {
+  const std::vector<std::string> symbols = {"_Z3addPf", "_Z5scaleIdEvPT_i", "_Z5scaleIfEvPT_i",
+                                            "_ZN12_GLOBAL__N_16hiddenEPi", "_ZN2ns3addEPf"};
+  const auto find = [&](const char* name) { return worker::FindKernel(symbols, name, "m.cubin"); };
+  EXPECT_EQ(Must(find("add")), 0U);
+  EXPECT_EQ(Must(find("ns::add")), 4U);
+  EXPECT_EQ(Must(find("scale< float >")), 2U);
+  EXPECT_EQ(Must(find("hidden")), 3U);
+  EXPECT_ERROR(find("scale"), Code::kNotFound, "scale<double> (_Z5scaleIdEvPT_i) and scale<float>");
+  EXPECT_ERROR(find("dd"), Code::kNotFound, "m.cubin");
+}
+
+wire::Pulse PulseOf(std::vector<std::pair<int, bool>> ages_and_slowness, bool device_busy = false) {
+  wire::Pulse pulse;
+  pulse.set_device_busy(device_busy);
+  for (const auto& [age, slow] : ages_and_slowness) {
+    wire::Pulse::Step& step = *pulse.add_steps();
+    step.set_what(slow ? "compiling" : "launching");
+    step.set_nanoseconds(age * uint64_t{1'000'000'000});
+    step.set_slow(slow);
+  }
+  return pulse;
+}
+
+TEST(Watchdog, ExcusesAStepOnlyWhileSomethingMayBeHoldingItUp) {
+  const Time start = Time() + std::chrono::hours(1);
+  supervisor::Watchdog watchdog(seconds(10));
+  EXPECT_EQ(watchdog.Judge(PulseOf({{9, false}}), start), std::nullopt);
+  EXPECT_EQ(watchdog.Judge(PulseOf({{11, false}}), start), "it hung for 10 s while launching");
+  EXPECT_EQ(watchdog.Judge(PulseOf({{201, true}}), start), "it hung for 200 s while compiling");
+  EXPECT_EQ(watchdog.Judge(PulseOf({{99, false}, {199, true}}), start), std::nullopt);
+  EXPECT_EQ(watchdog.Judge(PulseOf({{999, false}, {999, true}}, true), start), std::nullopt);
+  EXPECT_EQ(watchdog.Judge(PulseOf({{999, false}}), start + seconds(9)), std::nullopt);
+  EXPECT_NE(watchdog.Judge(PulseOf({{999, false}}), start + seconds(11)), std::nullopt);
+}
+
+TEST(GrpcResponses, GiveWholeMessagesHoweverTheyAreCut) {
+  const std::string wire("\0\0\0\0\3abc\0\0\0\0\0\0\0\0\0\1z", 19);
+  for (size_t cut = 1; cut <= wire.size(); ++cut) {
+    client::GrpcResponse response;
+    std::vector<std::string> messages;
+    for (size_t at = 0; at < wire.size(); at += cut) {
+      response.AddData(wire.substr(at, cut));
+      while (const auto message = Must(response.NextMessage())) messages.emplace_back(*message);
+    }
+    EXPECT_EQ(messages, (std::vector<std::string>{"abc", "", "z"}));
+    EXPECT_ERROR(response.Outcome(), Code::kUnavailable);
+    response.AddHeader("grpc-status", "0");
+    EXPECT_OK(response.Outcome());
+  }
+}
+
+TEST(GrpcResponses, RefuseHugeMessagesAndMakeSenseOfAnyStatus) {
+  client::GrpcResponse response;
+  response.AddData(std::string("\0\xFF\xFF\xFF\xFF", 5));
+  EXPECT_ERROR(response.NextMessage(), Code::kInternal, "too large");
+  response.AddHeader("grpc-status", "99");
+  response.AddHeader("grpc-message", "caf%C3%A9%1B 100%zz%4");
+  EXPECT_EQ(response.Outcome(), absl::UnknownError("caf\xC3\xA9\\x1b 100%zz%4"));
+}
+
+}  // namespace
+}  // namespace outboard
