@@ -32,7 +32,7 @@ class Allocation {
 
   Remote& remote_;
   const uint64_t id_;
-  Duration release_time_ = kReleaseTime;
+  Duration release_time_ = kGraceTime;
   bool refused_ = false;
   rules::Region region_;
   ipc::Mapping mapping_;

@@ -161,7 +161,11 @@ absl::StatusOr<bool> GrpcConnection::Receive(Message& response, Time deadline) {
 
 absl::Status GrpcConnection::Finish(Message* response, Time deadline) {
   RETURN_IF_ERROR(RunUntil([&] { return ended_; }, deadline));
-  request_ = {};  // An idle client should be small, and this may be megabytes.
+  // An idle client should be small, and these may be megabytes.
+  if (request_.capacity() > 4 * kKiB) {
+    std::string().swap(request_);
+    unsent_.shrink_to_fit();
+  }
   if (response == nullptr) return absl::OkStatus();
   ASSIGN_OR_RETURN(const bool answered, Receive(*response, deadline));
   if (!answered) return absl::InternalError("the server sent no response");

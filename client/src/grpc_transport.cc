@@ -128,7 +128,7 @@ class GrpcTransport final : public Transport {
     if (Stream& stream = streams_[mark.stream]; mark.number > stream.acknowledged) {
       // The command is in doubt, or on its way. A query must not wait for that to be settled.
       const absl::Status settled =
-          Send(mark.stream, std::nullopt, query ? std::min(deadline, In(kReleaseTime)) : deadline)
+          Send(mark.stream, std::nullopt, query ? std::min(deadline, In(kGraceTime)) : deadline)
               .status();
       if (query && absl::IsDeadlineExceeded(settled)) return false;
       RETURN_IF_ERROR(settled);
@@ -136,10 +136,17 @@ class GrpcTransport final : public Transport {
     v1::WaitRequest request;
     SetMark(*request.mutable_mark(), mark);
     request.set_query(query);
-    ASSIGN_OR_RETURN(const auto response,
-                     remote_.Call<v1::WaitResponse>("Wait", request, deadline));
-    NoteReached({mark.stream, response.reached()});
-    return response.done();
+    auto response = remote_.Call<v1::WaitResponse>("Wait", request, deadline);
+    const absl::Status status = response.status();
+    if (!status.ok() && !absl::IsDeadlineExceeded(status)) {
+      // A stream that has failed moves on all the same, and the pool needs to know.
+      request.mutable_mark()->set_number(0);
+      response = remote_.Call<v1::WaitResponse>("Wait", request, deadline);
+    }
+    if (!response.ok()) return status;
+    NoteReached({mark.stream, response->reached()});
+    RETURN_IF_ERROR(status);
+    return response->done();
   }
 
   absl::Status ReceiveProgress(Time deadline) {

@@ -28,12 +28,12 @@ absl::StatusOr<uint32_t> StreamIds::Take() {
   const std::vector<uint32_t> stuck = std::exchange(not_recycled_, {});
   lock.unlock();
   const auto recycled = std::count_if(stuck.begin(), stuck.end(), [&](uint32_t id) {
-    return Recycle(id, In(kReleaseTime / stuck.size()));
+    return Recycle(id, In(kGraceTime / stuck.size()));
   });
   return recycled > 0 ? Take() : TooMany("streams", ipc::kMaxStreams);
 }
 
-void StreamIds::Return(uint32_t id) { Recycle(id, In(kReleaseTime)); }
+void StreamIds::Return(uint32_t id) { Recycle(id, In(kGraceTime)); }
 
 // The next user of an id must not inherit an error.
 bool StreamIds::Recycle(uint32_t id, Time deadline) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 
 #include "absl/strings/str_cat.h"
 #include "client/src/connect.h"
@@ -54,7 +55,11 @@ absl::StatusOr<std::shared_ptr<Link>> Link::Connect(std::string address, Time de
 
 absl::StatusOr<std::shared_ptr<Link>> Link::Greet(const std::string& path, Time deadline) {
   ASSIGN_OR_RETURN(PrivateFd side, ConnectTo(path, deadline));
-  auto link = std::make_shared<Link>(path, std::move(side));
+  // We connect again and again, and the program may change its folder.
+  std::error_code ignored;
+  const std::string absolute = std::filesystem::absolute(path, ignored);
+  auto link =
+      std::make_shared<Link>(ipc::SocketAddress(absolute).ok() ? absolute : path, std::move(side));
   wire::SideRequest hello;
   hello.mutable_hello();
   std::vector<ipc::UniqueFd> none;

@@ -14,8 +14,17 @@
 #include "proto/rules/error.h"
 
 namespace outboard::client {
+namespace {
+
+// The loader may know us by a relative path, so this cannot wait until the program changes folder.
+const std::filesystem::path& kInstallRoot = *new std::filesystem::path(InstallRoot());
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Start(Time deadline) {
+  if (kInstallRoot.empty())
+    return absl::UnavailableError(
+        "cannot tell where liboutboard.so is, to start the server beside it");
   ipc::UniqueFd its_end;
   ASSIGN_OR_RETURN(PrivateFd our_end, PrivateFd::Open([&]() -> absl::StatusOr<ipc::UniqueFd> {
                      ASSIGN_OR_RETURN(auto ends, ipc::SocketPair());
@@ -24,7 +33,7 @@ absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Start(Time deadlin
                    }));
   PrivateFd inherited = PrivateFd::Adopt(std::move(its_end));
 
-  ipc::SpawnOptions options{.arguments = {InstallRoot() / "bin/outboard-server", "--private"},
+  ipc::SpawnOptions options{.arguments = {kInstallRoot / "bin/outboard-server", "--private"},
                             .socket = inherited.get()};
   if (const char* driver = secure_getenv("OUTBOARD_DRIVER"); driver != nullptr && *driver != '\0') {
     options.arguments.push_back(std::string("--driver=") + driver);
@@ -47,7 +56,8 @@ PrivateServer::~PrivateServer() {
   shutdown(lifeline_.get(), SHUT_WR);
   // It gives its workers five seconds. While its end is open, the process id is surely still its
   // own.
-  if (!ipc::Poll(lifeline_.get(), POLLRDHUP, In(std::chrono::seconds(6)))) kill(pid_, SIGKILL);
+  const auto patience = std::chrono::milliseconds(socket_path_.empty() ? 100 : 6000);
+  if (!ipc::Poll(lifeline_.get(), POLLRDHUP, In(patience))) kill(pid_, SIGKILL);
   // Our host may reap children itself, or have them reaped.
   for (const Time deadline = In(std::chrono::seconds(1));
        waitpid(pid_, nullptr, WNOHANG) == 0 && !HasPassed(deadline);) {

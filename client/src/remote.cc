@@ -9,11 +9,12 @@ void Remote::Close() {
   closed_ = true;
 }
 
-absl::Status Remote::Explain(absl::Status failure) {
+absl::Status Remote::Explain(absl::Status failure, Time deadline) {
   if (!absl::IsAborted(failure)) return failure;
   RETURN_IF_ERROR(CheckNotLost());
-  const auto answer = Call<v1::GetSessionResponse>("GetSession", v1::GetSessionRequest(),
-                                                   In(std::chrono::seconds(2)));
+  const auto answer =
+      Call<v1::GetSessionResponse>("GetSession", v1::GetSessionRequest(),
+                                   std::min(WithGrace(deadline), In(std::chrono::seconds(2))));
   if (absl::IsUnavailable(answer.status())) return answer.status();
   if (absl::IsNotFound(answer.status()))
     return absl::UnavailableError("the session has been closed");

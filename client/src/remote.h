@@ -3,6 +3,7 @@
 #ifndef OUTBOARD_CLIENT_SRC_REMOTE_H_
 #define OUTBOARD_CLIENT_SRC_REMOTE_H_
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -17,8 +18,10 @@
 
 namespace outboard::client {
 
-// How long a destructor waits for the server. What it asked for happens all the same.
-inline constexpr Duration kReleaseTime = std::chrono::milliseconds(250);
+// How long we wait for the server where the caller has given us no time, as in a destructor.
+inline constexpr Duration kGraceTime = std::chrono::milliseconds(250);
+
+inline Time WithGrace(Time deadline) { return std::max(deadline, In(kGraceTime)); }
 
 // Safe from many threads.
 class Remote {
@@ -43,8 +46,7 @@ class Remote {
   }
 
   template <typename Request>
-  void Release(std::string_view method, Request request,
-               Time deadline = In(kReleaseTime)) noexcept {
+  void Release(std::string_view method, Request request, Time deadline = In(kGraceTime)) noexcept {
     if (closed_) return;
     try {
       request.set_session(id_);
@@ -58,7 +60,7 @@ class Remote {
   void Close();
 
   // Turns ABORTED into its cause, which is sticky from then on.
-  absl::Status Explain(absl::Status failure);
+  absl::Status Explain(absl::Status failure, Time deadline);
   absl::Status CheckNotLost() const;
   v1::Loss loss() const;
 

@@ -21,7 +21,8 @@ class RingTransport final : public Transport {
         bell_(std::move(bell)),
         event_loop_bell_(std::move(event_loop_bell)),
         producer_(std::move(producer)),
-        staging_(*producer_, [this](Time deadline) { return AddSlab(deadline); }) {}
+        staging_(*producer_,
+                 [this](uint64_t size, Time deadline) { return AddSlab(size, deadline); }) {}
 
   absl::StatusOr<uint64_t> Submit(uint32_t stream, const v1::Command& command,
                                   Time deadline) override {
@@ -63,9 +64,10 @@ class RingTransport final : public Transport {
   }
 
  private:
-  absl::StatusOr<ipc::Staging::Memory> AddSlab(Time deadline) {
-    ASSIGN_OR_RETURN(auto slab, Allocation::Create(remote_, v1::MEMORY_KIND_HOST,
-                                                   ipc::Staging::kSlabSize, deadline));
+  // Without the grace, a caller that never waits would never get its first slab.
+  absl::StatusOr<ipc::Staging::Memory> AddSlab(uint64_t size, Time deadline) {
+    ASSIGN_OR_RETURN(auto slab,
+                     Allocation::Create(remote_, v1::MEMORY_KIND_HOST, size, WithGrace(deadline)));
     slab->mapping().HideFromChildren();
     const ipc::Staging::Memory memory{slab->mapping().data(), slab->region().address};
     const std::lock_guard lock(mutex_);

@@ -74,7 +74,8 @@ absl::Status Session::Synchronize(Time deadline) {
     first_error.Update(status);
   }
   pool_.Collect();
-  return first_error;
+  // With no work left, nothing above would have noticed a dead server.
+  return remote_->link().Explain(first_error);
 }
 
 absl::StatusOr<int> Session::Descriptor(Time deadline) {

@@ -18,7 +18,10 @@ absl::Status SystemError(int error, std::string_view what) {
   absl::StatusCode code = absl::ErrnoToStatusCode(error);
   // ABORTED means a lost worker and nothing else.
   if (code == absl::StatusCode::kAborted) code = absl::StatusCode::kInternal;
-  const char* advice = error == EMFILE ? "; raise the limit (ulimit -n)" : "";
+  if (error == EFBIG) code = absl::StatusCode::kResourceExhausted;
+  const char* advice = error == EMFILE  ? "; raise the limit (ulimit -n)"
+                       : error == EFBIG ? "; raise the limit (ulimit -f)"
+                                        : "";
   return {code,
           absl::StrCat(std::string(what), ": ", std::generic_category().message(error), advice)};
 }

@@ -7,14 +7,17 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <cerrno>
 
 #include "proto/base/host.h"
 #include "proto/base/time.h"
 
 namespace outboard::ipc {
 
-// If this fails, the peer has a ring waiting already, or is gone.
-inline void RingBell(int bell) { send(bell, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL); }
+// Returns false if the bell has hung up. If it is full, the peer has a ring waiting already.
+inline bool RingBell(int bell) {
+  return send(bell, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1 || errno != EPIPE;
+}
 
 // Takes the rings that have come. Returns false if the bell has hung up.
 inline bool SilenceBell(int bell) {
@@ -34,15 +37,16 @@ inline constexpr Duration kLongSpin = std::chrono::milliseconds(10);
 class Spinner {
  public:
   explicit Spinner(Duration length, Time deadline = kNever)
-      : start_(Clock::now()),
-        end_(std::min(deadline, start_ + (HasFewCores() ? kShortSpin : length))) {}
+      : yielded_(Clock::now()),
+        end_(std::min(deadline, yielded_ + (HasFewCores() ? kShortSpin : length))) {}
 
   // Pauses for a moment, or returns false if it is time to sleep instead.
-  bool Pause() const {
+  bool Pause() {
     const Time now = Clock::now();
     if (now >= end_) return false;
     // With few cores, what we wait for may well be waiting for ours.
-    if (HasFewCores() || now - start_ >= std::chrono::microseconds(20)) return Yield(now);
+    if (HasFewCores() || now - yielded_ >= std::chrono::microseconds(20))
+      return Yield(yielded_ = now);
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #endif
@@ -67,7 +71,7 @@ class Spinner {
     return true;
   }
 
-  Time start_;
+  Time yielded_;
   Time end_;
 };
 

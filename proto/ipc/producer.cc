@@ -58,6 +58,7 @@ absl::StatusOr<uint64_t> Producer::Push(uint32_t id, std::string_view command, b
       if (fence) stream.fenced = number;
       const uint16_t flags = RecordHeader::kCommand | (fence ? RecordHeader::kFence : 0);
       Append({static_cast<uint32_t>(command.size()), static_cast<uint16_t>(id), flags}, command);
+      if (hung_up_) return Closed();
       return number;
     }
 
@@ -90,7 +91,9 @@ void Producer::Append(RecordHeader header, std::string_view command) {
   command.copy(ring_.data, command.size(), before_end);
   head_ += RecordSize(command.size());
   ring_.head.store(head_);
-  if (ring_.worker_asleep.load() != 0 && ring_.worker_asleep.exchange(0) != 0) RingBell(bell_);
+  if (ring_.worker_asleep.load() != 0 && ring_.worker_asleep.exchange(0) != 0 && !RingBell(bell_)) {
+    hung_up_ = true;
+  }
 }
 
 // The worker adds fences by itself sooner or later, so a full ring is no reason to wait.
@@ -107,7 +110,7 @@ absl::Status Producer::AwaitReached(Mark mark, Time deadline) {
   const auto reached = [&] { return Reached(mark.stream) >= mark.number; };
   if (reached()) return absl::OkStatus();
   AskForFence(mark);
-  for (const Spinner spinner(kLongSpin, deadline); spinner.Pause() && status_.closed.load() == 0;) {
+  for (Spinner spinner(kLongSpin, deadline); spinner.Pause() && status_.closed.load() == 0;) {
     if (reached()) return absl::OkStatus();
   }
   return SleepUntil(reached, Ring::kOnProgress, deadline);
@@ -158,7 +161,8 @@ absl::Status Producer::SleepUntil(absl::FunctionRef<bool()> condition, uint32_t 
 }
 
 absl::Status Producer::CheckOpen() const {
-  return status_.closed.load(std::memory_order_acquire) != 0 ? Closed() : absl::OkStatus();
+  return status_.closed.load(std::memory_order_acquire) != 0 || hung_up_ ? Closed()
+                                                                         : absl::OkStatus();
 }
 
 absl::Status Producer::CheckAlive() const {

@@ -78,6 +78,7 @@ class Producer {
   const StatusPage& status_;
   const int bell_;
   const int lifeline_;
+  std::atomic<bool> hung_up_ = false;
 
   std::mutex mutex_;  // Guards the ring and these; never held while waiting.
   uint64_t head_ = 0;

@@ -8,8 +8,14 @@ namespace outboard::ipc {
 namespace {
 
 // Two for each of a large copy's threads: one to fill while the device empties the other.
-constexpr size_t kSlabsPerStream = 16;
-constexpr size_t kMaxSlabs = 128;
+constexpr uint64_t kBytesPerStream = 16 * Staging::kSlabSize;
+
+// Past this, a stream gets a slab only if it has none to wait for, so that others cannot shut it
+// out.
+constexpr uint64_t kMaxBytes = 256 * kMiB;
+
+// Many streams never move more at a time, and this is quick to pin.
+constexpr uint64_t kSmallSlabSize = 64 * kKiB;
 
 }  // namespace
 
@@ -27,40 +33,46 @@ Staging::Piece Staging::Cut(Slab& slab, uint32_t stream, uint64_t size) {
 }
 
 absl::StatusOr<Staging::Piece> Staging::Acquire(uint32_t stream, uint64_t size, Time deadline) {
-  std::unique_lock lock(mutex_);
   for (;;) {
-    size_t owned = 0;
-    uint64_t soonest = UINT64_MAX;  // The command after which one of the stream's slabs is idle.
+    std::unique_lock lock(mutex_);
+    uint64_t owned = 0;
+    uint64_t soonest = UINT64_MAX;  // The command after which a slab of the stream's will do.
     for (Slab& slab : slabs_) {
-      if (slab.pieces == 0 && producer_.Reached(slab.stream) >= slab.last_command) {
-        slab = {slab.memory};
-        return Cut(slab, stream, size);
-      }
-      if (slab.stream != stream) continue;
-      if (slab.used + size <= kSlabSize) return Cut(slab, stream, size);
-      ++owned;
-      if (slab.pieces == 0) soonest = std::min(soonest, slab.last_command);
+      const bool idle = slab.pieces == 0 && producer_.Reached(slab.stream) >= slab.last_command;
+      if (idle) slab = {slab.memory, slab.size};
+      if (!idle && slab.stream != stream) continue;
+      if (slab.used + size <= slab.size) return Cut(slab, stream, size);
+      if (idle) continue;
+      owned += slab.size;
+      if (slab.pieces == 0 && size <= slab.size) soonest = std::min(soonest, slab.last_command);
     }
-    const bool can_grow = slabs_.size() + growing_ < kMaxSlabs;
+
     const bool can_wait = soonest != UINT64_MAX;
-    if (can_grow && (owned < kSlabsPerStream || !can_wait)) break;
+    const bool within_share = owned < kBytesPerStream;
+    const bool within_total = bytes_ < kMaxBytes;
+    if (can_wait ? within_share && within_total : within_share || within_total) {
+      const uint64_t slab_size = owned == 0 && size <= kSmallSlabSize ? kSmallSlabSize : kSlabSize;
+      bytes_ += slab_size;
+      lock.unlock();
+      return CutFromNew(slab_size, stream, size, deadline);
+    }
     if (!can_wait) {
       return absl::ResourceExhaustedError(absl::StrFormat(
           "all %d MiB of the session's staging memory hold writes and reads that are not done",
-          kMaxSlabs * kSlabSize / kMiB));
+          kMaxBytes / kMiB));
     }
     lock.unlock();
     RETURN_IF_ERROR(producer_.AwaitReached({stream, soonest}, deadline));
-    lock.lock();
   }
+}
 
-  ++growing_;
-  lock.unlock();
-  const absl::StatusOr<Memory> memory = grow_(deadline);
-  lock.lock();
-  --growing_;
-  if (!memory.ok()) return memory.status();
-  return Cut(slabs_.emplace_back(Slab{*memory}), stream, size);
+absl::StatusOr<Staging::Piece> Staging::CutFromNew(uint64_t slab_size, uint32_t stream,
+                                                   uint64_t size, Time deadline) {
+  const absl::StatusOr<Memory> memory = grow_(slab_size, deadline);
+  const std::lock_guard lock(mutex_);
+  if (memory.ok()) return Cut(slabs_.emplace_back(Slab{*memory, slab_size}), stream, size);
+  bytes_ -= slab_size;
+  return memory.status();
 }
 
 }  // namespace outboard::ipc

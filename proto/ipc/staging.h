@@ -28,11 +28,12 @@ class Staging {
     char* data;
     uint64_t address;
   };
-  using Grow = std::function<absl::StatusOr<Memory>(Time deadline)>;
+  using Grow = std::function<absl::StatusOr<Memory>(uint64_t size, Time deadline)>;
 
  private:
   struct Slab {
     Memory memory;
+    uint64_t size;
     uint32_t stream = 0;
     uint64_t used = 0;          // Pieces are cut off one after another until the slab is idle.
     uint32_t pieces = 0;        // Those that are still held.
@@ -72,12 +73,14 @@ class Staging {
 
  private:
   Piece Cut(Slab& slab, uint32_t stream, uint64_t size);
+  absl::StatusOr<Piece> CutFromNew(uint64_t slab_size, uint32_t stream, uint64_t size,
+                                   Time deadline);
 
   Producer& producer_;
   const Grow grow_;
   std::mutex mutex_;
   std::deque<Slab> slabs_;
-  size_t growing_ = 0;
+  uint64_t bytes_ = 0;  // Also of slabs that are being made.
 };
 
 }  // namespace outboard::ipc

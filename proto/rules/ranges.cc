@@ -64,7 +64,9 @@ absl::Status CheckWithin(const Region& region, uint64_t offset, uint64_t size) {
 
 absl::StatusOr<Region> Regions::Find(uint64_t address, uint64_t size) const {
   auto found = regions_.upper_bound(address);
-  if (found == regions_.begin() || address - (--found)->first > found->second.size) {
+  const bool any_below = found != regions_.begin();
+  if (any_below) --found;
+  if (!any_below || address - found->first > found->second.size) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "address %#x is in none of this session's buffers; it may be freed, or another session's",
         address));

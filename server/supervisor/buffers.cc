@@ -18,6 +18,15 @@ std::atomic<uint64_t>& BytesOf(Usage& usage, v1::MemoryKind kind) {
   return kind == v1::MEMORY_KIND_HOST ? usage.host_bytes : usage.device_bytes;
 }
 
+// Pinning more than there is does not fail; it calls the out-of-memory killer.
+absl::Status CheckHostLimit(uint64_t size, uint64_t held) {
+  const uint64_t limit = sysconf(_SC_PHYS_PAGES) * PageSize() / 2;
+  if (size <= limit && held <= limit - size) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrFormat("cannot pin %d bytes%s: a session's limit is %d, half of the host's memory",
+                      size, held > 0 ? absl::StrFormat(" beside %d", held) : "", limit));
+}
+
 absl::Status NoSuchBuffer(uint64_t id) {
   return absl::NotFoundError(absl::StrFormat("this session has no buffer %d", id));
 }
@@ -41,8 +50,11 @@ Allocation::~Allocation() {
   if (releasing) --usage->releasing;
 }
 
-Buffers::~Buffers() {
-  for (auto& [id, allocation] : by_id_) worker_.KeepUntilReaped(std::move(allocation));
+void Buffers::DropAll() {
+  std::unique_lock lock(mutex_);
+  auto all = std::exchange(by_id_, {});
+  lock.unlock();
+  for (auto& [id, allocation] : all) worker_.KeepUntilReaped(std::move(allocation));
 }
 
 absl::StatusOr<v1::Buffer> Buffers::Allocate(const Caller& caller,
@@ -73,6 +85,8 @@ absl::StatusOr<v1::Buffer> Buffers::TryAllocate(const Caller& caller,
         "buffer %d exists, with %d bytes of %s; a repeated request must be the same",
         request.buffer(), known->buffer.size(), v1::MemoryKind_Name(known->kind)));
   }
+  if (kind == v1::MEMORY_KIND_HOST)
+    RETURN_IF_ERROR(CheckHostLimit(request.size(), usage_->host_bytes));
   ASSIGN_OR_RETURN(const auto allocation, Create(kind, request.size(), request.address_hint()));
   const std::lock_guard lock(mutex_);
   by_id_[request.buffer()] = allocation;
@@ -83,18 +97,10 @@ absl::Status Buffers::CheckSize(v1::MemoryKind kind, uint64_t size) const {
   if (!v1::MemoryKind_IsValid(kind)) {
     return absl::InvalidArgumentError(absl::StrFormat("there is no memory of kind %d", kind));
   }
-  if (kind != v1::MEMORY_KIND_HOST) {
-    if (size <= device_.memory_bytes()) return absl::OkStatus();
-    return absl::ResourceExhaustedError(absl::StrFormat(
-        "cannot allocate %d bytes: the device has %d in all", size, device_.memory_bytes()));
-  }
-  // Pinning more than there is does not fail; it calls the out-of-memory killer.
-  const uint64_t limit = sysconf(_SC_PHYS_PAGES) * PageSize() / 2;
-  const uint64_t held = usage_->host_bytes;
-  if (size <= limit && (held <= limit - size || usage_->releasing > 0)) return absl::OkStatus();
+  if (kind == v1::MEMORY_KIND_HOST) return CheckHostLimit(size, 0);
+  if (size <= device_.memory_bytes()) return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrFormat(
-      "cannot pin %d bytes: this session has %d, and its limit is %d, half of the host's memory",
-      size, held, limit));
+      "cannot allocate %d bytes: the device has %d in all", size, device_.memory_bytes()));
 }
 
 absl::StatusOr<std::shared_ptr<Allocation>> Buffers::Create(v1::MemoryKind kind, uint64_t size,
@@ -153,6 +159,7 @@ absl::Status Buffers::Release(std::shared_ptr<Allocation> allocation) {
 }
 
 absl::StatusOr<std::shared_ptr<const Allocation>> Buffers::AllocateStaging(uint64_t size) {
+  RETURN_IF_ERROR(CheckHostLimit(size, usage_->host_bytes));
   ASSIGN_OR_RETURN(const auto allocation, Create(v1::MEMORY_KIND_HOST, size, 0));
   worker_.KeepUntilReaped(allocation);
   return allocation;

@@ -56,12 +56,14 @@ class Buffers {
  public:
   Buffers(Commons& commons, Worker& worker, const v1::Device& device, uint64_t device_page_size)
       : commons_(commons), worker_(worker), device_(device), device_page_size_(device_page_size) {}
-  ~Buffers();
+  ~Buffers() { DropAll(); }
 
   const Usage& usage() const { return *usage_; }
 
   absl::StatusOr<v1::Buffer> Allocate(const Caller& caller, const v1::AllocateRequest& request);
   absl::Status Free(uint64_t id);
+  // For a session that is ending. The memory goes when its worker is reaped.
+  void DropAll();
 
   // Host memory for the supervisor's own use. It has no id, and lasts as long as the session.
   absl::StatusOr<std::shared_ptr<const Allocation>> AllocateStaging(uint64_t size);

@@ -114,15 +114,16 @@ class Service final : public v1::Outboard::Service {
 
   grpc::Status Allocate(Context* context, const v1::AllocateRequest* request,
                         v1::AllocateResponse* response) override {
-    return InLiveSession(context, request->session(), [&](const Caller& caller, Session& session) {
+    return InWorker(context, request->session(), [&](const Caller& caller, Session& session) {
       ASSIGN_OR_RETURN(*response->mutable_buffer(), session.buffers().Allocate(caller, *request));
       return absl::OkStatus();
     });
   }
 
   grpc::Status Free(Context* context, const v1::FreeRequest* request, v1::FreeResponse*) override {
-    return InSession(context, request->session(), [&](const Caller&, Session& session) {
-      return session.buffers().Free(request->buffer());
+    return InSession(context, request->session(), [&](const Caller& caller, Session& session) {
+      return session.turnstile().Pass(caller,
+                                      [&] { return session.buffers().Free(request->buffer()); });
     });
   }
 
@@ -138,22 +139,25 @@ class Service final : public v1::Outboard::Service {
         ASSIGN_OR_RETURN(Upload upload, Upload::Begin(piece.header()));
         do RETURN_IF_ERROR(upload.Append(piece.data()));
         while (reader->Read(&piece));
-        ASSIGN_OR_RETURN(*response, session->modules().Load(caller, std::move(upload)));
-        return absl::OkStatus();
+        return session->turnstile().Pass(caller, [&] {
+          ASSIGN_OR_RETURN(*response, session->modules().Load(caller, std::move(upload)));
+          return absl::OkStatus();
+        });
       });
     });
   }
 
   grpc::Status UnloadModule(Context* context, const v1::UnloadModuleRequest* request,
                             v1::UnloadModuleResponse*) override {
-    return InSession(context, request->session(), [&](const Caller&, Session& session) {
-      return session.modules().Unload(request->module());
+    return InSession(context, request->session(), [&](const Caller& caller, Session& session) {
+      return session.turnstile().Pass(caller,
+                                      [&] { return session.modules().Unload(request->module()); });
     });
   }
 
   grpc::Status ListKernels(Context* context, const v1::ListKernelsRequest* request,
                            v1::ListKernelsResponse* response) override {
-    return InLiveSession(context, request->session(), [&](const Caller&, Session& session) {
+    return InWorker(context, request->session(), [&](const Caller&, Session& session) {
       ASSIGN_OR_RETURN(*response, session.modules().ListKernels(*request));
       return absl::OkStatus();
     });
@@ -161,7 +165,7 @@ class Service final : public v1::Outboard::Service {
 
   grpc::Status GetKernel(Context* context, const v1::GetKernelRequest* request,
                          v1::GetKernelResponse* response) override {
-    return InLiveSession(context, request->session(), [&](const Caller&, Session& session) {
+    return InWorker(context, request->session(), [&](const Caller&, Session& session) {
       ASSIGN_OR_RETURN(*response->mutable_kernel(), session.modules().GetKernel(*request));
       return absl::OkStatus();
     });
@@ -169,7 +173,7 @@ class Service final : public v1::Outboard::Service {
 
   grpc::Status GetGlobal(Context* context, const v1::GetGlobalRequest* request,
                          v1::GetGlobalResponse* response) override {
-    return InLiveSession(context, request->session(), [&](const Caller&, Session& session) {
+    return InWorker(context, request->session(), [&](const Caller&, Session& session) {
       ASSIGN_OR_RETURN(*response->mutable_global(), session.modules().GetGlobal(*request));
       return absl::OkStatus();
     });
@@ -205,7 +209,7 @@ class Service final : public v1::Outboard::Service {
 
   grpc::Status GetElapsedTime(Context* context, const v1::GetElapsedTimeRequest* request,
                               v1::GetElapsedTimeResponse* response) override {
-    return InLiveSession(context, request->session(), [&](const Caller&, Session& session) {
+    return InWorker(context, request->session(), [&](const Caller&, Session& session) {
       ASSIGN_OR_RETURN(const float milliseconds,
                        session.ElapsedMilliseconds(request->start_event(), request->end_event()));
       response->set_milliseconds(milliseconds);
@@ -254,6 +258,13 @@ class Service final : public v1::Outboard::Service {
   grpc::Status InLiveSession(Context* context, const std::string& id, SessionHandler handler) {
     return InSession(context, id, [&](const Caller& caller, Session& session) {
       return WhileLive(session, [&] { return handler(caller, session); });
+    });
+  }
+
+  // For a call that waits for the worker's answer.
+  grpc::Status InWorker(Context* context, const std::string& id, SessionHandler handler) {
+    return InLiveSession(context, id, [&](const Caller& caller, Session& session) {
+      return session.turnstile().Pass(caller, [&] { return handler(caller, session); });
     });
   }
 

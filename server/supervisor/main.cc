@@ -54,6 +54,7 @@ absl::StatusOr<ipc::UniqueFd> PrepareProcess() {
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);  // Shared memory counts as a file.
   std::signal(SIGCHLD, SIG_DFL);  // If our parent ignored it, workers' statuses would be lost.
   sigset_t signals;
   sigemptyset(&signals);

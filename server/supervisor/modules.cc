@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <cstring>
+
 #include "absl/strings/str_format.h"
 #include "proto/base/text.h"
 #include "proto/image/image.h"
@@ -51,6 +53,18 @@ absl::Status Upload::Append(std::string_view data) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<bool> Upload::Equals(const Upload& other) const {
+  const uint64_t size = load_.size();
+  if (size != other.load_.size() ||
+      load_.jit().SerializeAsString() != other.load_.jit().SerializeAsString()) {
+    return false;
+  }
+  constexpr auto kRead = ipc::Mapping::Access::kRead;
+  ASSIGN_OR_RETURN(const auto ours, ipc::Mapping::Create(image_.get(), size, kRead));
+  ASSIGN_OR_RETURN(const auto theirs, ipc::Mapping::Create(other.image_.get(), size, kRead));
+  return std::memcmp(ours.data(), theirs.data(), size) == 0;
+}
+
 absl::StatusOr<v1::LoadModuleResponse> Modules::Load(const Caller& caller, Upload upload) {
   if (upload.received_ != upload.load_.size()) {
     return absl::InvalidArgumentError(absl::StrFormat("only %d of the %d bytes of %s came",
@@ -60,11 +74,11 @@ absl::StatusOr<v1::LoadModuleResponse> Modules::Load(const Caller& caller, Uploa
   const std::lock_guard changing(change_mutex_);
   if (caller.has_gone()) return CallerHasGone();
   if (const auto known = by_id_.find(upload.id_); known != by_id_.end()) {
-    const wire::WorkerRequest::LoadModule& loaded = known->second.upload.load_;
-    if (loaded.size() == upload.load_.size()) return known->second.response;
-    return absl::AlreadyExistsError(
-        absl::StrFormat("module %d exists, with %d bytes; a repeated request must be the same",
-                        upload.id_, loaded.size()));
+    ASSIGN_OR_RETURN(const bool same, upload.Equals(known->second.upload));
+    if (same) return known->second.response;
+    return absl::AlreadyExistsError(absl::StrFormat(
+        "module %d exists, with another image or options; a repeated request must be the same",
+        upload.id_));
   }
 
   upload.load_.set_module(++last_workers_id_);

@@ -28,6 +28,8 @@ class Upload {
  private:
   friend class Modules;
 
+  absl::StatusOr<bool> Equals(const Upload& other) const;
+
   uint64_t id_ = 0;
   wire::WorkerRequest::LoadModule load_;
   ipc::UniqueFd image_;

@@ -50,10 +50,10 @@ Relay::Relay(ipc::UniqueFd bell, std::unique_ptr<ipc::Producer> producer, Buffer
     : bell_(std::move(bell)),
       producer_(std::move(producer)),
       buffers_(buffers),
-      staging_(*producer_, [this](Time) { return AddSlab(); }) {}
+      staging_(*producer_, [this](uint64_t size, Time) { return AddSlab(size); }) {}
 
-absl::StatusOr<ipc::Staging::Memory> Relay::AddSlab() {
-  ASSIGN_OR_RETURN(const auto slab, buffers_.AllocateStaging(ipc::Staging::kSlabSize));
+absl::StatusOr<ipc::Staging::Memory> Relay::AddSlab(uint64_t size) {
+  ASSIGN_OR_RETURN(const auto slab, buffers_.AllocateStaging(size));
   ASSIGN_OR_RETURN(ipc::Mapping mapping, ipc::Mapping::Create(slab->memory.get(), slab->mapped_size,
                                                               ipc::Mapping::Access::kReadWrite));
   const std::lock_guard lock(mutex_);

@@ -48,7 +48,7 @@ class Relay {
   absl::Status Push(const Caller& caller, uint32_t stream, const v1::Command& command);
   absl::Status TryPush(uint32_t stream, const v1::Command& command);
   absl::Status TryPushRead(uint32_t stream, const v1::Read& read);
-  absl::StatusOr<ipc::Staging::Memory> AddSlab();
+  absl::StatusOr<ipc::Staging::Memory> AddSlab(uint64_t size);
   absl::StatusOr<ipc::Mark> CheckSubmitted(const v1::Mark& mark) const;
   std::optional<Read> TakeRead(ReadKey key);
 

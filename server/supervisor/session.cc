@@ -124,6 +124,7 @@ absl::Status Session::Cancel() {
 void Session::Close(const std::string& reason) {
   if (closed_.exchange(true)) return;
   worker_->End(v1::Loss::CAUSE_CANCELLED, reason);
+  buffers_.DropAll();  // A stalled call may keep this object for long.
   LogInfo(absl::StrCat("session ", id_, " ended: ", reason));
 }
 

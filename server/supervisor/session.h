@@ -16,6 +16,7 @@
 #include "server/supervisor/channel.h"
 #include "server/supervisor/modules.h"
 #include "server/supervisor/relay.h"
+#include "server/supervisor/turnstile.h"
 #include "server/supervisor/worker.h"
 
 namespace outboard::supervisor {
@@ -47,6 +48,7 @@ class Session {
   Buffers& buffers() { return buffers_; }
   Modules& modules() { return modules_; }
   Channel& channel() { return *channel_; }
+  Turnstile& turnstile() { return turnstile_; }
   // Fails if the client writes the ring itself.
   absl::StatusOr<Relay*> relay();
 
@@ -56,7 +58,7 @@ class Session {
   // Returns when no kernel of the session runs any more.
   absl::Status Cancel();
 
-  // Ends the worker, and with it all calls. It does not wait.
+  // Ends the worker, and with it all calls. It does not wait for the worker.
   void Close(const std::string& reason);
 
  private:
@@ -67,6 +69,7 @@ class Session {
   std::atomic<bool> closed_ = false;
   const std::shared_ptr<Worker> worker_;
   const std::shared_ptr<Channel> channel_;
+  Turnstile turnstile_;
   Buffers buffers_;
   Modules modules_;
   std::unique_ptr<Relay> relay_;

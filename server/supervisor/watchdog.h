@@ -19,9 +19,8 @@ class Watchdog {
 
   Duration interval() const { return std::min<Duration>(timeout_ / 4, std::chrono::seconds(1)); }
 
-  // Call it once in each interval, and take the worker's pulse unless one is awaited.
+  // Call it once in each interval, and take the worker's pulse .
   std::optional<std::string> Tick();
-  bool awaits_pulse() const { return silent_ticks_ > 1; }
 
   std::optional<std::string> Judge(const wire::Pulse& pulse, Time now);
 

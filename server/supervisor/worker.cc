@@ -126,7 +126,10 @@ void Worker::ServeUntilLost() {
     if (!verdict && HasPassed(tick)) {
       tick = In(watchdog.interval());
       verdict = watchdog.Tick();
-      if (!watchdog.awaits_pulse()) Send(take_pulse, {}).IgnoreError();
+      // This thread alone reads replies, so it must not wait to send. A busy socket skips a pulse.
+      if (const std::unique_lock lock(send_mutex_, std::try_to_lock); lock) {
+        ipc::SendMessage(control_.get(), take_pulse, {}, kAtOnce).IgnoreError();
+      }
     }
     if (verdict) End(v1::Loss::CAUSE_HANG, *verdict);
   }

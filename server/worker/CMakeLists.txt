@@ -16,4 +16,5 @@ add_executable(outboard-worker
   work.cc
   worker.cc)
 target_link_libraries(outboard-worker PRIVATE
-  layer::worker outboard_rules outboard_worker_text cuda_headers absl::cleanup)
+  layer::worker outboard_rules outboard_worker_text cuda_headers absl::cleanup
+  absl::inlined_vector)

@@ -107,6 +107,14 @@ absl::Status Catalog::ResolveLaunch(Work& work) const {
   if (!rules::HasBlocks(launch)) return absl::OkStatus();
   work.kernel = found->second;
   work.weight = WeightOfData(launch.arguments().size());
+  work.launch = {
+      rules::ToDimensions(launch.grid()),
+      rules::ToDimensions(launch.block()),
+      launch.cluster().empty() ? rules::Dimensions{} : rules::ToDimensions(launch.cluster()),
+      launch.shared_bytes(),
+      launch.cooperative(),
+      {launch.arguments().begin(), launch.arguments().end()}};
+  work.command.Clear();
   return absl::OkStatus();
 }
 

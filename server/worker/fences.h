@@ -28,6 +28,9 @@ class FenceKit {
   // Other threads call `wake_executor`.
   FenceKit(Context& context, ipc::StatusPage& status, std::function<void()> wake_executor);
 
+  Context& context() const { return context_; }
+  const std::function<void()>& wake_executor() const { return wake_executor_; }
+
  private:
   friend class Fences;
 

@@ -18,6 +18,7 @@ int main() {
   }
   // If the supervisor has died before this call, the socket is closed, and Serve returns at once.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  std::signal(SIGXFSZ, SIG_IGN);  // Shared memory counts as a file.
   // Kernels print here, and the worker may be killed at any moment.
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
 

@@ -57,9 +57,15 @@ bool Stream::Issue(Time now) {
     last_issue_ = now;
     return true;
   }
-  const bool must_fall_idle = queues_.wanted() || (!queue_.empty() && queue_.front().on_host);
+  const bool must_fall_idle = queues_.wanted() || (!queue_.empty() && NeedsIdle(queue_.front()));
   if (must_fall_idle || (!fences_.any_pending() && now - last_issue_ >= kDrainedTime)) Fence();
   return false;
+}
+
+// The device has only four queues for copies in each direction, and a copy that waits for a kernel
+// keeps one. By the time that four could, copies wait here instead.
+bool Stream::NeedsIdle(const Work& work) const {
+  return work.on_host || (work.command.has_copy() && queues_.scarce());
 }
 
 // Returns whether the work can run now without blocking, and borrows a queue if it needs one.
@@ -72,12 +78,16 @@ bool Stream::MakeReady(const Work& work) {
   }
   if (const uint32_t in_flight = fences_.weight_in_flight(); in_flight > 0) {
     const bool has_had_its_turn = queues_.wanted() && weight_on_queue_ >= kWeightBetweenFences;
-    return !work.on_host && !has_had_its_turn && in_flight + work.weight <= kMaxWeightInFlight;
+    return !NeedsIdle(work) && !has_had_its_turn && in_flight + work.weight <= kMaxWeightInFlight;
   }
   if (work.weight == 0 || !work.refusal.ok() || !error_.ok()) return true;
+  if (host_work_.started()) return host_work_.done();
   device_queue_ = queues_.Borrow(id_);
+  if (device_queue_ == nullptr) return false;
   weight_on_queue_ = 0;
-  return device_queue_ != nullptr;
+  if (work.on_host)
+    host_work_.Start([this, &work, queue = device_queue_] { return issuer_.Issue(work, queue); });
+  return !work.on_host;
 }
 
 void Stream::Run(Work& work) {
@@ -104,12 +114,12 @@ absl::Status Stream::GiveToDriver(const Work& work) {
   if (work.kernel != nullptr && !std::exchange(work.kernel->was_launched, true)) Fence();
   fences_.BeforeWork(device_queue_, work.weight);
   weight_on_queue_ += work.weight;
-  return issuer_.Issue(work, device_queue_);
+  return work.on_host ? host_work_.TakeResult() : issuer_.Issue(work, device_queue_);
 }
 
 bool Stream::Observe() {
   if (!fences_.Observe()) return false;
-  if (device_queue_ != nullptr && fences_.weight_in_flight() == 0) {
+  if (device_queue_ != nullptr && fences_.weight_in_flight() == 0 && !host_work_.started()) {
     queues_.Return(std::exchange(device_queue_, nullptr));
   }
   return true;

@@ -12,6 +12,7 @@
 #include "server/worker/catalog.h"
 #include "server/worker/device_queues.h"
 #include "server/worker/fences.h"
+#include "server/worker/host_work.h"
 #include "server/worker/work.h"
 
 namespace outboard::worker {
@@ -21,7 +22,12 @@ namespace outboard::worker {
 class Stream {
  public:
   Stream(uint32_t id, ipc::Consumer& channel, Issuer& issuer, DeviceQueues& queues, FenceKit& kit)
-      : id_(id), channel_(channel), issuer_(issuer), queues_(queues), fences_(kit, id) {}
+      : id_(id),
+        channel_(channel),
+        issuer_(issuer),
+        queues_(queues),
+        fences_(kit, id),
+        host_work_(kit.context(), kit.wake_executor()) {}
 
   // Queues a record's command and fence. It fails if the producer has overrun its credit.
   absl::Status Accept(const ipc::Consumer::Record& record, Catalog& catalog);
@@ -47,6 +53,7 @@ class Stream {
   bool DeviceIsBehind() const { return fences_.DeviceIsBehind(); }
 
  private:
+  bool NeedsIdle(const Work& work) const;
   bool MakeReady(const Work& work);
   void Run(Work& work);
   absl::Status GiveToDriver(const Work& work);
@@ -57,6 +64,7 @@ class Stream {
   Issuer& issuer_;
   DeviceQueues& queues_;
   Fences fences_;
+  HostWork host_work_;
   CUstream device_queue_ = nullptr;  // Ours while any weight is in flight.
   uint64_t weight_on_queue_ = 0;     // Since we borrowed it.
 

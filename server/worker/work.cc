@@ -7,14 +7,12 @@
 #include "absl/strings/str_join.h"
 #include "proto/base/text.h"
 #include "proto/ipc/shared_memory.h"
-#include "proto/rules/launch.h"
 
 namespace outboard::worker {
 
 absl::Status Issuer::Issue(const Work& work, CUstream stream) {
+  if (work.kernel != nullptr) return Launch(work.launch, *work.kernel, stream);
   switch (work.command.kind_case()) {
-    case v1::Command::kLaunch:
-      return Launch(work.command.launch(), *work.kernel, stream);
     case v1::Command::kCopy:
       return Copy(work, stream);
     case v1::Command::kFill:
@@ -30,25 +28,24 @@ absl::Status Issuer::Issue(const Work& work, CUstream stream) {
   }
 }
 
-absl::Status Issuer::Launch(const v1::Launch& launch, Kernel& kernel, CUstream stream) {
-  const rules::Dimensions grid = rules::ToDimensions(launch.grid());
-  const rules::Dimensions block = rules::ToDimensions(launch.block());
+absl::Status Issuer::Launch(const FlatLaunch& launch, Kernel& kernel, CUstream stream) {
+  const rules::Dimensions& grid = launch.grid;
+  const rules::Dimensions& block = launch.block;
   CUlaunchAttribute attributes[2];
   CUlaunchConfig config{
-      grid[0], grid[1],    grid[2], block[0], block[1], block[2], launch.shared_bytes(),
+      grid[0], grid[1],    grid[2], block[0], block[1], block[2], launch.shared_bytes,
       stream,  attributes, 0};
-  if (!launch.cluster().empty()) {
-    const rules::Dimensions cluster = rules::ToDimensions(launch.cluster());
+  if (const rules::Dimensions& cluster = launch.cluster; cluster[0] != 0) {
     attributes[config.numAttrs++] = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
                                      .value = {.clusterDim = {cluster[0], cluster[1], cluster[2]}}};
   }
-  if (launch.cooperative()) {
+  if (launch.cooperative) {
     attributes[config.numAttrs++] = {.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE,
                                      .value = {.cooperative = 1}};
   }
   arguments_.clear();
   for (const v1::Kernel::Parameter& parameter : kernel.info.parameters()) {
-    arguments_.push_back(const_cast<char*>(launch.arguments().data()) + parameter.offset());
+    arguments_.push_back(const_cast<char*>(launch.arguments.data()) + parameter.offset());
   }
 
   absl::Status status = OptIn(launch, kernel);
@@ -62,17 +59,17 @@ absl::Status Issuer::Launch(const v1::Launch& launch, Kernel& kernel, CUstream s
                                              absl::StrJoin(grid, "x"), absl::StrJoin(block, "x")));
 }
 
-absl::Status Issuer::OptIn(const v1::Launch& launch, Kernel& kernel) {
+absl::Status Issuer::OptIn(const FlatLaunch& launch, Kernel& kernel) {
   const auto set = [&](CUfunction_attribute attribute, uint32_t value) {
     return OUTBOARD_CU(context_,
                        cuFuncSetAttribute(kernel.function, attribute, static_cast<int>(value)));
   };
-  if (launch.shared_bytes() > kernel.allowed_shared_bytes) {
-    RETURN_IF_ERROR(set(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, launch.shared_bytes()));
-    kernel.allowed_shared_bytes = launch.shared_bytes();
+  if (launch.shared_bytes > kernel.allowed_shared_bytes) {
+    RETURN_IF_ERROR(set(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, launch.shared_bytes));
+    kernel.allowed_shared_bytes = launch.shared_bytes;
   }
   // Without this, clusters are limited to the 8 blocks that every device allows.
-  if (!launch.cluster().empty() && !kernel.allows_large_clusters) {
+  if (launch.cluster[0] != 0 && !kernel.allows_large_clusters) {
     RETURN_IF_ERROR(set(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1));
     kernel.allows_large_clusters = true;
   }

@@ -7,16 +7,29 @@
 #include <memory>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "outboard/v1/command.pb.h"
 #include "proto/base/status.h"
+#include "proto/rules/launch.h"
 #include "server/worker/context.h"
 #include "server/worker/events.h"
 #include "server/worker/modules.h"
 
 namespace outboard::worker {
 
+// A launch, in one piece. It may wait behind thousands of others, and following a message's
+// pointers to memory that has left the cache by then would add a quarter to the driver's time.
+struct FlatLaunch {
+  rules::Dimensions grid, block;
+  rules::Dimensions cluster;  // All 0 for none.
+  uint32_t shared_bytes;
+  bool cooperative;
+  absl::InlinedVector<char, 64> arguments;
+};
+
 struct Work {
-  v1::Command command;
+  v1::Command command;  // Empty for a launch.
+  FlatLaunch launch;
   absl::Status refusal;  // Reported when the stream gets here, not before.
 
   // What the command's names stand for.
@@ -25,7 +38,7 @@ struct Work {
   uint64_t from = 0;
   std::shared_ptr<Recording> recording;
 
-  // The host does it at once, whatever the stream is doing, so it must wait for an idle stream.
+  // The host does it, whatever the stream is doing, so it must wait for an idle stream.
   bool on_host = false;
   // Roughly, how many entries of the driver's queue it takes; 0 if the device has nothing to do.
   uint32_t weight = 0;
@@ -34,7 +47,7 @@ struct Work {
   bool fence = false;  // Somebody waits for it.
 };
 
-// Turns work into driver calls. For one thread.
+// Turns work into driver calls. For one thread, except that any may issue what is on_host.
 class Issuer {
  public:
   explicit Issuer(Context& context)
@@ -45,8 +58,8 @@ class Issuer {
   absl::Status Issue(const Work& work, CUstream stream);
 
  private:
-  absl::Status Launch(const v1::Launch& launch, Kernel& kernel, CUstream stream);
-  absl::Status OptIn(const v1::Launch& launch, Kernel& kernel);
+  absl::Status Launch(const FlatLaunch& launch, Kernel& kernel, CUstream stream);
+  absl::Status OptIn(const FlatLaunch& launch, Kernel& kernel);
   absl::Status Copy(const Work& work, CUstream stream);
   absl::Status Fill(const Work& work, CUstream stream);
   absl::Status Write(const Work& work, CUstream stream);

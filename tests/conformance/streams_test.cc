@@ -78,7 +78,7 @@ TEST_P(Streams, ThatWaitForAnEventHoldUpNoOther) {
   EXPECT_EQ(client().Download(counter), Words{1500 * 31 + 1});
 }
 
-// The device has eight queues, and the driver holds only 56 blocking events in each.
+// The device has eight queues, and four for copies; the driver holds 56 blocking events in each.
 TEST_P(Streams, AreNotHeldUpBySixOthersHoweverManyThereAre) {
   const Client fresh = NewClient();
   std::vector<Stream> streams(40);
@@ -141,6 +141,45 @@ TEST_P(Streams, ThatOutnumberTheDevicesQueuesTakeTurnsAndKeepTheirOrder) {
   gate.Open();
   ASSERT_OK(session().Synchronize(kPatience));
   EXPECT_EQ(client().Download(words), Words(streams.size(), expected));
+}
+
+TEST_P(Streams, ThatAllHaveWritesWaitingLeaveStagingMemoryForAnother) {
+  const Client fresh = NewClient();
+  const Bytes data = RandomBytes(2048);
+  const Buffer buffer = fresh.Zeros(200 * data.size()), word = fresh.Upload(Words{7});
+  const Stream busy = fresh.NewStream();
+  const Event event = fresh.NewEvent();
+  Gate gate(fresh, busy);
+  ASSERT_OK(busy.Record(event));
+  std::vector<Stream> streams(200);
+  for (size_t i = 0; i < streams.size(); ++i) {
+    streams[i] = fresh.NewStream();
+    ASSERT_OK(streams[i].Wait(event));
+    ASSERT_OK(streams[i].Write(buffer.Slice(i * data.size()), data, kPatience));
+  }
+  EXPECT_EQ(fresh.Download(word), Words{7});
+  EXPECT_LT(fresh.Describe().host_bytes, 32U << 20);
+  EXPECT_TRUE(gate.holding());
+  gate.Open();
+  ASSERT_OK(fresh.session().Synchronize(kPatience));
+  EXPECT_TRUE(SameBytes(fresh.Download<uint8_t>(buffer.Slice(199 * data.size())), data));
+}
+
+TEST_P(Streams, GoOnWhileAnotherFillsHostMemory) {
+  const Buffer large = Must(session().AllocateHost(256 << 20)), word = client().Upload(Words{7});
+  const volatile uint8_t& first = large.As<uint8_t>().front();
+  const volatile uint8_t& last = large.As<uint8_t>().back();
+  const Stream filling = client().NewStream();
+  // One read that starts and ends within a fill is proof, however the threads are scheduled.
+  bool overtook = false;
+  for (uint8_t round = 1; round < 100 && !overtook; ++round) {
+    ASSERT_OK(filling.Fill(large, round));
+    for (const auto end = Clock::now() + kPatience; first != round;) ASSERT_LT(Clock::now(), end);
+    ASSERT_EQ(client().Download(word), Words{7});
+    overtook = last != round;
+    ASSERT_OK(filling.Synchronize(kPatience));
+  }
+  EXPECT_TRUE(overtook);
 }
 
 TEST_P(Streams, GiveUpWaitsAtTheirDeadlineAndNoSooner) {

@@ -88,6 +88,8 @@ def test_a_repeated_load_keeps_the_module_and_its_globals(session, module_path):
     session.run(Command(write={"to": {"global": table.id, "address": 4}, "data": words(9)}))
 
     assert not session.load(image, module).HasField("error")
+    with fails("ALREADY_EXISTS", "another image"):
+        session.load(bytes(len(image)), module)
     assert getattr(session.GetGlobal(module=module, name="table"), "global") == table
     whole = session.submit(Command(read={"from": {"global": table.id}, "size": 16}))
     assert session.Fetch(read=whole).data == words(1, 9, 3, 4)

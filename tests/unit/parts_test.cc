@@ -81,7 +81,8 @@ TEST(KernelNames, PreferAnExactNameToALooseOne) {
   EXPECT_ERROR(find("dd"), Code::kNotFound, "m.cubin");
 }
 
-wire::Pulse PulseOf(std::vector<std::pair<int, bool>> ages_and_slowness, bool device_busy = false) {
+wire::Pulse PulseOf(const std::vector<std::pair<int, bool>>& ages_and_slowness,
+                    bool device_busy = false) {
   wire::Pulse pulse;
   pulse.set_device_busy(device_busy);
   for (const auto& [age, slow] : ages_and_slowness) {

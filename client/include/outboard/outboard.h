@@ -10,10 +10,12 @@
  * Timeouts  `timeout_ns` bounds the whole call; OUTBOARD_FOREVER sets no bound. No call outwaits a
  *           dead server or worker. A call that times out has queued nothing, except that a large
  *           write may have queued a part, and that over gRPC the server may just have taken it.
- * Structs   Those that start with `struct_size` may grow. Zero them and set that field: zero is
- *           always the default, and so is NULL for a whole options struct.
- * fork      In the child, inherited handles give OUTBOARD_FAILED_PRECONDITION and may be released.
- *           It can open sessions of its own. The parent notices nothing.
+ *           To learn the cause of a loss, or to get or give back the library's own memory, a call
+ *           waits up to 250 ms for the server whatever its timeout. No call is a cancellation
+ * point. Structs   Those that start with `struct_size` may grow. Zero them and set that field: zero
+ * is always the default, and so is NULL for a whole options struct. fork      In the child,
+ * inherited handles give OUTBOARD_FAILED_PRECONDITION and may be released. It can open sessions of
+ * its own. The parent notices nothing.
  */
 
 #ifndef OUTBOARD_OUTBOARD_H_
@@ -178,8 +180,8 @@ outboard_code outboard_session_synchronize(outboard_session* session, int64_t ti
  * and query again. Get the descriptor before the first query. The session owns it. */
 outboard_code outboard_session_descriptor(outboard_session* session, int64_t timeout_ns,
                                           int* descriptor);
-/* Makes the descriptor unreadable again. It never blocks. After a loss it reports that, and the
- * descriptor stays readable. */
+/* Makes the descriptor unreadable again. It does not wait for work. After a loss it reports that,
+ * and the descriptor stays readable. */
 outboard_code outboard_session_acknowledge(outboard_session* session);
 
 /* Stops all of the session's work by ending its worker: a loss that the caller asked for. */
@@ -250,7 +252,7 @@ typedef struct outboard_buffer_options {
 outboard_code outboard_buffer_allocate(outboard_session* session, uint64_t size,
                                        const outboard_buffer_options* options, int64_t timeout_ns,
                                        outboard_buffer** buffer);
-/* Work that is already queued can still use the memory. */
+/* The memory comes back when all work that is queued now, on any stream, is done. */
 void outboard_buffer_release(outboard_buffer* buffer);
 
 /* 0 for an empty buffer. */

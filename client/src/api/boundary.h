@@ -3,6 +3,8 @@
 #ifndef OUTBOARD_CLIENT_SRC_API_BOUNDARY_H_
 #define OUTBOARD_CLIENT_SRC_API_BOUNDARY_H_
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <cstring>
 #include <exception>
@@ -41,8 +43,20 @@ absl::Status CheckHandleIn(const Session& session, const SessionHandle* handle, 
 
 inline Time DeadlineOf(int64_t timeout_ns) { return In(std::chrono::nanoseconds(timeout_ns)); }
 
+// pthread_cancel would unwind through our locks and sockets, and end the process. It takes effect
+// after the call instead.
+class Uncancellable {
+ public:
+  Uncancellable() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
+  ~Uncancellable() { pthread_setcancelstate(before_, nullptr); }
+
+ private:
+  int before_ = 0;
+};
+
 template <typename Body>
 outboard_code Run(Body body) noexcept {
+  const Uncancellable uncancellable;
   try {
     const absl::Status status = body();
     return status.ok() ? OUTBOARD_OK : Fail(status);
@@ -53,19 +67,22 @@ outboard_code Run(Body body) noexcept {
 
 // Runs `body` with a handle's session, unless that is lost. A loss comes out with its cause.
 template <typename Body>
-outboard_code RunIn(const SessionHandle* handle, const char* what, Body body) noexcept {
+outboard_code RunIn(const SessionHandle* handle, const char* what, int64_t timeout_ns,
+                    Body body) noexcept {
+  const Time deadline = DeadlineOf(timeout_ns);
   return Run([&] {
     RETURN_IF_ERROR(CheckHandle(handle, what));
     Session& session = *handle->session;
     absl::Status status = session.CheckLive();
     if (status.ok()) status = body(session);
-    return status.ok() ? status : session.remote().Explain(status);
+    return status.ok() ? status : session.remote().Explain(status, deadline);
   });
 }
 
 // In a forked child the handle is left as it is: see fork.h.
 template <typename T>
 void Release(T* handle) noexcept {
+  const Uncancellable uncancellable;
   if (handle != nullptr && !handle->inherited()) delete handle;
 }
 

@@ -44,7 +44,7 @@ outboard_buffer::~outboard_buffer() {
 outboard_code outboard_buffer_allocate(outboard_session* session, uint64_t size,
                                        const outboard_buffer_options* options, int64_t timeout_ns,
                                        outboard_buffer** buffer) {
-  return RunIn(session, "session", [&](Session& live) {
+  return RunIn(session, "session", timeout_ns, [&](Session& live) {
     RETURN_IF_ERROR(CheckGiven(buffer, "output"));
     ASSIGN_OR_RETURN(const outboard_buffer_options known, ReadStruct(options));
     const int memory = NumberOf(known.memory);

@@ -11,8 +11,9 @@ namespace {
 // Checks a transfer between the session's memory and `ordinary`, and has `move` do each chunk.
 template <typename Move>
 outboard_code Transfer(outboard_stream* stream, outboard_address address, const void* ordinary,
-                       uint64_t size, Move move) {
-  return RunIn(stream, "stream", [&](Session& session) {
+                       uint64_t size, int64_t timeout_ns, Move move) {
+  const Time deadline = DeadlineOf(timeout_ns);
+  return RunIn(stream, "stream", timeout_ns, [&](Session& session) {
     if (size == 0) return absl::OkStatus();
     RETURN_IF_ERROR(CheckGiven(ordinary, "pointer"));
     v1::Place start;
@@ -20,7 +21,7 @@ outboard_code Transfer(outboard_stream* stream, outboard_address address, const 
     return ForEachChunk(size, [&](uint64_t offset, uint64_t length) {
       v1::Place place = start;
       place.set_address(start.address() + offset);
-      return move(session.transport(), place, offset, length);
+      return move(session.transport(), place, offset, length, deadline);
     });
   });
 }
@@ -41,29 +42,27 @@ absl::Status SubmitCopy(const outboard_stream& stream, v1::Command& command, out
 
 outboard_code outboard_stream_write(outboard_stream* stream, outboard_address to, const void* from,
                                     uint64_t size, int64_t timeout_ns) {
-  const Time deadline = DeadlineOf(timeout_ns);
-  return Transfer(
-      stream, to, from, size,
-      [&](Transport& transport, const v1::Place& place, uint64_t offset, uint64_t length) {
-        const std::span chunk(static_cast<const char*>(from) + offset, length);
-        return transport.Write(stream->id, place, chunk, deadline);
-      });
+  return Transfer(stream, to, from, size, timeout_ns,
+                  [&](Transport& transport, const v1::Place& place, uint64_t offset,
+                      uint64_t length, Time deadline) {
+                    const std::span chunk(static_cast<const char*>(from) + offset, length);
+                    return transport.Write(stream->id, place, chunk, deadline);
+                  });
 }
 
 outboard_code outboard_stream_read(outboard_stream* stream, void* to, outboard_address from,
                                    uint64_t size, int64_t timeout_ns) {
-  const Time deadline = DeadlineOf(timeout_ns);
-  return Transfer(
-      stream, from, to, size,
-      [&](Transport& transport, const v1::Place& place, uint64_t offset, uint64_t length) {
-        const std::span chunk(static_cast<char*>(to) + offset, length);
-        return transport.Read(stream->id, chunk, place, deadline);
-      });
+  return Transfer(stream, from, to, size, timeout_ns,
+                  [&](Transport& transport, const v1::Place& place, uint64_t offset,
+                      uint64_t length, Time deadline) {
+                    const std::span chunk(static_cast<char*>(to) + offset, length);
+                    return transport.Read(stream->id, chunk, place, deadline);
+                  });
 }
 
 outboard_code outboard_stream_copy(outboard_stream* stream, outboard_address to,
                                    outboard_address from, uint64_t size, int64_t timeout_ns) {
-  return RunIn(stream, "stream", [&](Session&) {
+  return RunIn(stream, "stream", timeout_ns, [&](Session&) {
     v1::Command command;
     command.mutable_copy()->set_size(size);
     return SubmitCopy(*stream, command, to, from, timeout_ns);
@@ -72,7 +71,7 @@ outboard_code outboard_stream_copy(outboard_stream* stream, outboard_address to,
 
 outboard_code outboard_stream_copy_pitched(outboard_stream* stream,
                                            const outboard_pitched_copy* copy, int64_t timeout_ns) {
-  return RunIn(stream, "stream", [&](Session&) {
+  return RunIn(stream, "stream", timeout_ns, [&](Session&) {
     RETURN_IF_ERROR(CheckGiven(copy, "copy"));
     ASSIGN_OR_RETURN(const outboard_pitched_copy known, ReadStruct(copy));
     v1::Command command;
@@ -90,7 +89,7 @@ outboard_code outboard_stream_copy_pitched(outboard_stream* stream,
 
 outboard_code outboard_stream_fill(outboard_stream* stream, outboard_address to, uint64_t size,
                                    const void* pattern, size_t pattern_size, int64_t timeout_ns) {
-  return RunIn(stream, "stream", [&](Session& session) {
+  return RunIn(stream, "stream", timeout_ns, [&](Session& session) {
     RETURN_IF_ERROR(CheckGiven(pattern, "pattern"));
     RETURN_IF_ERROR(rules::CheckFill(to, size, pattern_size));
     if (size == 0) return absl::OkStatus();

@@ -69,7 +69,7 @@ outboard_code outboard_stream_launch(outboard_stream* stream, const outboard_ker
                                      const outboard_launch_options* options,
                                      const outboard_argument* arguments, size_t argument_count,
                                      int64_t timeout_ns) {
-  return RunIn(stream, "stream", [&](Session& session) {
+  return RunIn(stream, "stream", timeout_ns, [&](Session& session) {
     RETURN_IF_ERROR(CheckHandleIn(session, kernel, "kernel"));
     RETURN_IF_ERROR(CheckGiven(options, "launch's options"));
     if (argument_count > 0) RETURN_IF_ERROR(CheckGiven(arguments, "list of arguments"));

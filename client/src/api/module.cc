@@ -93,7 +93,7 @@ absl::Status Module::Load(std::string_view image, const outboard_module_options&
   if (response.has_error() && !log_.empty())
     *response.mutable_error()->mutable_message() += "\n" + log_;
   RETURN_IF_ERROR(rules::GetError(response));
-  release_time_ = kReleaseTime;
+  release_time_ = kGraceTime;
   return absl::OkStatus();
 }
 
@@ -115,7 +115,7 @@ Module::~Module() {
 outboard_code outboard_module_load(outboard_session* session, const void* image, size_t size,
                                    const outboard_module_options* options, int64_t timeout_ns,
                                    outboard_module** module) {
-  return RunIn(session, "session", [&](Session&) {
+  return RunIn(session, "session", timeout_ns, [&](Session&) {
     if (size > 0) RETURN_IF_ERROR(CheckGiven(image, "image"));
     return LoadModule(*session, {static_cast<const char*>(image), size}, options, "the module",
                       DeadlineOf(timeout_ns), module);
@@ -125,7 +125,7 @@ outboard_code outboard_module_load(outboard_session* session, const void* image,
 outboard_code outboard_module_load_file(outboard_session* session, const char* path,
                                         const outboard_module_options* options, int64_t timeout_ns,
                                         outboard_module** module) {
-  return RunIn(session, "session", [&](Session&) {
+  return RunIn(session, "session", timeout_ns, [&](Session&) {
     RETURN_IF_ERROR(CheckGiven(path, "path"));
     const Time deadline = DeadlineOf(timeout_ns);
     const absl::StatusOr<std::string> image = ReadImage(path);
@@ -143,7 +143,7 @@ const char* outboard_module_log(const outboard_module* module) {
 
 outboard_code outboard_module_list_kernels(outboard_module* module, int64_t timeout_ns,
                                            const char* const** symbols) {
-  return RunIn(module, "module", [&](Session& session) {
+  return RunIn(module, "module", timeout_ns, [&](Session& session) {
     RETURN_IF_ERROR(CheckGiven(symbols, "output"));
     const Time deadline = DeadlineOf(timeout_ns);
     v1::ListKernelsRequest request;
@@ -163,7 +163,7 @@ outboard_code outboard_module_list_kernels(outboard_module* module, int64_t time
 outboard_code outboard_module_get_global(outboard_module* module, const char* symbol,
                                          int64_t timeout_ns, outboard_address* address,
                                          uint64_t* size) {
-  return RunIn(module, "module", [&](Session&) {
+  return RunIn(module, "module", timeout_ns, [&](Session&) {
     RETURN_IF_ERROR(CheckGiven(address, "output"));
     RETURN_IF_ERROR(CheckGiven(size, "output"));
     ASSIGN_OR_RETURN(const auto response, (LookUp<v1::GetGlobalResponse, v1::GetGlobalRequest>(
@@ -177,7 +177,7 @@ outboard_code outboard_module_get_global(outboard_module* module, const char* sy
 
 outboard_code outboard_module_get_kernel(outboard_module* module, const char* name,
                                          int64_t timeout_ns, outboard_kernel** kernel) {
-  return RunIn(module, "module", [&](Session&) {
+  return RunIn(module, "module", timeout_ns, [&](Session&) {
     RETURN_IF_ERROR(CheckGiven(kernel, "output"));
     ASSIGN_OR_RETURN(const auto response, (LookUp<v1::GetKernelResponse, v1::GetKernelRequest>(
                                               *module, "GetKernel", name, timeout_ns)));

@@ -90,13 +90,13 @@ outboard_code outboard_session_describe(outboard_session* session, int64_t timeo
 }
 
 outboard_code outboard_session_synchronize(outboard_session* session, int64_t timeout_ns) {
-  return RunIn(session, "session",
+  return RunIn(session, "session", timeout_ns,
                [&](Session& live) { return live.Synchronize(DeadlineOf(timeout_ns)); });
 }
 
 outboard_code outboard_session_descriptor(outboard_session* session, int64_t timeout_ns,
                                           int* descriptor) {
-  return RunIn(session, "session", [&](Session& live) {
+  return RunIn(session, "session", timeout_ns, [&](Session& live) {
     RETURN_IF_ERROR(CheckGiven(descriptor, "output"));
     ASSIGN_OR_RETURN(*descriptor, live.Descriptor(DeadlineOf(timeout_ns)));
     return absl::OkStatus();
@@ -104,18 +104,19 @@ outboard_code outboard_session_descriptor(outboard_session* session, int64_t tim
 }
 
 outboard_code outboard_session_acknowledge(outboard_session* session) {
-  return RunIn(session, "session", [](Session& live) { return live.Acknowledge(); });
+  return RunIn(session, "session", /*timeout_ns=*/0,
+               [](Session& live) { return live.Acknowledge(); });
 }
 
 outboard_code outboard_session_cancel(outboard_session* session, int64_t timeout_ns) {
   return Run([&] {
     RETURN_IF_ERROR(CheckHandle(session, "session"));
     Remote& remote = session->session->remote();
+    const Time deadline = DeadlineOf(timeout_ns);
     RETURN_IF_ERROR(
-        remote.Call<v1::CancelResponse>("Cancel", v1::CancelRequest(), DeadlineOf(timeout_ns))
-            .status());
+        remote.Call<v1::CancelResponse>("Cancel", v1::CancelRequest(), deadline).status());
     // Calls that do not ask the server must fail from now on too.
-    remote.Explain(absl::AbortedError("")).IgnoreError();
+    remote.Explain(absl::AbortedError(""), deadline).IgnoreError();
     return absl::OkStatus();
   });
 }

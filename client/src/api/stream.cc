@@ -33,7 +33,7 @@ outboard_stream::~outboard_stream() {
 }
 
 outboard_code outboard_stream_create(outboard_session* session, outboard_stream** stream) {
-  return RunIn(session, "session", [&](Session& live) {
+  return RunIn(session, "session", /*timeout_ns=*/0, [&](Session& live) {
     RETURN_IF_ERROR(CheckGiven(stream, "output"));
     ASSIGN_OR_RETURN(const uint32_t id, live.streams().Take());
     *stream = new outboard_stream(session->session, id);
@@ -44,18 +44,18 @@ outboard_code outboard_stream_create(outboard_session* session, outboard_stream*
 void outboard_stream_release(outboard_stream* stream) { Release(stream); }
 
 outboard_code outboard_stream_synchronize(outboard_stream* stream, int64_t timeout_ns) {
-  return RunIn(stream, "stream", [&](Session& session) {
+  return RunIn(stream, "stream", timeout_ns, [&](Session& session) {
     return session.transport().Wait(EndOf(*stream), DeadlineOf(timeout_ns));
   });
 }
 
 outboard_code outboard_stream_query(outboard_stream* stream, int64_t timeout_ns, bool* done) {
-  return RunIn(stream, "stream",
+  return RunIn(stream, "stream", timeout_ns,
                [&](Session& session) { return Query(session, EndOf(*stream), timeout_ns, done); });
 }
 
 outboard_code outboard_stream_clear_error(outboard_stream* stream, int64_t timeout_ns) {
-  return RunIn(stream, "stream", [&](Session& session) {
+  return RunIn(stream, "stream", timeout_ns, [&](Session& session) {
     v1::Command command;
     command.mutable_clear_error();
     return session.transport().Submit(stream->id, command, DeadlineOf(timeout_ns)).status();
@@ -73,7 +73,7 @@ Mark outboard_event::record() const {
 
 outboard_code outboard_event_create(outboard_session* session,
                                     const outboard_event_options* options, outboard_event** event) {
-  return RunIn(session, "session", [&](Session& live) {
+  return RunIn(session, "session", /*timeout_ns=*/0, [&](Session& live) {
     RETURN_IF_ERROR(CheckGiven(event, "output"));
     ASSIGN_OR_RETURN(const outboard_event_options known, ReadStruct(options));
     ASSIGN_OR_RETURN(const uint32_t id, live.events().Take());
@@ -86,7 +86,7 @@ void outboard_event_release(outboard_event* event) { Release(event); }
 
 outboard_code outboard_stream_record(outboard_stream* stream, outboard_event* event,
                                      int64_t timeout_ns) {
-  return RunIn(stream, "stream", [&](Session& session) {
+  return RunIn(stream, "stream", timeout_ns, [&](Session& session) {
     RETURN_IF_ERROR(CheckHandleIn(session, event, "event"));
     v1::Command command;
     command.mutable_record_event()->set_event(event->id);
@@ -101,7 +101,7 @@ outboard_code outboard_stream_record(outboard_stream* stream, outboard_event* ev
 
 outboard_code outboard_stream_wait(outboard_stream* stream, outboard_event* event,
                                    int64_t timeout_ns) {
-  return RunIn(stream, "stream", [&](Session& session) {
+  return RunIn(stream, "stream", timeout_ns, [&](Session& session) {
     RETURN_IF_ERROR(CheckHandleIn(session, event, "event"));
     // The worker may have a record by the id's last user.
     if (event->record().number == 0) return absl::OkStatus();
@@ -112,19 +112,19 @@ outboard_code outboard_stream_wait(outboard_stream* stream, outboard_event* even
 }
 
 outboard_code outboard_event_synchronize(outboard_event* event, int64_t timeout_ns) {
-  return RunIn(event, "event", [&](Session& session) {
+  return RunIn(event, "event", timeout_ns, [&](Session& session) {
     return session.transport().Wait(event->record(), DeadlineOf(timeout_ns));
   });
 }
 
 outboard_code outboard_event_query(outboard_event* event, int64_t timeout_ns, bool* done) {
-  return RunIn(event, "event",
+  return RunIn(event, "event", timeout_ns,
                [&](Session& session) { return Query(session, event->record(), timeout_ns, done); });
 }
 
 outboard_code outboard_event_elapsed(outboard_event* start, outboard_event* end, int64_t timeout_ns,
                                      int64_t* elapsed_ns) {
-  return RunIn(start, "event", [&](Session& session) {
+  return RunIn(start, "event", timeout_ns, [&](Session& session) {
     RETURN_IF_ERROR(CheckHandleIn(session, end, "event"));
     RETURN_IF_ERROR(CheckGiven(elapsed_ns, "output"));
     const Time deadline = DeadlineOf(timeout_ns);

@@ -1,0 +1,54 @@
+// Runs one stream's Work::on_host on a thread of its own, as a large fill or copy takes seconds.
+
+#ifndef OUTBOARD_SERVER_WORKER_HOST_WORK_H_
+#define OUTBOARD_SERVER_WORKER_HOST_WORK_H_
+
+#include <atomic>
+#include <functional>
+#include <optional>
+
+#include "proto/base/status.h"
+#include "server/worker/context.h"
+#include "server/worker/lane.h"
+
+namespace outboard::worker {
+
+// For the executor's thread. One piece of work at a time.
+class HostWork {
+ public:
+  HostWork(Context& context, std::function<void()> wake_executor)
+      : context_(context), wake_executor_(std::move(wake_executor)) {}
+
+  void Start(std::function<absl::Status()> work) {
+    static constexpr Step kWorking = {"copying host memory", true};
+    if (!lane_.has_value()) lane_.emplace().Post(kWorking, [this] { context_.MakeCurrent(); });
+    started_ = true;
+    lane_->Post(kWorking, [this, work = std::move(work)] {
+      result_ = work();
+      done_.store(true);
+      wake_executor_();
+    });
+  }
+
+  // Both hold until the result is taken.
+  bool started() const { return started_; }
+  bool done() const { return done_.load(); }
+
+  absl::Status TakeResult() {
+    started_ = false;
+    done_.store(false);
+    return result_;
+  }
+
+ private:
+  Context& context_;
+  const std::function<void()> wake_executor_;
+  std::optional<Lane> lane_;
+  bool started_ = false;
+  std::atomic<bool> done_ = false;
+  absl::Status result_;
+};
+
+}  // namespace outboard::worker
+
+#endif  // OUTBOARD_SERVER_WORKER_HOST_WORK_H_

@@ -1,0 +1,113 @@
+// What programs do around the library, and limits that hosts set.
+
+#include <pthread.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+
+#include "tests/support/fixture.h"
+
+namespace outboard::test {
+namespace {
+
+using Programs = TransportTest;
+OUTBOARD_ON_BOTH_TRANSPORTS(Programs);
+
+TEST_P(Programs, MayCancelAThreadThatWaits) {
+  const Client client = NewClient();
+  Gate gate(client, client.stream());
+  struct Waiter {
+    const Stream& stream;
+
+    absl::Status status = absl::UnknownError("the wait did not return");
+  } waiter{client.stream()};
+  const auto wait = [](void* argument) -> void* {
+    Waiter& self = *static_cast<Waiter*>(argument);
+    pthread_cancel(pthread_self());  // It strikes at the first cancellation point.
+
+    self.status = self.stream.Synchronize(kMoment);
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, nullptr);
+    return nullptr;
+  };
+  pthread_t thread;
+  ASSERT_EQ(pthread_create(&thread, nullptr, wait, &waiter), 0);
+  pthread_join(thread, nullptr);
+  EXPECT_ERROR(waiter.status, Code::kDeadlineExceeded);
+}
+
+TEST_P(Programs, MayChangeTheirFolderAfterConnecting) {
+  const std::filesystem::path socket = SharedServer().socket();
+  InChild([&] {
+    std::filesystem::current_path(socket.parent_path());
+    const Server server = Must(Server::Connect(socket.filename()));
+    std::filesystem::current_path("/");
+    EXPECT_OK(Client(server, GetParam()).Add());
+  });
+}
+
+TEST_P(Programs, ThatNeverWaitStillGetTheirWritesThrough) {
+  const Client client = NewClient();
+  const Buffer buffer = Must(client.session().Allocate(200'000));
+  const Bytes data = RandomBytes(buffer.size());
+  // Over gRPC a write is a call to the server, which takes some time.
+  const auto patience = GetParam() == Transport::kRing ? 0ms : 100ms;
+  ASSERT_TRUE(Eventually([&] { return client.stream().Write(buffer, data, patience).ok(); }));
+  EXPECT_TRUE(SameBytes(client.Download<uint8_t>(buffer), data));
+}
+
+TEST_P(Programs, ThatKeepRetryingLeaveFewThreadsInTheServer) {
+  TestServer server;
+  const Client client = NewClient(server);
+  const Module module = Must(client.session().LoadModuleFile(ModulePath("basic")));
+  const pid_t worker = client.Describe().worker_pid;
+  const auto threads = [&] { return CountProcEntries(server.process().pid(), "task"); };
+  const int before = threads();
+  kill(worker, SIGSTOP);
+  ASSERT_TRUE(Eventually([&] { return IsStopped(worker); }));
+  for (int i = 0; i < 100; ++i)
+    EXPECT_ERROR(module.GetKernel("mix", 10ms), Code::kDeadlineExceeded);
+  EXPECT_TRUE(Eventually([&] { return threads() < before + 40; })) << threads();
+  kill(worker, SIGCONT);
+  EXPECT_OK(module.GetKernel("mix", kPatience));
+}
+
+TEST_P(Programs, WithNoWorkLeftStillLearnThatTheServerHasDied) {
+  TestServer server;
+  const Client client = NewClient(server);
+  ASSERT_OK(client.session().Synchronize(kPatience));
+  server.process().Signal(SIGKILL);
+  ASSERT_EQ(server.process().Wait(), -SIGKILL);
+  EXPECT_ERROR(client.session().Synchronize(kPatience), Code::kUnavailable);
+}
+
+TEST_P(Programs, CannotEndAServerThatHasALimitOnFileSizes) {
+  const auto limit_files = [] {
+    const rlimit limit{100 << 20, 100 << 20};
+    setrlimit(RLIMIT_FSIZE, &limit);
+  };
+  const TestServer server({.driver = "cpu", .before_exec = limit_files});
+  const Session session = Must(Session::Open(server.Connect(), {.transport = GetParam()}));
+  EXPECT_ERROR(session.AllocateHost(200 << 20), Code::kResourceExhausted, "ulimit -f");
+  EXPECT_OK(session.AllocateHost(1 << 20));
+}
+
+TEST_P(Programs, CannotPinMoreThanHalfOfTheHostsMemory) {
+  if (OnGpu()) GTEST_SKIP() << "a real driver would pin what the CPU driver leaves untouched";
+  const Client client = NewClient();
+  const uint64_t third = sysconf(_SC_PHYS_PAGES) / 3 * sysconf(_SC_PAGESIZE);
+  Buffer first = Must(client.session().AllocateHost(third));
+  Buffer busy = Must(client.session().Allocate(8 << 20));
+  Gate gate(client, client.stream());
+  EXPECT_ERROR(client.session().AllocateHost(third), Code::kResourceExhausted, "half");
+  // Memory that is on its way back is worth a wait, but no licence.
+  busy = {};
+  EXPECT_ERROR(client.session().AllocateHost(third, kMoment), Code::kDeadlineExceeded);
+  first = {};
+  gate.Open();
+  EXPECT_OK(client.session().AllocateHost(third, kPatience));
+}
+
+}  // namespace
+}  // namespace outboard::test
