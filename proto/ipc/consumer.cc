@@ -31,7 +31,7 @@ absl::StatusOr<Consumer> Consumer::Create(std::vector<UniqueFd> descriptors) {
                    Mapping::Create(descriptors[kStatusMemory].get(), sizeof(StatusPage), kAccess));
   consumer.bell_ = std::move(descriptors[kBell]);
   consumer.event_loop_bell_ = std::move(descriptors[kEventLoopBell]);
-  consumer.command_.resize(kMaxCommandSize);
+
   return consumer;
 }
 
@@ -52,13 +52,11 @@ absl::StatusOr<Consumer::Record> Consumer::Take(uint64_t head) {
 
   const uint64_t start = (tail_ + sizeof header) % Ring::kCapacity;
   const size_t before_end = std::min<size_t>(header.size, Ring::kCapacity - start);
-  std::memcpy(command_.data(), data + start, before_end);
-  std::memcpy(command_.data() + before_end, data, header.size - before_end);
+  command_.assign(data + start, before_end).append(data, header.size - before_end);
   tail_ += size;
 
-  Record record{header.stream, (header.flags & RecordHeader::kFence) != 0, std::nullopt};
-  if ((header.flags & RecordHeader::kCommand) != 0) record.command = {command_.data(), header.size};
-  return record;
+  return Record{header.stream, (header.flags & RecordHeader::kFence) != 0,
+                (header.flags & RecordHeader::kCommand) != 0 ? &command_ : nullptr};
 }
 
 uint32_t Consumer::TakeWakes(uint32_t wakes) {

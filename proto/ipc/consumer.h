@@ -4,9 +4,7 @@
 #define OUTBOARD_PROTO_IPC_CONSUMER_H_
 
 #include <cstdint>
-#include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "proto/base/status.h"
@@ -22,7 +20,8 @@ class Consumer {
   struct Record {
     uint32_t stream;
     bool fence;
-    std::optional<std::string_view> command;  // A private copy, valid until the next Take.
+    const std::string*
+        command;  // A private copy, valid until the next Take; null for a bare fence.
   };
 
   // Takes the descriptors of ChannelDescriptor.

@@ -56,21 +56,27 @@ std::shared_ptr<Recording> Catalog::FindRecording(uint32_t event) const {
   return found == events_.end() ? nullptr : found->second;
 }
 
-void Catalog::Prepare(std::string_view command, Work& work) {
+void Catalog::Prepare(const std::string& command, Work& work) {
   work.credit = ipc::CreditCost(command.size());
-  if (work.command.ParseFromArray(command.data(), static_cast<int>(command.size()))) {
-    work.refusal = Resolve(work);
-  } else {
-    work.command.Clear();
+  // Parsing a launch afresh would allocate five times. Merging into an empty one does not at all.
+  constexpr char kLaunchTag = v1::Command::kLaunchFieldNumber << 3 | 2;
+  v1::Launch* const spare = command.starts_with(kLaunchTag) ? parsed_.release_launch() : nullptr;
+  parsed_.Clear();
+  if (spare != nullptr) spare->Clear();
+  parsed_.set_allocated_launch(spare);
+  if (!parsed_.MergeFromString(command)) {
     work.refusal = absl::InvalidArgumentError("the command is not a valid message");
+  } else if (parsed_.has_launch()) {
+    work.refusal = ResolveLaunch(parsed_.launch(), work);
+  } else {
+    work.command.Swap(&parsed_);
+    work.refusal = Resolve(work);
   }
 }
 
 absl::Status Catalog::Resolve(Work& work) {
   const v1::Command& command = work.command;
   switch (command.kind_case()) {
-    case v1::Command::kLaunch:
-      return ResolveLaunch(work);
     case v1::Command::kCopy:
       return ResolveCopy(work);
     case v1::Command::kFill:
@@ -79,6 +85,7 @@ absl::Status Catalog::Resolve(Work& work) {
     case v1::Command::kWrite:
       if (command.write().data().size() > ipc::kMaxInlineWrite) break;
       return ResolveStore(command.write().to(), command.write().data().size(), work);
+    case v1::Command::kLaunch:  // It does not come here.
     case v1::Command::kRead:
       break;
     case v1::Command::kRecordEvent:
@@ -96,8 +103,7 @@ absl::Status Catalog::Resolve(Work& work) {
   return absl::InvalidArgumentError("in the ring, reads and large writes go through host buffers");
 }
 
-absl::Status Catalog::ResolveLaunch(Work& work) const {
-  const v1::Launch& launch = work.command.launch();
+absl::Status Catalog::ResolveLaunch(const v1::Launch& launch, Work& work) const {
   const auto found = kernels_.find(launch.kernel());
   if (found == kernels_.end()) {
     return absl::NotFoundError(absl::StrFormat(
@@ -114,7 +120,7 @@ absl::Status Catalog::ResolveLaunch(Work& work) const {
       launch.shared_bytes(),
       launch.cooperative(),
       {launch.arguments().begin(), launch.arguments().end()}};
-  work.command.Clear();
+
   return absl::OkStatus();
 }
 

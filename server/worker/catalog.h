@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <string_view>
+#include <string>
 #include <unordered_map>
 #include <vector>
 
@@ -35,7 +35,7 @@ class Catalog {
   std::shared_ptr<Recording> FindRecording(uint32_t event) const;
 
   // Fills in `work` for a serialized command. If the command is wrong, it says so in `refusal`.
-  void Prepare(std::string_view command, Work& work);
+  void Prepare(const std::string& command, Work& work);
 
  private:
   struct Names {
@@ -44,7 +44,7 @@ class Catalog {
   };
 
   absl::Status Resolve(Work& work);
-  absl::Status ResolveLaunch(Work& work) const;
+  absl::Status ResolveLaunch(const v1::Launch& launch, Work& work) const;
   absl::Status ResolveCopy(Work& work) const;
   absl::Status ResolveStore(const v1::Place& to, uint64_t size, Work& work) const;
   absl::Status ResolveRecord(Work& work);
@@ -52,6 +52,7 @@ class Catalog {
   absl::StatusOr<rules::Region> Locate(const v1::Place& place, uint64_t size) const;
 
   const v1::LaunchLimits& limits_;
+  v1::Command parsed_;
   rules::Regions regions_;
   std::map<uint64_t, Memory::Mapped> buffers_;
   std::map<uint64_t, Names> modules_;

@@ -21,13 +21,20 @@ FenceKit::FenceKit(Context& context, ipc::StatusPage& status, std::function<void
 }
 
 void Fences::BeforeWork(CUstream stream, uint32_t weight) {
-  if (weight_unfenced_ == 0 && !pending_.empty() && published_.load() < last()) EnsureEvent(stream);
+  if (weight_unfenced_ == 0 && !pending_.empty() && published_.load() < pending_.back().number) {
+    // A fence that nobody waits for needs an event only to wake the executor in time to top the
+    // queue up, and so only if the device is falling behind.
+    if (pending_.back().awaited || pending_.size() > 1) EnsureEvent(stream);
+  }
   weight_unfenced_ += weight;
   weight_in_flight_ += weight;
 }
 
-void Fences::Add(CUstream stream, uint64_t number) {
-  if (number == last()) return;
+void Fences::Add(CUstream stream, uint64_t number, bool awaited) {
+  if (number == last()) {
+    if (!pending_.empty()) pending_.back().awaited |= awaited;
+    return;
+  }
   last_.store(number, std::memory_order_relaxed);
   if (weight_in_flight_ == 0) {
     // The commands were skipped or did nothing, and the device has no write to come.
@@ -35,7 +42,7 @@ void Fences::Add(CUstream stream, uint64_t number) {
     return;
   }
   BeforeWork(stream, kFenceWeight);
-  pending_.push_back({number, std::exchange(weight_unfenced_, 0)});
+  pending_.push_back({number, std::exchange(weight_unfenced_, 0), awaited});
   if (kit_.device_address_ != 0) {
     const CUdeviceptr address = kit_.device_address_ + stream_ * sizeof(ipc::StatusPage::Fence);
     const absl::Status written =
@@ -49,7 +56,7 @@ void Fences::Add(CUstream stream, uint64_t number) {
   EnsureEvent(stream);
 }
 
-// Only the last fence can lack an event and still be ahead of the device.
+// For the last fence.
 void Fences::EnsureEvent(CUstream stream) {
   Fence& fence = pending_.back();
   if (fence.has_event) return;
@@ -74,7 +81,7 @@ void Fences::Watch(CUstream stream) {
   // A watcher that is still busy will wake the executor, which then comes back here.
   if (pending_.empty() || watched_.load() != watching_) return;
   EnsureEvent(stream);
-  // A fence with no event was reached before work followed it, so the next one will do.
+  // A fence with no event has been reached or is not awaited, so the next one will do.
   Fence& fence = *std::find_if(pending_.begin(), pending_.end(),
                                [](const Fence& each) { return each.has_event; });
   if (fence.event == nullptr) return;  // The watcher has just done with it, for Observe to see.

@@ -4,7 +4,7 @@
 // with no call into the driver. That cannot wake a sleeper, and it never comes after a fault, so a
 // fence may have a blocking event behind it, for which a thread waits while the executor sleeps.
 // The event is recorded as late as can be: when more work follows a fence that is not yet reached,
-// or when the executor is about to sleep. A loop of launch and wait therefore pays for none.
+// or when the executor is about to sleep. Small kernels, waited for or not, therefore pay for none.
 
 #ifndef OUTBOARD_SERVER_WORKER_FENCES_H_
 #define OUTBOARD_SERVER_WORKER_FENCES_H_
@@ -62,7 +62,8 @@ class Fences {
   void BeforeWork(CUstream stream, uint32_t weight);
 
   // Puts a fence behind the command `number`, which is the last one issued, unless there is one.
-  void Add(CUstream stream, uint64_t number);
+  // If it is `awaited`, word of it must not have to wait for later work.
+  void Add(CUstream stream, uint64_t number, bool awaited);
 
   // Takes note of the fences that have been reached, and returns whether there were any.
   bool Observe();
@@ -77,6 +78,7 @@ class Fences {
   struct Fence {
     uint64_t number;
     uint32_t weight;  // Its own and that of the work since the fence before.
+    bool awaited;
     bool has_event = false;
     EventPool::Event event;
   };

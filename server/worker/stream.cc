@@ -22,7 +22,7 @@ constexpr Duration kDrainedTime = std::chrono::microseconds(50);
 }  // namespace
 
 absl::Status Stream::Accept(const ipc::Consumer::Record& record, Catalog& catalog) {
-  if (record.command.has_value()) {
+  if (record.command != nullptr) {
     Work& work = queue_.emplace_back();
     catalog.Prepare(*record.command, work);
     credit_spent_ += work.credit;
@@ -36,7 +36,7 @@ absl::Status Stream::Accept(const ipc::Consumer::Record& record, Catalog& catalo
 
 void Stream::AskForFence() {
   if (queue_.empty()) {
-    Fence();
+    Fence(/*awaited=*/true);
   } else {
     queue_.back().fence = true;
   }
@@ -49,7 +49,7 @@ bool Stream::Issue(Time now) {
     Run(work);
     ++issued_;
     credit_returned_ += work.credit;
-    if (work.fence || fences_.weight_unfenced() >= kWeightBetweenFences) Fence();
+    if (work.fence || fences_.weight_unfenced() >= kWeightBetweenFences) Fence(work.fence);
     queue_.pop_front();
   }
   if (count > 0) {

@@ -57,7 +57,7 @@ class Stream {
   bool MakeReady(const Work& work);
   void Run(Work& work);
   absl::Status GiveToDriver(const Work& work);
-  void Fence() { fences_.Add(device_queue_, issued_); }
+  void Fence(bool awaited = false) { fences_.Add(device_queue_, issued_, awaited); }
 
   const uint32_t id_;
   ipc::Consumer& channel_;

@@ -70,7 +70,7 @@ TEST_F(Channel, CarriesEachThreadsCommandsInOrderAcrossManyWrapsAndSleeps) {
     while (consumer().Head() == consumer().tail()) consumer().Sleep(-1, kNever);
     const Consumer::Record record = Must(consumer().Take(consumer().Head()));
     const std::string expected = CommandFor(record.stream, ++taken[record.stream]);
-    ASSERT_EQ(record.command, expected);
+    ASSERT_EQ(*record.command, expected);
     consumer().status().credit_returned[record.stream] += CreditCost(expected.size());
     consumer().AnnounceRoom();
     consumer().AnnounceProgress();
