@@ -10,18 +10,17 @@
 namespace outboard::rules {
 namespace {
 
-std::string Format(const Dimensions& dimensions) { return absl::StrJoin(dimensions, "x"); }
-
-bool Within(const Dimensions& dimensions, const Dimensions& limit) {
-  return std::equal(dimensions.begin(), dimensions.end(), limit.begin(), std::less_equal());
+[[gnu::cold, gnu::noinline]] std::string Format(const Dimensions& dimensions) {
+  return absl::StrJoin(dimensions, "x");
 }
 
-bool HasZero(const Dimensions& dimensions) {
-  return std::find(dimensions.begin(), dimensions.end(), 0) != dimensions.end();
+bool Within(const Dimensions& d, const Dimensions& limit) {
+  return d[0] <= limit[0] && d[1] <= limit[1] && d[2] <= limit[2];
 }
 
 template <typename... Args>
-absl::Status Refuse(const absl::FormatSpec<Args...>& format, const Args&... args) {
+[[gnu::cold, gnu::noinline]] absl::Status Refuse(const absl::FormatSpec<Args...>& format,
+                                                 const Args&... args) {
   return absl::InvalidArgumentError(absl::StrFormat(format, args...));
 }
 
@@ -68,14 +67,6 @@ absl::Status CheckShape(const v1::Launch& launch, const v1::Kernel& kernel,
 
 }  // namespace
 
-Dimensions ToDimensions(const google::protobuf::RepeatedField<uint32_t>& given) {
-  Dimensions dimensions = {1, 1, 1};
-  std::copy_n(given.begin(), std::min(given.size(), 3), dimensions.begin());
-  return dimensions;
-}
-
-bool HasBlocks(const v1::Launch& launch) { return !HasZero(ToDimensions(launch.grid())); }
-
 uint32_t ArgumentsSize(const v1::Kernel& kernel) {
   if (kernel.parameters().empty()) return 0;
   const v1::Kernel::Parameter& last = *kernel.parameters().rbegin();
@@ -99,7 +90,7 @@ absl::Status CheckLaunch(const v1::Launch& launch, const v1::Kernel& kernel,
     return Refuse("%s, which come to %d bytes with padding, got %d", DescribeParameters(kernel),
                   ArgumentsSize(kernel), launch.arguments().size());
   }
-  const absl::Status shape = CheckShape(launch, kernel, limits);
+  absl::Status shape = CheckShape(launch, kernel, limits);
   if (shape.ok()) return shape;
   return WithContext(shape, "cannot launch " + Quote(kernel.name().name()));
 }

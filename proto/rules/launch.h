@@ -16,9 +16,12 @@ namespace outboard::rules {
 using Dimensions = std::array<uint32_t, 3>;
 
 // Fills in the dimensions that were left out.
-Dimensions ToDimensions(const google::protobuf::RepeatedField<uint32_t>& given);
+inline Dimensions ToDimensions(const google::protobuf::RepeatedField<uint32_t>& given) {
+  const auto get = [&](int i) { return i < given.size() ? given[i] : 1; };
+  return {get(0), get(1), get(2)};
+}
 
-bool HasBlocks(const v1::Launch& launch);
+inline bool HasZero(const Dimensions& d) { return d[0] == 0 || d[1] == 0 || d[2] == 0; }
 
 // The size of Launch.arguments.
 uint32_t ArgumentsSize(const v1::Kernel& kernel);

@@ -110,17 +110,17 @@ absl::Status Catalog::ResolveLaunch(const v1::Launch& launch, Work& work) const 
         "this session has no kernel %d; its module may have been unloaded", launch.kernel()));
   }
   RETURN_IF_ERROR(rules::CheckLaunch(launch, found->second->info, limits_));
-  if (!rules::HasBlocks(launch)) return absl::OkStatus();
+  FlatLaunch& flat = work.launch;
+  flat.grid = rules::ToDimensions(launch.grid());
+  if (rules::HasZero(flat.grid)) return absl::OkStatus();
+  flat.block = rules::ToDimensions(launch.block());
+  if (!launch.cluster().empty()) flat.cluster = rules::ToDimensions(launch.cluster());
+  flat.shared_bytes = launch.shared_bytes();
+  flat.cooperative = launch.cooperative();
+  flat.arguments.resize(launch.arguments().size());
+  launch.arguments().copy(flat.arguments.data(), flat.arguments.size());
   work.kernel = found->second;
-  work.weight = WeightOfData(launch.arguments().size());
-  work.launch = {
-      rules::ToDimensions(launch.grid()),
-      rules::ToDimensions(launch.block()),
-      launch.cluster().empty() ? rules::Dimensions{} : rules::ToDimensions(launch.cluster()),
-      launch.shared_bytes(),
-      launch.cooperative(),
-      {launch.arguments().begin(), launch.arguments().end()}};
-
+  work.weight = WeightOfData(flat.arguments.size());
   return absl::OkStatus();
 }
 

@@ -93,7 +93,7 @@ bool Executor::TakeRecords(uint64_t end) {
 Stream& Executor::Activate(uint32_t id) {
   Stream* stream = stream_by_id_[id].load(std::memory_order_relaxed);
   if (stream == nullptr) {
-    stream = &streams_.emplace_back(id, channel_, issuer_, queues_, fence_kit_);
+    stream = &streams_.emplace_back(id, channel_, issuer_, queues_, fence_kit_, queue_memory_);
     stream_by_id_[id].store(stream);
   }
   if (stream->idle() && std::find(active_.begin(), active_.end(), stream) == active_.end()) {

@@ -10,6 +10,7 @@
 #include <functional>
 #include <list>
 #include <memory>
+#include <memory_resource>
 #include <mutex>
 #include <vector>
 
@@ -75,6 +76,7 @@ class Executor {
   Catalog catalog_;
   Activity activity_;
 
+  std::pmr::unsynchronized_pool_resource queue_memory_;  // Quicker than malloc, and in one piece.
   std::deque<Stream> streams_;
   std::array<std::atomic<Stream*>, ipc::kMaxStreams> stream_by_id_ = {};
   std::vector<Stream*> active_;  // Those that are not idle.

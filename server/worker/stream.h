@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <memory_resource>
 
 #include "proto/base/status.h"
 #include "proto/base/time.h"
@@ -21,13 +22,15 @@ namespace outboard::worker {
 // stays here until the driver can take it at once.
 class Stream {
  public:
-  Stream(uint32_t id, ipc::Consumer& channel, Issuer& issuer, DeviceQueues& queues, FenceKit& kit)
+  Stream(uint32_t id, ipc::Consumer& channel, Issuer& issuer, DeviceQueues& queues, FenceKit& kit,
+         std::pmr::memory_resource& memory)
       : id_(id),
         channel_(channel),
         issuer_(issuer),
         queues_(queues),
         fences_(kit, id),
-        host_work_(kit.context(), kit.wake_executor()) {}
+        host_work_(kit.context(), kit.wake_executor()),
+        queue_(&memory) {}
 
   // Queues a record's command and fence. It fails if the producer has overrun its credit.
   absl::Status Accept(const ipc::Consumer::Record& record, Catalog& catalog);
@@ -68,7 +71,7 @@ class Stream {
   CUstream device_queue_ = nullptr;  // Ours while any weight is in flight.
   uint64_t weight_on_queue_ = 0;     // Since we borrowed it.
 
-  std::deque<Work> queue_;
+  std::pmr::deque<Work> queue_;
   uint64_t issued_ = 0;
   Time last_issue_;
   uint64_t credit_spent_ = 0;

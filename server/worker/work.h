@@ -17,11 +17,11 @@
 
 namespace outboard::worker {
 
-// A launch, in one piece. It may wait behind thousands of others, and following a message's
-// pointers to memory that has left the cache by then would add a quarter to the driver's time.
+// A launch, in one piece. It may wait behind thousands of others, and a message's five pieces would
+// each have left the cache by then.
 struct FlatLaunch {
   rules::Dimensions grid, block;
-  rules::Dimensions cluster;  // All 0 for none.
+  rules::Dimensions cluster = {};  // All 0 for none.
   uint32_t shared_bytes;
   bool cooperative;
   absl::InlinedVector<char, 64> arguments;
