@@ -89,8 +89,8 @@ inline absl::Status CheckFits(uint64_t size, Span span) {
 
 }  // namespace internal
 
-// One stream never holds up another. Calls that queue work wait only while this stream's queue is
-// full. Destroying a stream lets its queued work run.
+// One stream never holds up another, but the device runs seven at a time. Calls that queue work
+// wait only while this stream's queue is full. Destroying a stream lets its queued work run.
 class Stream {
  public:
   Stream() = default;
