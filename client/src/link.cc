@@ -19,8 +19,6 @@ constexpr Duration kGreetingTime = std::chrono::seconds(10);
 
 // Enough for a large copy's threads.
 constexpr size_t kMaxIdle = 8;
-// Past this, a release is dropped, and what it was for stays until the session ends.
-constexpr size_t kMaxPosted = 64;
 
 }  // namespace
 
@@ -135,9 +133,7 @@ void Link::Post(std::string_view method, const Message& request, Time deadline) 
   const absl::Status status = (*begun)->Finish(nullptr, deadline);
   if ((*begun)->idle()) return Keep(*std::move(begun));
   const std::lock_guard lock(mutex_);
-  if (absl::IsDeadlineExceeded(status) && posted_.size() < kMaxPosted) {
-    posted_.push_back(*std::move(begun));
-  }
+  if (absl::IsDeadlineExceeded(status)) posted_.push_back(*std::move(begun));
 }
 
 std::unique_ptr<GrpcConnection> Link::TakeIdle() {

@@ -54,14 +54,15 @@ absl::StatusOr<Staging::Piece> Staging::Acquire(uint32_t stream, uint64_t size, 
       const uint64_t slab_size = owned == 0 && size <= kSmallSlabSize ? kSmallSlabSize : kSlabSize;
       bytes_ += slab_size;
       lock.unlock();
-      return CutFromNew(slab_size, stream, size, deadline);
-    }
-    if (!can_wait) {
+      absl::StatusOr<Piece> piece = CutFromNew(slab_size, stream, size, deadline);
+      if (!can_wait || !absl::IsResourceExhausted(piece.status())) return piece;
+    } else if (can_wait) {
+      lock.unlock();
+    } else {
       return absl::ResourceExhaustedError(absl::StrFormat(
           "all %d MiB of the session's staging memory hold writes and reads that are not done",
           kMaxBytes / kMiB));
     }
-    lock.unlock();
     RETURN_IF_ERROR(producer_.AwaitReached({stream, soonest}, deadline));
   }
 }

@@ -121,9 +121,8 @@ class Service final : public v1::Outboard::Service {
   }
 
   grpc::Status Free(Context* context, const v1::FreeRequest* request, v1::FreeResponse*) override {
-    return InSession(context, request->session(), [&](const Caller& caller, Session& session) {
-      return session.turnstile().Pass(caller,
-                                      [&] { return session.buffers().Free(request->buffer()); });
+    return InSession(context, request->session(), [&](const Caller&, Session& session) {
+      return session.buffers().Free(request->buffer());
     });
   }
 
@@ -149,9 +148,8 @@ class Service final : public v1::Outboard::Service {
 
   grpc::Status UnloadModule(Context* context, const v1::UnloadModuleRequest* request,
                             v1::UnloadModuleResponse*) override {
-    return InSession(context, request->session(), [&](const Caller& caller, Session& session) {
-      return session.turnstile().Pass(caller,
-                                      [&] { return session.modules().Unload(request->module()); });
+    return InSession(context, request->session(), [&](const Caller&, Session& session) {
+      return session.modules().Unload(request->module());
     });
   }
 

@@ -14,7 +14,8 @@ namespace outboard::supervisor {
 
 // A call that has gone to the worker is seen through, even if its caller gives up, so that the two
 // agree on what exists. A client that keeps retrying would leave a thread behind each time. Here,
-// in front, a call ends with its caller. Safe from many threads.
+// in front, a call ends with its caller. Releases go around it, as they must happen even then.
+// Safe from many threads.
 class Turnstile {
  public:
   absl::Status Pass(const Caller& caller, absl::FunctionRef<absl::Status()> call) {

@@ -19,7 +19,7 @@ class Watchdog {
 
   Duration interval() const { return std::min<Duration>(timeout_ / 4, std::chrono::seconds(1)); }
 
-  // Call it once in each interval, and take the worker's pulse .
+  // Call it once in each interval, and take the worker's pulse.
   std::optional<std::string> Tick();
 
   std::optional<std::string> Judge(const wire::Pulse& pulse, Time now);

@@ -93,7 +93,8 @@ bool Executor::TakeRecords(uint64_t end) {
 Stream& Executor::Activate(uint32_t id) {
   Stream* stream = stream_by_id_[id].load(std::memory_order_relaxed);
   if (stream == nullptr) {
-    stream = &streams_.emplace_back(id, channel_, issuer_, queues_, fence_kit_, queue_memory_);
+    stream =
+        &streams_.emplace_back(id, channel_, issuer_, queues_, fence_kit_, queue_memory_, active_);
     stream_by_id_[id].store(stream);
   }
   if (stream->idle() && std::find(active_.begin(), active_.end(), stream) == active_.end()) {
@@ -175,8 +176,7 @@ absl::StatusOr<float> Executor::ElapsedMilliseconds(uint32_t start_event, uint32
 void Executor::Report(wire::Pulse& pulse) const {
   activity_.Report(pulse);
   for (const std::atomic<Stream*>& entry : stream_by_id_) {
-    const Stream* stream = entry.load();
-    if (stream != nullptr && stream->DeviceIsBehind()) pulse.set_device_busy(true);
+    if (const Stream* stream = entry.load()) stream->Report(pulse);
   }
 }
 

@@ -21,13 +21,21 @@ class HostWork {
 
   void Start(std::function<absl::Status()> work) {
     static constexpr Step kWorking = {"copying host memory", true};
-    if (!lane_.has_value()) lane_.emplace().Post(kWorking, [this] { context_.MakeCurrent(); });
+    if (!lane_.has_value()) {
+      lane_.emplace().Post(kWorking, [this] { context_.MakeCurrent(); });
+      activity_.store(&lane_->activity());
+    }
     started_ = true;
     lane_->Post(kWorking, [this, work = std::move(work)] {
       result_ = work();
       done_.store(true);
       wake_executor_();
     });
+  }
+
+  // Any thread may call it.
+  void Report(wire::Pulse& pulse) const {
+    if (const Activity* activity = activity_.load()) activity->Report(pulse);
   }
 
   // Both hold until the result is taken.
@@ -44,6 +52,7 @@ class HostWork {
   Context& context_;
   const std::function<void()> wake_executor_;
   std::optional<Lane> lane_;
+  std::atomic<const Activity*> activity_ = nullptr;
   bool started_ = false;
   std::atomic<bool> done_ = false;
   absl::Status result_;

@@ -43,6 +43,7 @@ void Stream::AskForFence() {
 }
 
 bool Stream::Issue(Time now) {
+  const bool had_host_work = host_work_.started();
   int count = 0;
   for (; count < kTurn && !queue_.empty() && MakeReady(queue_.front()); ++count) {
     Work& work = queue_.front();
@@ -59,7 +60,7 @@ bool Stream::Issue(Time now) {
   }
   const bool must_fall_idle = queues_.wanted() || (!queue_.empty() && NeedsIdle(queue_.front()));
   if (must_fall_idle || (!fences_.any_pending() && now - last_issue_ >= kDrainedTime)) Fence();
-  return false;
+  return host_work_.started() && !had_host_work;
 }
 
 // The device has only four queues for copies in each direction, and a copy that waits for a kernel
@@ -110,8 +111,10 @@ void Stream::Run(Work& work) {
 absl::Status Stream::GiveToDriver(const Work& work) {
   if (work.weight == 0) return absl::OkStatus();
   // A kernel's first launch may need more local memory, for which the driver waits until the device
-  // is idle. With a fence in place, the watchdog can tell that from a hang.
-  if (work.kernel != nullptr && !std::exchange(work.kernel->was_launched, true)) Fence();
+  // is idle. With every stream fenced, the watchdog can tell that from a hang.
+  if (work.kernel != nullptr && !std::exchange(work.kernel->was_launched, true)) {
+    for (Stream* stream : active_) stream->Fence();
+  }
   fences_.BeforeWork(device_queue_, work.weight);
   weight_on_queue_ += work.weight;
   return work.on_host ? host_work_.TakeResult() : issuer_.Issue(work, device_queue_);

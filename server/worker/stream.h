@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <deque>
 #include <memory_resource>
+#include <vector>
 
 #include "proto/base/status.h"
 #include "proto/base/time.h"
@@ -23,11 +24,12 @@ namespace outboard::worker {
 class Stream {
  public:
   Stream(uint32_t id, ipc::Consumer& channel, Issuer& issuer, DeviceQueues& queues, FenceKit& kit,
-         std::pmr::memory_resource& memory)
+         std::pmr::memory_resource& memory, const std::vector<Stream*>& active)
       : id_(id),
         channel_(channel),
         issuer_(issuer),
         queues_(queues),
+        active_(active),
         fences_(kit, id),
         host_work_(kit.context(), kit.wake_executor()),
         queue_(&memory) {}
@@ -52,8 +54,11 @@ class Stream {
   uint64_t reached() const { return fences_.reached(); }
   bool idle() const { return reached() == accepted(); }
 
-  // Any thread may ask.
-  bool DeviceIsBehind() const { return fences_.DeviceIsBehind(); }
+  // Any thread may call it.
+  void Report(wire::Pulse& pulse) const {
+    if (fences_.DeviceIsBehind()) pulse.set_device_busy(true);
+    host_work_.Report(pulse);
+  }
 
  private:
   bool NeedsIdle(const Work& work) const;
@@ -66,6 +71,7 @@ class Stream {
   ipc::Consumer& channel_;
   Issuer& issuer_;
   DeviceQueues& queues_;
+  const std::vector<Stream*>& active_;  // The session's streams that are not idle.
   Fences fences_;
   HostWork host_work_;
   CUstream device_queue_ = nullptr;  // Ours while any weight is in flight.

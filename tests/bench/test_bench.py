@@ -77,6 +77,15 @@ def test_an_idle_client_has_one_thread(metrics):
     assert metrics["idle_threads"]["sides"]["grpc"]["median"] == 1
 
 
+@pytest.mark.parametrize("side", ["ring", "grpc"])
+def test_an_idle_client_is_small_and_uses_no_cpu(metrics, root, side):
+    if b"__asan_init" in (root / "lib/liboutboard.so.0").read_bytes():
+        pytest.skip("the sanitizer's own memory and work would be measured")
+    assert metrics["idle_memory"]["sides"][side]["median"] < 12
+    # In ms/s. Measuring takes a little, and a thread that spins would take 1,000.
+    assert metrics["idle_cpu"]["sides"][side]["median"] < 10
+
+
 def test_a_quick_run_judges_no_target(metrics):
     assert metrics["launch_wait"]["target"] == {"bound": "at most", "limit": 1.2, "met": None}
     assert {m["target"]["met"] for m in metrics.values() if m["target"]} == {None}

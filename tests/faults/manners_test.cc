@@ -6,6 +6,7 @@
 
 #include <csignal>
 #include <filesystem>
+#include <thread>
 
 #include "tests/support/fixture.h"
 
@@ -71,6 +72,23 @@ TEST_P(Programs, ThatKeepRetryingLeaveFewThreadsInTheServer) {
   EXPECT_TRUE(Eventually([&] { return threads() < before + 40; })) << threads();
   kill(worker, SIGCONT);
   EXPECT_OK(module.GetKernel("mix", kPatience));
+}
+
+TEST_P(Programs, GetBackAllThatTheyReleaseWhileTheWorkerIsStopped) {
+  const Client client = NewClient();
+  const SessionInfo before = client.Describe();
+  std::vector<Buffer> buffers(80);
+  for (Buffer& buffer : buffers) buffer = Must(client.session().AllocateHost(4096));
+  kill(before.worker_pid, SIGSTOP);
+  ASSERT_TRUE(Eventually([&] { return IsStopped(before.worker_pid); }));
+  {
+    // Each release waits a moment for its answer.
+    std::vector<std::jthread> threads;
+    threads.reserve(buffers.size());
+    for (Buffer& buffer : buffers) threads.emplace_back([&buffer] { buffer = {}; });
+  }
+  kill(before.worker_pid, SIGCONT);
+  EXPECT_TRUE(Eventually([&] { return client.Describe().host_bytes == before.host_bytes; }));
 }
 
 TEST_P(Programs, WithNoWorkLeftStillLearnThatTheServerHasDied) {

@@ -1,21 +1,26 @@
 /* Outboard's C API, the only binary interface of liboutboard.so. C++ has outboard/session.h.
  *
- * Errors    A call that can fail returns an outboard_code; outboard_last_error() then has the text.
- *           A call that fails leaves its outputs alone. The library never aborts, exits, installs a
- *           signal handler or raises SIGPIPE.
+ * Errors    A call that can fail returns an outboard_code; outboard_last_error() then has the
+ *           text. A call that fails leaves its outputs alone. The library never aborts, exits,
+ *           installs a signal handler or raises SIGPIPE.
+ *
  * Threads   Any call may be made from any thread, on shared handles too, but a handle must not be
  *           released while another call uses it. The library runs no thread between calls.
+ *
  * Lifetime  Release handles in any order, also while queued work uses them. A session ends when it
  *           and all handles made from it are released. Releasing NULL does nothing.
+ *
  * Timeouts  `timeout_ns` bounds the whole call; OUTBOARD_FOREVER sets no bound. No call outwaits a
- *           dead server or worker. A call that times out has queued nothing, except that a large
- *           write may have queued a part, and that over gRPC the server may just have taken it.
- *           To learn the cause of a loss, or to get or give back the library's own memory, a call
- *           waits up to 250 ms for the server whatever its timeout. No call is a cancellation
- * point. Structs   Those that start with `struct_size` may grow. Zero them and set that field: zero
- * is always the default, and so is NULL for a whole options struct. fork      In the child,
- * inherited handles give OUTBOARD_FAILED_PRECONDITION and may be released. It can open sessions of
- * its own. The parent notices nothing.
+ *           dead server or worker, and none is a cancellation point. A call that times out has
+ *           queued nothing, except that a large write may have queued a part, and that over gRPC
+ *           the server may just have taken it. To learn the cause of a loss, or to get or give
+ *           back the library's own memory, a call waits up to 250 ms whatever its timeout.
+ *
+ * Structs   Those that start with `struct_size` may grow. Zero them and set that field: zero is
+ *           always the default, and so is NULL for a whole options struct.
+ *
+ * fork      In the child, inherited handles give OUTBOARD_FAILED_PRECONDITION and may be released.
+ *           It can open sessions of its own. The parent notices nothing.
  */
 
 #ifndef OUTBOARD_OUTBOARD_H_
