@@ -7,23 +7,28 @@ add_library(outboard SHARED
   src/api/copy.cc
   src/api/info.cc
   src/api/launch.cc
+  src/api/loss.cc
   src/api/module.cc
   src/api/server.cc
   src/api/session.cc
   src/api/stream.cc
   src/chunks.cc
   src/connect.cc
+  src/dropped_work.cc
   src/fork.cc
   src/grpc_connection.cc
   src/grpc_response.cc
   src/grpc_transport.cc
   src/ids.cc
   src/link.cc
+  src/module_table.cc
+  src/notifier.cc
   src/pool.cc
   src/private_server.cc
   src/remote.cc
   src/ring_transport.cc
-  src/session.cc)
+  src/session.cc
+  src/shadow.cc)
 add_library(outboard::client ALIAS outboard)
 target_include_directories(outboard PUBLIC include)
 set_source_files_properties(src/api/boundary.cc PROPERTIES

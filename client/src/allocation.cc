@@ -4,7 +4,7 @@
 
 namespace outboard::client {
 
-absl::StatusOr<std::unique_ptr<Allocation>> Allocation::Create(Remote& remote, v1::MemoryKind kind,
+absl::StatusOr<std::unique_ptr<Allocation>> Allocation::Create(Remote& remote, Kind kind,
                                                                uint64_t size, Time deadline) {
   // A server does not know what else is in this process, such as another server's buffers. Each
   // try jumps twice as far.
@@ -12,7 +12,7 @@ absl::StatusOr<std::unique_ptr<Allocation>> Allocation::Create(Remote& remote, v
   for (uint64_t jump = kGiB; jump <= 1024 * kGiB; jump *= 2) {
     auto allocation = std::make_unique<Allocation>(remote);
     absl::Status status = allocation->Allocate(kind, size, hint, deadline);
-    if (status.ok() && kind == v1::MEMORY_KIND_HOST) status = allocation->Map(deadline);
+    if (status.ok() && kind != Kind::kDevice) status = allocation->Map(deadline);
     if (status.ok()) return allocation;
     if (absl::IsDeadlineExceeded(status)) allocation->release_time_ = {};
     if (!absl::IsAlreadyExists(status)) return status;
@@ -23,12 +23,12 @@ absl::StatusOr<std::unique_ptr<Allocation>> Allocation::Create(Remote& remote, v
       "the server's --host-window-base");
 }
 
-absl::Status Allocation::Allocate(v1::MemoryKind kind, uint64_t size, uint64_t hint,
-                                  Time deadline) {
+absl::Status Allocation::Allocate(Kind kind, uint64_t size, uint64_t hint, Time deadline) {
   v1::AllocateRequest request;
   request.set_buffer(id_);
   request.set_size(size);
-  request.set_kind(kind);
+  request.set_kind(kind == Kind::kDevice ? v1::MEMORY_KIND_DEVICE : v1::MEMORY_KIND_HOST);
+  request.set_scratch(kind == Kind::kStaging);
   request.set_address_hint(hint);
   const auto response = remote_.Call<v1::AllocateResponse>("Allocate", request, deadline);
   // After a deadline, the server may have it all the same.
@@ -36,7 +36,7 @@ absl::Status Allocation::Allocate(v1::MemoryKind kind, uint64_t size, uint64_t h
   RETURN_IF_ERROR(response.status());
   region_ = {.address = response->buffer().address(),
              .size = size,
-             .host = kind == v1::MEMORY_KIND_HOST,
+             .host = kind != Kind::kDevice,
              .kernels_can_use = response->buffer().kernels_can_use()};
   return absl::OkStatus();
 }

@@ -16,8 +16,11 @@ namespace outboard::client {
 // It may be destroyed while queued work uses it: the server waits for that.
 class Allocation {
  public:
+  // Staging memory is host memory that is of no use after its epoch.
+  enum class Kind { kDevice, kHost, kStaging };
+
   // Host memory is also mapped here, at its own address.
-  static absl::StatusOr<std::unique_ptr<Allocation>> Create(Remote& remote, v1::MemoryKind kind,
+  static absl::StatusOr<std::unique_ptr<Allocation>> Create(Remote& remote, Kind kind,
                                                             uint64_t size, Time deadline);
 
   explicit Allocation(Remote& remote) : remote_(remote), id_(remote.NewId()) {}
@@ -27,7 +30,7 @@ class Allocation {
   const ipc::Mapping& mapping() const { return mapping_; }
 
  private:
-  absl::Status Allocate(v1::MemoryKind kind, uint64_t size, uint64_t hint, Time deadline);
+  absl::Status Allocate(Kind kind, uint64_t size, uint64_t hint, Time deadline);
   absl::Status Map(Time deadline);
 
   Remote& remote_;

@@ -13,14 +13,9 @@
 namespace outboard::client {
 namespace {
 
-void SetMark(v1::Mark& message, Mark mark) {
-  message.set_stream(mark.stream);
-  message.set_number(mark.number);
-}
-
 class GrpcTransport final : public Transport {
  public:
-  explicit GrpcTransport(Remote& remote) : remote_(remote) {}
+  GrpcTransport(Remote& remote, uint32_t epoch) : Transport(epoch), remote_(remote) {}
 
   absl::StatusOr<uint64_t> Submit(uint32_t stream, const v1::Command& command,
                                   Time deadline) override {
@@ -71,6 +66,7 @@ class GrpcTransport final : public Transport {
   absl::StatusOr<int> Watch(Time deadline) override {
     v1::WatchRequest request;
     request.set_session(remote_.id());
+    request.set_epoch(epoch());
     ASSIGN_OR_RETURN(watch_, remote_.link().Begin("Watch", deadline));
     RETURN_IF_ERROR(watch_->Send(request, /*last=*/true, deadline));
     RETURN_IF_ERROR(ReceiveProgress(deadline));
@@ -97,6 +93,12 @@ class GrpcTransport final : public Transport {
     std::atomic<uint64_t> reached = 0;
   };
 
+  void SetMark(v1::Mark& message, Mark mark) const {
+    message.set_epoch(epoch());
+    message.set_stream(mark.stream);
+    message.set_number(mark.number);
+  }
+
   // With no command, it only settles what is in doubt.
   absl::StatusOr<uint64_t> Send(uint32_t id, std::optional<v1::Command> command, Time deadline) {
     Stream& stream = streams_[id];
@@ -105,7 +107,7 @@ class GrpcTransport final : public Transport {
       return absl::DeadlineExceededError("the stream's queue stayed full until the deadline");
 
     v1::SubmitRequest request;
-    request.set_epoch(remote_.epoch());
+    request.set_epoch(epoch());
     request.set_stream(id);
     request.set_first_number(stream.acknowledged + 1);
     for (uint64_t n = stream.acknowledged; n < stream.last; ++n) request.add_commands();
@@ -138,7 +140,7 @@ class GrpcTransport final : public Transport {
     request.set_query(query);
     auto response = remote_.Call<v1::WaitResponse>("Wait", request, deadline);
     const absl::Status status = response.status();
-    if (!status.ok() && !absl::IsDeadlineExceeded(status)) {
+    if (!status.ok() && !absl::IsDeadlineExceeded(status) && !absl::IsAborted(status)) {
       // A stream that has failed moves on all the same, and the pool needs to know.
       request.mutable_mark()->set_number(0);
       response = remote_.Call<v1::WaitResponse>("Wait", request, deadline);
@@ -190,8 +192,8 @@ class GrpcTransport final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> OpenGrpcTransport(Remote& remote) {
-  return std::make_unique<GrpcTransport>(remote);
+std::shared_ptr<Transport> OpenGrpcTransport(Remote& remote, uint32_t epoch) {
+  return std::make_shared<GrpcTransport>(remote, epoch);
 }
 
 }  // namespace outboard::client

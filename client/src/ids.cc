@@ -16,10 +16,11 @@ absl::Status TooMany(const char* what, uint32_t limit) {
 
 // Low ids come first, as the device has few queues to spread streams over. But a stream would wait
 // for the work that its id's last user left, so such an id is the last resort.
-absl::StatusOr<uint32_t> StreamIds::Take() {
+absl::StatusOr<uint32_t> StreamIds::Take(Transport& transport) {
   std::unique_lock lock(mutex_);
   auto found = std::find_if(free_.begin(), free_.end(), [&](const auto& entry) {
-    return transport_.Reached(entry.first) >= entry.second;
+    const auto& [id, left] = entry;
+    return left.epoch < transport.epoch() || transport.Reached(id) >= left.number;
   });
   if (found == free_.end() && end_ < ipc::kMaxStreams) return end_++;
   if (found == free_.end()) found = free_.begin();
@@ -28,33 +29,37 @@ absl::StatusOr<uint32_t> StreamIds::Take() {
   const std::vector<uint32_t> stuck = std::exchange(not_recycled_, {});
   lock.unlock();
   const auto recycled = std::count_if(stuck.begin(), stuck.end(), [&](uint32_t id) {
-    return Recycle(id, In(kGraceTime / stuck.size()));
+    return Recycle(transport, id, In(kGraceTime / stuck.size()));
   });
-  return recycled > 0 ? Take() : TooMany("streams", ipc::kMaxStreams);
+  return recycled > 0 ? Take(transport) : TooMany("streams", ipc::kMaxStreams);
 }
 
-void StreamIds::Return(uint32_t id) { Recycle(id, In(kGraceTime)); }
+void StreamIds::Return(Transport& transport, uint32_t id) {
+  Recycle(transport, id, In(kGraceTime));
+}
 
 // The next user of an id must not inherit an error.
-bool StreamIds::Recycle(uint32_t id, Time deadline) {
-  const uint64_t last = transport_.Last(id);
+bool StreamIds::Recycle(Transport& transport, uint32_t id, Time deadline) {
+  const uint64_t last = transport.Last(id);
   v1::Command clear;
   clear.mutable_clear_error();
-  const bool clean = last == 0 || transport_.Submit(id, clear, deadline).ok();
+  const absl::Status cleared =
+      last == 0 ? absl::OkStatus() : transport.Submit(id, clear, deadline).status();
+  const bool clean = cleared.ok() || absl::IsAborted(cleared);  // Errors end with their epoch.
   const std::lock_guard lock(mutex_);
   if (clean) {
-    free_.emplace(id, last);
+    free_.emplace(id, Leftover{transport.epoch(), last});
   } else {
     not_recycled_.push_back(id);
   }
   return clean;
 }
 
-std::vector<Mark> StreamIds::Unfinished() const {
+std::vector<Mark> StreamIds::Unfinished(const Transport& transport) const {
   std::vector<Mark> marks;
   for (uint32_t id = 0, end = end_; id < end; ++id) {
-    const uint64_t last = transport_.Last(id);
-    if (transport_.Reached(id) < last) marks.push_back({id, last});
+    const uint64_t last = transport.Last(id);
+    if (transport.Reached(id) < last) marks.push_back({id, last});
   }
   return marks;
 }

@@ -17,24 +17,28 @@ namespace outboard::client {
 // Safe from many threads.
 class StreamIds {
  public:
-  explicit StreamIds(Transport& transport) : transport_(transport) {}
-
-  absl::StatusOr<uint32_t> Take();
-  void Return(uint32_t id);
+  // `transport` is the present epoch's, or was a moment ago.
+  absl::StatusOr<uint32_t> Take(Transport& transport);
+  void Return(Transport& transport, uint32_t id);
 
   // The end of each stream's work, for those that are not known to be done with it.
-  std::vector<Mark> Unfinished() const;
+  std::vector<Mark> Unfinished(const Transport& transport) const;
 
   // All that have ever been taken are below this.
   uint32_t end() const { return end_; }
 
  private:
-  bool Recycle(uint32_t id, Time deadline);
+  // The end of the work that an id's last user left.
+  struct Leftover {
+    uint32_t epoch;
+    uint64_t number;
+  };
 
-  Transport& transport_;
+  bool Recycle(Transport& transport, uint32_t id, Time deadline);
+
   std::atomic<uint32_t> end_ = 0;
   std::mutex mutex_;
-  std::map<uint32_t, uint64_t> free_;  // With the end of their last user's work.
+  std::map<uint32_t, Leftover> free_;
   std::vector<uint32_t> not_recycled_;
 };
 

@@ -16,23 +16,24 @@ constexpr size_t kFreedSearched = 64;
 
 }  // namespace
 
-absl::StatusOr<uint64_t> Pool::Allocate(uint64_t size, std::optional<uint32_t> stream,
-                                        Time deadline) {
+absl::StatusOr<uint64_t> Pool::Allocate(Transport& transport, uint64_t size,
+                                        std::optional<uint32_t> stream, Time deadline) {
   size = RoundUp(size, kAlignment);
-  if (const auto address = TryAllocate(size, stream)) return *address;
+  if (const auto address = TryAllocate(transport, size, stream)) return *address;
   // What we know of the streams may be old. Their errors are for their users to see.
-  for (const Mark mark : LatestMarks()) transport_.Query(mark, deadline).IgnoreError();
-  if (const auto address = TryAllocate(size, stream)) return *address;
+  for (const Mark mark : LatestMarks(transport)) transport.Query(mark, deadline).IgnoreError();
+  if (const auto address = TryAllocate(transport, size, stream)) return *address;
   return Grow(size, deadline);
 }
 
-std::optional<uint64_t> Pool::TryAllocate(uint64_t size, std::optional<uint32_t> stream) {
+std::optional<uint64_t> Pool::TryAllocate(const Transport& transport, uint64_t size,
+                                          std::optional<uint32_t> stream) {
   Surplus surplus;
   const std::lock_guard lock(mutex_);
   if (stream.has_value()) {
-    if (const auto address = TakeFreed(size, *stream)) return address;
+    if (const auto address = TakeFreed(transport, size, *stream)) return address;
   }
-  CollectLocked(surplus);
+  CollectLocked(transport, surplus);
   for (auto& [base, slab] : slabs_) {
     const std::optional<uint64_t> address = slab.free.Take(size, kAlignment);
     if (!address.has_value()) continue;
@@ -43,12 +44,11 @@ std::optional<uint64_t> Pool::TryAllocate(uint64_t size, std::optional<uint32_t>
   return std::nullopt;
 }
 
-std::optional<uint64_t> Pool::TakeFreed(uint64_t size, uint32_t stream) {
-  const auto is_no_obstacle = [&](Mark mark) { return mark.stream == stream || IsReached(mark); };
+std::optional<uint64_t> Pool::TakeFreed(const Transport& transport, uint64_t size,
+                                        uint32_t stream) {
   const auto first = freed_.end() - static_cast<ptrdiff_t>(std::min(freed_.size(), kFreedSearched));
   const auto found = std::find_if(first, freed_.end(), [&](const Freed& block) {
-    return block.size == size &&
-           std::all_of(block.after.begin(), block.after.end(), is_no_obstacle);
+    return block.size == size && IsFree(transport, block, stream);
   });
   if (found == freed_.end()) return std::nullopt;
   const uint64_t address = found->address;
@@ -61,9 +61,9 @@ absl::StatusOr<uint64_t> Pool::Grow(uint64_t size, Time deadline) {
   const uint64_t needed = RoundUp(size, kSmallestSlab);
   const uint64_t wanted = std::clamp(slab_bytes_, needed, kLargestSlab);
   lock.unlock();
-  auto made = Allocation::Create(remote_, v1::MEMORY_KIND_DEVICE, wanted, deadline);
+  auto made = Allocation::Create(remote_, Allocation::Kind::kDevice, wanted, deadline);
   if (absl::IsResourceExhausted(made.status()) && wanted > needed) {
-    made = Allocation::Create(remote_, v1::MEMORY_KIND_DEVICE, needed, deadline);
+    made = Allocation::Create(remote_, Allocation::Kind::kDevice, needed, deadline);
   }
   RETURN_IF_ERROR(made.status());
 
@@ -75,32 +75,39 @@ absl::StatusOr<uint64_t> Pool::Grow(uint64_t size, Time deadline) {
   return region.address;
 }
 
-void Pool::Free(uint64_t address, uint64_t size) {
+void Pool::Free(const Transport& transport, uint64_t address, uint64_t size) {
   Surplus surplus;
   const std::lock_guard lock(mutex_);
-  freed_.push_back({address, RoundUp(size, kAlignment), streams_.Unfinished()});
-  CollectLocked(surplus);
+  freed_.push_back(
+      {address, RoundUp(size, kAlignment), transport.epoch(), streams_.Unfinished(transport)});
+  CollectLocked(transport, surplus);
 }
 
-void Pool::Collect() {
+void Pool::Collect(const Transport& transport) {
   Surplus surplus;
   const std::lock_guard lock(mutex_);
-  CollectLocked(surplus);
+  CollectLocked(transport, surplus);
 }
 
-void Pool::CollectLocked(Surplus& surplus) {
+void Pool::CollectLocked(const Transport& transport, Surplus& surplus) {
   for (; !freed_.empty(); freed_.pop_front()) {
     const Freed& block = freed_.front();
-    if (!std::all_of(block.after.begin(), block.after.end(),
-                     [&](Mark m) { return IsReached(m); })) {
-      return;
-    }
+    if (!IsFree(transport, block)) return;
     auto& [base, slab] = *std::prev(slabs_.upper_bound(block.address));
     slab.free.Return(block.address, block.size);
     if (--slab.blocks > 0) continue;
     DropSpare(surplus);
     spare_ = base;
   }
+}
+
+bool Pool::IsFree(const Transport& transport, const Freed& block,
+                  std::optional<uint32_t> for_stream) const {
+  // No later work runs until a lost worker's kernels have stopped.
+  if (block.epoch <= remote_.lost_epoch()) return true;
+  return block.epoch == transport.epoch() && std::ranges::all_of(block.after, [&](Mark mark) {
+           return mark.stream == for_stream || transport.Reached(mark.stream) >= mark.number;
+         });
 }
 
 void Pool::DropSpare(Surplus& surplus) {
@@ -110,22 +117,26 @@ void Pool::DropSpare(Surplus& surplus) {
   }
 }
 
-std::vector<Mark> Pool::LatestMarks() {
+std::vector<Mark> Pool::LatestMarks(const Transport& transport) {
   const std::lock_guard lock(mutex_);
-  return freed_.empty() ? std::vector<Mark>() : freed_.back().after;
+  if (freed_.empty() || freed_.back().epoch != transport.epoch() ||
+      IsFree(transport, freed_.back()))
+    return {};
+  return freed_.back().after;
 }
 
-absl::StatusOr<bool> Pool::Trim(Time deadline) {
-  const std::vector<Mark> marks = LatestMarks();
+absl::StatusOr<bool> Pool::Trim(Transport& transport, Time deadline) {
+  const std::vector<Mark> marks = LatestMarks(transport);
   for (const Mark mark : marks) {
-    const absl::Status waited = transport_.Wait(mark, deadline);
+    const absl::Status waited = transport.Wait(mark, deadline);
     if (absl::IsDeadlineExceeded(waited) || absl::IsAborted(waited)) return waited;
   }
   Surplus surplus;
   const std::lock_guard lock(mutex_);
-  CollectLocked(surplus);
+  const bool had_freed = !freed_.empty();
+  CollectLocked(transport, surplus);
   DropSpare(surplus);
-  return !marks.empty() || !surplus.empty();
+  return had_freed || !marks.empty() || !surplus.empty();
 }
 
 }  // namespace outboard::client

@@ -21,24 +21,25 @@
 namespace outboard::client {
 
 // Nobody knows which streams use a buffer, as its address may lie in device memory. So a freed
-// block waits for all work that was queued when it was freed. Safe from many threads.
+// block waits for all work that was queued when it was freed. Each call is given the present
+// epoch's transport, or what was that a moment ago. Safe from many threads.
 class Pool {
  public:
   static constexpr uint64_t kLargestBlock = 4 * kMiB;
 
-  Pool(Remote& remote, Transport& transport, const StreamIds& streams)
-      : remote_(remote), transport_(transport), streams_(streams) {}
+  Pool(Remote& remote, const StreamIds& streams) : remote_(remote), streams_(streams) {}
 
   // With `stream`, the block is first used there, so it need not wait for that stream's work.
-  absl::StatusOr<uint64_t> Allocate(uint64_t size, std::optional<uint32_t> stream, Time deadline);
-  void Free(uint64_t address, uint64_t size);
+  absl::StatusOr<uint64_t> Allocate(Transport& transport, uint64_t size,
+                                    std::optional<uint32_t> stream, Time deadline);
+  void Free(const Transport& transport, uint64_t address, uint64_t size);
 
   // Takes back the blocks whose work is known to be done.
-  void Collect();
+  void Collect(const Transport& transport);
 
   // Waits for all freed blocks, and gives every idle slab back. Returns whether there was any
   // freed block or idle slab.
-  absl::StatusOr<bool> Trim(Time deadline);
+  absl::StatusOr<bool> Trim(Transport& transport, Time deadline);
 
  private:
   struct Slab {
@@ -49,21 +50,23 @@ class Pool {
   struct Freed {
     uint64_t address;
     uint64_t size;
+    uint32_t epoch;
     std::vector<Mark> after;
   };
   // Slabs go back by a call to the server, so they are destroyed after the lock is released.
   using Surplus = std::vector<std::unique_ptr<Allocation>>;
 
-  std::optional<uint64_t> TryAllocate(uint64_t size, std::optional<uint32_t> stream);
-  std::optional<uint64_t> TakeFreed(uint64_t size, uint32_t stream);
+  std::optional<uint64_t> TryAllocate(const Transport& transport, uint64_t size,
+                                      std::optional<uint32_t> stream);
+  std::optional<uint64_t> TakeFreed(const Transport& transport, uint64_t size, uint32_t stream);
   absl::StatusOr<uint64_t> Grow(uint64_t size, Time deadline);
-  std::vector<Mark> LatestMarks();
-  void CollectLocked(Surplus& surplus);
+  std::vector<Mark> LatestMarks(const Transport& transport);
+  void CollectLocked(const Transport& transport, Surplus& surplus);
   void DropSpare(Surplus& surplus);
-  bool IsReached(Mark mark) const { return transport_.Reached(mark.stream) >= mark.number; }
+  bool IsFree(const Transport& transport, const Freed& block,
+              std::optional<uint32_t> for_stream = std::nullopt) const;
 
   Remote& remote_;
-  Transport& transport_;
   const StreamIds& streams_;
 
   std::mutex mutex_;

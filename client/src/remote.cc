@@ -9,29 +9,43 @@ void Remote::Close() {
   closed_ = true;
 }
 
-absl::Status Remote::Explain(absl::Status failure, Time deadline) {
-  if (!absl::IsAborted(failure)) return failure;
-  RETURN_IF_ERROR(CheckNotLost());
+absl::Status Remote::Explain(absl::Status failure, uint32_t epoch, Time deadline) {
+  RETURN_IF_ERROR(CheckNotLost(epoch));
+
   const auto answer =
       Call<v1::GetSessionResponse>("GetSession", v1::GetSessionRequest(),
                                    std::min(WithGrace(deadline), In(std::chrono::seconds(2))));
   if (absl::IsUnavailable(answer.status())) return answer.status();
   if (absl::IsNotFound(answer.status()))
     return absl::UnavailableError("the session has been closed");
-  if (!answer.ok() || !answer->session().has_loss()) return failure;
-  const std::lock_guard lock(mutex_);
-  loss_ = answer->session().loss();
-  lost_ = true;
-  return rules::LossStatus(loss_);
+  if (answer.ok()) NoteLoss(answer->session(), epoch);
+  RETURN_IF_ERROR(CheckNotLost(epoch));
+  return failure;
 }
 
-absl::Status Remote::CheckNotLost() const {
-  return lost_.load(std::memory_order_relaxed) ? rules::LossStatus(loss()) : absl::OkStatus();
+void Remote::NoteLoss(const v1::Session& session, uint32_t epoch) {
+  const bool is_present = session.epoch() == epoch;
+  const std::lock_guard lock(mutex_);
+  if (lost_epoch_ >= epoch || (is_present && !session.has_loss())) return;
+  loss_ = is_present ? session.loss() : session.previous_loss();
+  lost_epoch_ = epoch;
 }
 
-v1::Loss Remote::loss() const {
+absl::Status Remote::CheckNotLost(uint32_t epoch) const {
+  return lost_epoch_ >= epoch ? rules::LossStatus(loss().details) : absl::OkStatus();
+}
+
+Remote::Loss Remote::loss() const {
   const std::lock_guard lock(mutex_);
-  return loss_;
+  return {lost_epoch_, loss_};
+}
+
+uint64_t Remote::ReachedAtLoss(uint32_t stream) const {
+  const std::lock_guard lock(mutex_);
+  for (const v1::Mark& mark : loss_.reached()) {
+    if (mark.stream() == stream && mark.epoch() == lost_epoch_) return mark.number();
+  }
+  return 0;
 }
 
 }  // namespace outboard::client

@@ -26,13 +26,11 @@ inline Time WithGrace(Time deadline) { return std::max(deadline, In(kGraceTime))
 // Safe from many threads.
 class Remote {
  public:
-  Remote(std::shared_ptr<Link> link, const v1::Session& session)
-      : link_(std::move(link)), id_(session.id()), epoch_(session.epoch()) {}
+  Remote(std::shared_ptr<Link> link, std::string id) : link_(std::move(link)), id_(std::move(id)) {}
   ~Remote() { Close(); }
 
   Link& link() const { return *link_; }
   const std::string& id() const { return id_; }
-  uint32_t epoch() const { return epoch_; }
 
   // For a buffer or module.
   uint64_t NewId() { return ++last_id_; }
@@ -59,20 +57,29 @@ class Remote {
   // Ends the session. There is nothing left to release after that.
   void Close();
 
-  // Turns ABORTED into its cause, which is sticky from then on.
-  absl::Status Explain(absl::Status failure, Time deadline);
-  absl::Status CheckNotLost() const;
-  v1::Loss loss() const;
+  // Turns an ABORTED in `epoch` into its cause, which is sticky from then on.
+  absl::Status Explain(absl::Status failure, uint32_t epoch, Time deadline);
+  // Takes the loss of `epoch` from what the server has said, if it is lost.
+  void NoteLoss(const v1::Session& session, uint32_t epoch);
+
+  // These are about the latest loss that we know of. Its epoch is 0 if there was none.
+  struct Loss {
+    uint32_t epoch;
+    v1::Loss details;
+  };
+  Loss loss() const;
+  uint32_t lost_epoch() const { return lost_epoch_; }
+  absl::Status CheckNotLost(uint32_t epoch) const;
+  uint64_t ReachedAtLoss(uint32_t stream) const;
 
  private:
   const std::shared_ptr<Link> link_;
   const std::string id_;
-  const uint32_t epoch_;
   std::atomic<uint64_t> last_id_ = 0;
   bool closed_ = false;
 
   mutable std::mutex mutex_;
-  std::atomic<bool> lost_ = false;
+  std::atomic<uint32_t> lost_epoch_ = 0;
   v1::Loss loss_;
 };
 

@@ -15,9 +15,10 @@ namespace {
 
 class RingTransport final : public Transport {
  public:
-  RingTransport(Remote& remote, PrivateFd bell, PrivateFd event_loop_bell,
+  RingTransport(Remote& remote, uint32_t epoch, PrivateFd bell, PrivateFd event_loop_bell,
                 std::unique_ptr<ipc::Producer> producer)
-      : remote_(remote),
+      : Transport(epoch),
+        remote_(remote),
         bell_(std::move(bell)),
         event_loop_bell_(std::move(event_loop_bell)),
         producer_(std::move(producer)),
@@ -66,8 +67,8 @@ class RingTransport final : public Transport {
  private:
   // Without the grace, a caller that never waits would never get its first slab.
   absl::StatusOr<ipc::Staging::Memory> AddSlab(uint64_t size, Time deadline) {
-    ASSIGN_OR_RETURN(auto slab,
-                     Allocation::Create(remote_, v1::MEMORY_KIND_HOST, size, WithGrace(deadline)));
+    ASSIGN_OR_RETURN(auto slab, Allocation::Create(remote_, Allocation::Kind::kStaging, size,
+                                                   WithGrace(deadline)));
     slab->mapping().HideFromChildren();
     const ipc::Staging::Memory memory{slab->mapping().data(), slab->region().address};
     const std::lock_guard lock(mutex_);
@@ -87,16 +88,18 @@ class RingTransport final : public Transport {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Transport>> OpenRingTransport(Remote& remote, Time deadline) {
+absl::StatusOr<std::shared_ptr<Transport>> OpenRingTransport(Remote& remote, uint32_t epoch,
+                                                             Time deadline) {
   wire::SideRequest request;
   request.mutable_share_channel()->set_session(remote.id());
+  request.mutable_share_channel()->set_epoch(epoch);
   ASSIGN_OR_RETURN(auto ends, remote.link().Fetch(request, ipc::kChannelDescriptors, deadline));
   ASSIGN_OR_RETURN(auto producer, ipc::Producer::Create(
                                       ends[ipc::kRingMemory].get(), ends[ipc::kStatusMemory].get(),
                                       ends[ipc::kBell].get(), remote.link().lifeline()));
-  return std::make_unique<RingTransport>(remote, PrivateFd::Adopt(std::move(ends[ipc::kBell])),
-                                         PrivateFd::Adopt(std::move(ends[ipc::kEventLoopBell])),
-                                         std::move(producer));
+  return std::make_shared<RingTransport>(
+      remote, epoch, PrivateFd::Adopt(std::move(ends[ipc::kBell])),
+      PrivateFd::Adopt(std::move(ends[ipc::kEventLoopBell])), std::move(producer));
 }
 
 }  // namespace outboard::client

@@ -1,105 +1,154 @@
 #include "client/src/session.h"
 
-#include <sys/epoll.h>
+#include <vector>
 
-#include <cerrno>
-
+#include "proto/rules/error.h"
 #include "proto/rules/limits.h"
 
 namespace outboard::client {
+namespace {
+
+// The server tries several workers for each of these.
+constexpr int kMostEpochsTried = 3;
+
+absl::StatusOr<std::shared_ptr<Transport>> OpenTransport(Remote& remote, bool ring, uint32_t epoch,
+                                                         Time deadline) {
+  return ring ? OpenRingTransport(remote, epoch, deadline) : OpenGrpcTransport(remote, epoch);
+}
+
+}  // namespace
 
 absl::StatusOr<std::shared_ptr<Session>> Session::Open(const std::shared_ptr<Link>& link,
-                                                       uint32_t device, bool ring, Time deadline) {
-  v1::OpenSessionRequest request;
-  request.set_device(device);
+                                                       v1::OpenSessionRequest request,
+                                                       Time deadline) {
   request.set_min_protocol(rules::kOldestProtocol);
   request.set_max_protocol(rules::kNewestProtocol);
   request.set_holder(link->holder());
-  request.set_ring(ring);
   v1::OpenSessionResponse response;
   RETURN_IF_ERROR(link->Call("OpenSession", request, response, deadline));
 
-  auto remote = std::make_unique<Remote>(link, response.session());
-  ASSIGN_OR_RETURN(auto transport,
-                   ring ? OpenRingTransport(*remote, deadline) : OpenGrpcTransport(*remote));
-  return std::make_shared<Session>(std::move(remote), std::move(transport), response.device());
+  auto remote = std::make_unique<Remote>(link, response.session().id());
+  ASSIGN_OR_RETURN(auto transport, OpenTransport(*remote, request.ring(), 1, deadline));
+  return std::make_shared<Session>(std::move(remote), std::move(transport), request.ring(),
+                                   response.device());
 }
 
-Session::Session(std::unique_ptr<Remote> remote, std::unique_ptr<Transport> transport,
+Session::Session(std::unique_ptr<Remote> remote, std::shared_ptr<Transport> transport, bool ring,
                  v1::Device device)
     : remote_(std::move(remote)),
-      transport_(std::move(transport)),
+      ring_(ring),
       device_(std::move(device)),
-      streams_(*transport_),
-      pool_(*remote_, *transport_, streams_) {}
+      modules_(*remote_, addresses_),
+      pool_(*remote_, streams_),
+      notifier_(transport, remote_->link().lifeline()),
+      transport_(std::move(transport)) {}
 
-absl::Status Session::CheckLive() const {
-  RETURN_IF_ERROR(remote_->CheckNotLost());
-  return transport_->CheckOpen();
+std::shared_ptr<Transport> Session::transport() const {
+  const std::lock_guard lock(transport_mutex_);
+  return transport_;
 }
 
-void Session::AddRegion(const rules::Region& region) {
-  const std::lock_guard lock(regions_mutex_);
-  regions_.Add(region);
+absl::Status Session::CheckLive(const Transport& transport) const {
+  RETURN_IF_ERROR(remote_->CheckNotLost(transport.epoch()));
+  return transport.CheckOpen();
 }
 
-void Session::RemoveRegion(uint64_t address) {
-  const std::lock_guard lock(regions_mutex_);
-  regions_.Remove(address);
+absl::Status Session::CheckHeardOf(uint32_t epoch, const Transport& transport) const {
+  if (epoch <= dropped_work_.LastLossHeard(transport.epoch())) return absl::OkStatus();
+  return remote_->CheckNotLost(epoch);
 }
 
-absl::StatusOr<rules::Region> Session::FindRegion(uint64_t address, uint64_t size) const {
-  const std::lock_guard lock(regions_mutex_);
-  return regions_.Find(address, size);
+absl::Status Session::Report(absl::Status failure, const Transport& transport, Time deadline) {
+  if (!absl::IsAborted(failure)) return failure;
+  failure = remote_->Explain(std::move(failure), transport.epoch(), deadline);
+  dropped_work_.LastLossHeard(transport.epoch()) =
+      std::min(remote_->lost_epoch(), transport.epoch());
+  return failure;
 }
 
-absl::Status Session::Locate(uint64_t address, uint64_t size, v1::Place& place) const {
-  ASSIGN_OR_RETURN(const rules::Region region, FindRegion(address, size));
-  place.set_global(region.global);
-  place.set_address(region.global != 0 ? address - region.address : address);
-  return absl::OkStatus();
-}
-
-absl::Status Session::Synchronize(Time deadline) {
+absl::Status Session::Synchronize(Transport& transport, Time deadline) {
+  RETURN_IF_ERROR(CheckHeardOf(dropped_work_.LastOnAny(), transport));
   // Stream 0 is there even if it was never used, so that a loss is always noticed.
-  std::vector<Mark> marks = {{0, transport_->Last(0)}};
-  for (uint32_t id = 1; id < streams_.end(); ++id) marks.push_back({id, transport_->Last(id)});
+  std::vector<Mark> marks = {{0, transport.Last(0)}};
+  for (uint32_t id = 1; id < streams_.end(); ++id) marks.push_back({id, transport.Last(id)});
+
   absl::Status first_error;
   for (const Mark mark : marks) {
-    const absl::Status status = transport_->Wait(mark, deadline);
+    const absl::Status status = transport.Wait(mark, deadline);
     if (absl::IsDeadlineExceeded(status) || absl::IsAborted(status) ||
         absl::IsUnavailable(status)) {
       return status;
     }
     first_error.Update(status);
   }
-  pool_.Collect();
+  pool_.Collect(transport);
   // With no work left, nothing above would have noticed a dead server.
   return remote_->link().Explain(first_error);
 }
 
-absl::StatusOr<int> Session::Descriptor(Time deadline) {
-  const std::unique_lock lock(descriptor_mutex_, deadline);
+absl::StatusOr<v1::ReadOutputResponse> Session::ReadOutput(Time deadline) {
+  const std::unique_lock lock(output_mutex_, deadline);
   if (!lock) return absl::DeadlineExceededError("the server had not answered by the deadline");
-  if (descriptor_) return descriptor_.get();
-
-  ASSIGN_OR_RETURN(PrivateFd epoll, PrivateFd::Open([] {
-                     return ipc::Own(epoll_create1(EPOLL_CLOEXEC), "cannot make a descriptor");
-                   }));
-  ASSIGN_OR_RETURN(const int progress, transport_->Watch(deadline));
-  epoll_event readable{.events = EPOLLIN};
-  epoll_event hung_up{.events = EPOLLRDHUP};
-  if (epoll_ctl(epoll.get(), EPOLL_CTL_ADD, progress, &readable) != 0 ||
-      epoll_ctl(epoll.get(), EPOLL_CTL_ADD, remote_->link().lifeline(), &hung_up) != 0) {
-    return SystemError(errno, "cannot make a descriptor");
-  }
-  descriptor_ = std::move(epoll);
-  return descriptor_.get();
+  v1::ReadOutputRequest request;
+  request.set_from(output_read_);
+  ASSIGN_OR_RETURN(auto response,
+                   remote_->Call<v1::ReadOutputResponse>("ReadOutput", request, deadline));
+  output_read_ = response.end();
+  return response;
 }
 
-absl::Status Session::Acknowledge() {
-  const std::lock_guard lock(descriptor_mutex_);
-  return descriptor_ ? transport_->Acknowledge() : absl::OkStatus();
+absl::StatusOr<Recovery> Session::Recover(Time deadline) {
+  const std::unique_lock lock(recovering_, deadline);
+  if (!lock)
+    return absl::DeadlineExceededError(
+        "another thread was still recovering the session at the deadline");
+  absl::Status status = TryRecover(deadline);
+  // What the program has released may be in the pool still.
+  if (absl::IsResourceExhausted(status) && pool_.Trim(*transport(), deadline).value_or(false)) {
+    status = TryRecover(deadline);
+  }
+  RETURN_IF_ERROR(status);
+  dropped_work_.LastLossHeard(recovery_.epoch) = recovery_.epoch - 1;
+  return recovery_;
+}
+
+absl::Status Session::TryRecover(Time deadline) {
+  const std::shared_ptr<const Transport> present = transport();
+  for (int tried = 1;; ++tried) {
+    v1::RecoverRequest request;
+    request.set_epoch(servers_epoch_);
+    ASSIGN_OR_RETURN(const auto response,
+                     remote_->Call<v1::RecoverResponse>("Recover", request, deadline));
+    const v1::Session& session = response.session();
+    servers_epoch_ = session.epoch();
+    remote_->NoteLoss(session, present->epoch());
+    if (remote_->CheckNotLost(present->epoch()).ok()) return absl::OkStatus();
+
+    Retire(*present);
+    absl::Status status =
+        session.has_loss() ? rules::LossStatus(session.loss()) : Adopt(response, deadline);
+    if (!absl::IsAborted(status) || tried == kMostEpochsTried) return status;
+  }
+}
+
+// A call that queues work after this finds the loss when it ends: see RunOn.
+void Session::Retire(const Transport& lost) {
+  for (uint32_t id = 0; id < streams_.end(); ++id) {
+    if (remote_->ReachedAtLoss(id) < lost.Last(id)) dropped_work_.Note(id, lost.epoch());
+  }
+}
+
+// No other thread sees the new epoch until its globals are as they should be.
+absl::Status Session::Adopt(const v1::RecoverResponse& response, Time deadline) {
+  if (next_transport_ == nullptr || next_transport_->epoch() != servers_epoch_) {
+    ASSIGN_OR_RETURN(next_transport_, OpenTransport(*remote_, ring_, servers_epoch_, deadline));
+  }
+  ASSIGN_OR_RETURN(Recovery recovery, modules_.Restore(response, *next_transport_, deadline));
+  RETURN_IF_ERROR(notifier_.Follow(next_transport_, deadline));
+  recovery_ = std::move(recovery);
+  const std::lock_guard lock(transport_mutex_);
+  transport_ = std::move(next_transport_);
+  return absl::OkStatus();
 }
 
 }  // namespace outboard::client

@@ -3,68 +3,89 @@
 #ifndef OUTBOARD_CLIENT_SRC_SESSION_H_
 #define OUTBOARD_CLIENT_SRC_SESSION_H_
 
-#include <cstdint>
 #include <memory>
 #include <mutex>
 
-#include "client/src/fork.h"
+#include "client/src/address_book.h"
+#include "client/src/dropped_work.h"
 #include "client/src/ids.h"
 #include "client/src/link.h"
+#include "client/src/module_table.h"
+#include "client/src/notifier.h"
 #include "client/src/pool.h"
 #include "client/src/remote.h"
 #include "client/src/transport.h"
 #include "outboard/v1/outboard.pb.h"
 #include "proto/base/status.h"
-#include "proto/rules/ranges.h"
 
 namespace outboard::client {
 
 // Safe from many threads.
 class Session {
  public:
+  // `request` has what the program chose.
   static absl::StatusOr<std::shared_ptr<Session>> Open(const std::shared_ptr<Link>& link,
-                                                       uint32_t device, bool ring, Time deadline);
+                                                       v1::OpenSessionRequest request,
+                                                       Time deadline);
 
-  Session(std::unique_ptr<Remote> remote, std::unique_ptr<Transport> transport, v1::Device device);
+  Session(std::unique_ptr<Remote> remote, std::shared_ptr<Transport> transport, bool ring,
+          v1::Device device);
   // The server frees everything at once, so its parts need not ask one by one.
   ~Session() { remote_->Close(); }
 
   const v1::Device& device() const { return device_; }
   Remote& remote() { return *remote_; }
-  Transport& transport() { return *transport_; }
+  AddressBook& addresses() { return addresses_; }
+  ModuleTable& modules() { return modules_; }
   StreamIds& streams() { return streams_; }
   EventIds& events() { return events_; }
   Pool& pool() { return pool_; }
+  Notifier& notifier() { return notifier_; }
+  DroppedWork& dropped_work() { return dropped_work_; }
 
-  // Fails if the worker is known to be lost. It makes no system call.
-  absl::Status CheckLive() const;
+  // The present epoch's. A call keeps to the one that it began with.
+  std::shared_ptr<Transport> transport() const;
 
-  // The buffers and globals that the program holds, with their exact sizes.
-  void AddRegion(const rules::Region& region);
-  void RemoveRegion(uint64_t address);
-  absl::StatusOr<rules::Region> FindRegion(uint64_t address, uint64_t size) const;
-  // Checks a range, and names its start as commands do.
-  absl::Status Locate(uint64_t address, uint64_t size, v1::Place& place) const;
+  // Fails if the transport's worker is known to be lost. It makes no system call.
+  absl::Status CheckLive(const Transport& transport) const;
 
-  absl::Status Synchronize(Time deadline);
+  // Fails if work was dropped in `epoch`, and the calling thread has not heard of that loss.
+  absl::Status CheckHeardOf(uint32_t epoch, const Transport& transport) const;
 
-  // See outboard_session_descriptor().
-  absl::StatusOr<int> Descriptor(Time deadline);
-  absl::Status Acknowledge();
+  // Turns ABORTED into its cause, of which the calling thread has then heard.
+  absl::Status Report(absl::Status failure, const Transport& transport, Time deadline);
+
+  absl::Status Synchronize(Transport& transport, Time deadline);
+  absl::StatusOr<v1::ReadOutputResponse> ReadOutput(Time deadline);
+  absl::StatusOr<Recovery> Recover(Time deadline);
 
  private:
+  absl::Status TryRecover(Time deadline);
+  void Retire(const Transport& lost);
+  absl::Status Adopt(const v1::RecoverResponse& response, Time deadline);
+
   const std::unique_ptr<Remote> remote_;
-  const std::unique_ptr<Transport> transport_;
+  const bool ring_;
   const v1::Device device_;
+  AddressBook addresses_;
+  ModuleTable modules_;
   StreamIds streams_;
   EventIds events_;
   Pool pool_;
+  Notifier notifier_;
+  DroppedWork dropped_work_;
 
-  mutable std::mutex regions_mutex_;
-  rules::Regions regions_;
+  mutable std::mutex transport_mutex_;
+  std::shared_ptr<Transport> transport_;
 
-  std::timed_mutex descriptor_mutex_;
-  PrivateFd descriptor_;
+  std::timed_mutex output_mutex_;
+  uint64_t output_read_ = 0;
+
+  // A recovery has these to itself. One that runs out of time leaves them for the next.
+  std::timed_mutex recovering_;
+  uint32_t servers_epoch_ = 1;
+  std::shared_ptr<Transport> next_transport_;
+  Recovery recovery_;  // The latest.
 };
 
 }  // namespace outboard::client

@@ -1,4 +1,4 @@
-// How a session's work travels.
+// How the work of one of a session's epochs travels.
 
 #ifndef OUTBOARD_CLIENT_SRC_TRANSPORT_H_
 #define OUTBOARD_CLIENT_SRC_TRANSPORT_H_
@@ -21,7 +21,10 @@ using ipc::Mark;
 // bare ABORTED, for Remote::Explain.
 class Transport {
  public:
+  explicit Transport(uint32_t epoch) : epoch_(epoch) {}
   virtual ~Transport() = default;
+
+  uint32_t epoch() const { return epoch_; }
 
   // Queues a command, and returns its number.
   virtual absl::StatusOr<uint64_t> Submit(uint32_t stream, const v1::Command& command,
@@ -47,10 +50,14 @@ class Transport {
   // The caller keeps these two from running at once, and calls the first until it succeeds once.
   virtual absl::StatusOr<int> Watch(Time deadline) = 0;
   virtual absl::Status Acknowledge() = 0;
+
+ private:
+  const uint32_t epoch_;
 };
 
-absl::StatusOr<std::unique_ptr<Transport>> OpenRingTransport(Remote& remote, Time deadline);
-std::unique_ptr<Transport> OpenGrpcTransport(Remote& remote);
+absl::StatusOr<std::shared_ptr<Transport>> OpenRingTransport(Remote& remote, uint32_t epoch,
+                                                             Time deadline);
+std::shared_ptr<Transport> OpenGrpcTransport(Remote& remote, uint32_t epoch);
 
 }  // namespace outboard::client
 

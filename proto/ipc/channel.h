@@ -100,7 +100,7 @@ struct StreamError {
   } details;
 };
 
-// The producer maps it read-only.
+// The producer cannot write it: the supervisor seals it once the worker has it mapped.
 struct StatusPage {
   // The number up to which each stream's commands are done. The GPU writes it, so it is pinned.
   struct alignas(kCacheLine) Fence {
@@ -115,6 +115,8 @@ struct StatusPage {
   alignas(kCacheLine) std::atomic<uint64_t> tail;
   // The CreditCost of all that ever left each stream's queue:
   alignas(kCacheLine) std::atomic<uint64_t> credit_returned[kMaxStreams];
+  // The number of each stream's last command that was taken from the ring:
+  alignas(kCacheLine) std::atomic<uint64_t> accepted[kMaxStreams];
   StreamError errors[kMaxStreams];
 };
 

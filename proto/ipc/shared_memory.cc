@@ -10,15 +10,23 @@
 
 namespace outboard::ipc {
 
-absl::StatusOr<UniqueFd> CreateSharedMemory(const char* name, uint64_t size) {
+absl::StatusOr<UniqueFd> CreateFreezableMemory(const char* name, uint64_t size) {
   ASSIGN_OR_RETURN(UniqueFd fd, Own(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING),
                                     "cannot make shared memory"));
   if (ftruncate(fd.get(), static_cast<off_t>(size)) != 0 ||
-      fcntl(fd.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+      fcntl(fd.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0) {
     return SystemError(errno, "cannot set the size of shared memory");
   }
   return fd;
 }
+
+absl::StatusOr<UniqueFd> CreateSharedMemory(const char* name, uint64_t size) {
+  ASSIGN_OR_RETURN(UniqueFd fd, CreateFreezableMemory(name, size));
+  if (fcntl(fd.get(), F_ADD_SEALS, F_SEAL_SEAL) == 0) return fd;
+  return SystemError(errno, "cannot seal shared memory");
+}
+
+void Freeze(int fd) { fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE | F_SEAL_SEAL); }
 
 absl::StatusOr<Mapping> Mapping::Create(int fd, uint64_t size, Access access, uint64_t address) {
   struct stat file;

@@ -16,6 +16,13 @@ namespace outboard::ipc {
 // Zeroed memory of a fixed size. `name` shows in /proc.
 absl::StatusOr<UniqueFd> CreateSharedMemory(const char* name, uint64_t size);
 
+// The same, for memory that must be passed to Freeze before anybody untrusted gets it.
+absl::StatusOr<UniqueFd> CreateFreezableMemory(const char* name, uint64_t size);
+
+// From now on, only the mappings that exist can write to it. That takes Linux 5.1; without, this
+// does nothing.
+void Freeze(int fd);
+
 class Mapping {
  public:
   enum class Access { kRead, kReadWrite };

@@ -20,6 +20,8 @@ inline constexpr char kCudaErrorMetadata[] = "outboard-cuda-error";
 // The most that one Write or Read command carries.
 inline constexpr uint64_t kMaxChunk = 2 * kMiB;
 
+inline constexpr uint32_t kShortestKernelTimeLimitMs = 10;
+
 inline constexpr size_t kMaxModuleName = 256;
 
 // Mangled names of template kernels run to kilobytes.

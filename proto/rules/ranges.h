@@ -46,6 +46,14 @@ class Regions {
   // The region that holds the whole range. With a size of 0, a region's end counts as within it.
   absl::StatusOr<Region> Find(uint64_t address, uint64_t size) const;
 
+  // Whether any region has a byte of the range.
+  bool Overlaps(uint64_t address, uint64_t size) const {
+    const auto next = regions_.lower_bound(address + size);
+    if (next == regions_.begin()) return false;
+    const Region& last = std::prev(next)->second;
+    return last.address + last.size > address;
+  }
+
  private:
   std::map<uint64_t, Region> regions_;
 };

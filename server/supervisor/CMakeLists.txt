@@ -4,7 +4,9 @@ find_library(OUTBOARD_GRPC_REFLECTION grpc++_reflection HINTS ${GRPC_LIBRARY_DIR
 add_executable(outboard-server
   buffers.cc
   channel.cc
+  devices.cc
   driver_search.cc
+  epoch.cc
   flags.cc
   grpc_server.cc
   launcher.cc
@@ -18,7 +20,8 @@ add_executable(outboard-server
   side_service.cc
   tokens.cc
   watchdog.cc
-  worker.cc)
+  worker.cc
+  worker_pool.cc)
 set_source_files_properties(flags.cc grpc_server.cc PROPERTIES
   COMPILE_DEFINITIONS OUTBOARD_VERSION="${PROJECT_VERSION}")
 # CLI11 is slow to optimize, and runs once.

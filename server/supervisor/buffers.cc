@@ -31,6 +31,19 @@ absl::Status NoSuchBuffer(uint64_t id) {
   return absl::NotFoundError(absl::StrFormat("this session has no buffer %d", id));
 }
 
+// Maps memory that exists. If there is none yet, the reply brings new device memory.
+absl::StatusOr<Worker::Reply> Map(Worker& worker, const Allocation& allocation, uint64_t size) {
+  wire::WorkerRequest request;
+  wire::WorkerRequest::Allocate& allocate = *request.mutable_allocate();
+  allocate.set_kind(allocation.kind);
+  allocate.set_address(allocation.address);
+  allocate.set_size(size);
+  allocate.set_mapped_size(allocation.mapped_size);
+  allocate.set_exists(static_cast<bool>(allocation.memory));
+  const int memory = allocation.memory.get();
+  return worker.Call(request, {&memory, allocate.exists() ? 1U : 0U});
+}
+
 }  // namespace
 
 Allocation::Allocation(AddressWindow& window, uint64_t address, uint64_t mapped_size,
@@ -50,30 +63,49 @@ Allocation::~Allocation() {
   if (releasing) --usage->releasing;
 }
 
-void Buffers::DropAll() {
+absl::Status Buffers::Restore(Worker& worker, uint64_t device_page_size) {
+  device_page_size_ = device_page_size;
+  std::unique_lock lock(mutex_);
+  const auto all = by_id_;
+  lock.unlock();
+  for (const auto& [id, allocation] : all) {
+    if (allocation->scratch) allocation->in_worker = false;
+    if (!allocation->in_worker) continue;
+    const v1::Buffer& buffer = allocation->buffer;
+    ASSIGN_OR_RETURN(const Worker::Reply reply, Map(worker, *allocation, buffer.size()));
+    if (buffer.kernels_can_use() && !reply.message.buffer().kernels_can_use()) {
+      return absl::ResourceExhaustedError(
+          absl::StrFormat("the driver cannot pin a host buffer of %d bytes again", buffer.size()));
+    }
+  }
+  return absl::OkStatus();
+}
+
+void Buffers::DropAll(Worker& worker) {
   std::unique_lock lock(mutex_);
   auto all = std::exchange(by_id_, {});
   lock.unlock();
-  for (auto& [id, allocation] : all) worker_.KeepUntilReaped(std::move(allocation));
+  for (auto& [id, allocation] : all) worker.KeepUntilReaped(std::move(allocation));
 }
 
-absl::StatusOr<v1::Buffer> Buffers::Allocate(const Caller& caller,
+absl::StatusOr<v1::Buffer> Buffers::Allocate(const Caller& caller, Worker& worker,
                                              const v1::AllocateRequest& request) {
   RETURN_IF_ERROR(CheckSize(request.kind(), request.size()));
   // To its caller, memory that has been freed is free, so wait for any that is on its way back.
   for (const Time patience = In(kDyingTime);;) {
     const uint64_t releasing = usage_->releasing;
-    const bool dying = commons_.launcher.HasDying() && !HasPassed(patience);
-    absl::StatusOr<v1::Buffer> buffer = TryAllocate(caller, request);
+    const auto first = departures_.First();
+    const bool dying = first && !HasPassed(std::min(first->due, patience));
+    absl::StatusOr<v1::Buffer> buffer = TryAllocate(caller, worker, request);
     if (!absl::IsResourceExhausted(buffer.status()) || (releasing == 0 && !dying)) return buffer;
-    if (dying) commons_.launcher.AwaitNoneDying(patience);
-    while (!dying && usage_->releasing == releasing && !caller.has_gone() && !worker_.loss()) {
+    if (dying) departures_.Await(patience);
+    while (!dying && usage_->releasing == releasing && !caller.has_gone() && !worker.lost()) {
       std::this_thread::sleep_for(std::chrono::milliseconds(2));
     }
   }
 }
 
-absl::StatusOr<v1::Buffer> Buffers::TryAllocate(const Caller& caller,
+absl::StatusOr<v1::Buffer> Buffers::TryAllocate(const Caller& caller, Worker& worker,
                                                 const v1::AllocateRequest& request) {
   const v1::MemoryKind kind =
       request.kind() == v1::MEMORY_KIND_HOST ? v1::MEMORY_KIND_HOST : v1::MEMORY_KIND_DEVICE;
@@ -85,9 +117,9 @@ absl::StatusOr<v1::Buffer> Buffers::TryAllocate(const Caller& caller,
         "buffer %d exists, with %d bytes of %s; a repeated request must be the same",
         request.buffer(), known->buffer.size(), v1::MemoryKind_Name(known->kind)));
   }
-  if (kind == v1::MEMORY_KIND_HOST)
-    RETURN_IF_ERROR(CheckHostLimit(request.size(), usage_->host_bytes));
-  ASSIGN_OR_RETURN(const auto allocation, Create(kind, request.size(), request.address_hint()));
+  ASSIGN_OR_RETURN(const auto allocation,
+                   Create(worker, kind, request.size(), request.address_hint()));
+  allocation->scratch = request.scratch();
   const std::lock_guard lock(mutex_);
   by_id_[request.buffer()] = allocation;
   return allocation->buffer;
@@ -103,11 +135,12 @@ absl::Status Buffers::CheckSize(v1::MemoryKind kind, uint64_t size) const {
       "cannot allocate %d bytes: the device has %d in all", size, device_.memory_bytes()));
 }
 
-absl::StatusOr<std::shared_ptr<Allocation>> Buffers::Create(v1::MemoryKind kind, uint64_t size,
-                                                            uint64_t hint) {
+absl::StatusOr<std::shared_ptr<Allocation>> Buffers::Create(Worker& worker, v1::MemoryKind kind,
+                                                            uint64_t size, uint64_t hint) {
   const bool host = kind == v1::MEMORY_KIND_HOST;
+  if (host) RETURN_IF_ERROR(CheckHostLimit(size, usage_->host_bytes));
   AddressWindow& window = host ? commons_.host_window : commons_.device_window;
-  const uint64_t page_size = host ? PageSize() : device_page_size_;
+  const uint64_t page_size = host ? PageSize() : device_page_size_.load();
   const uint64_t mapped_size = RoundUp(size, page_size);
   const std::optional<uint64_t> address = size == 0 ? 0 : window.Take(mapped_size, page_size, hint);
   if (!address) return absl::ResourceExhaustedError("the server has run out of addresses");
@@ -115,53 +148,44 @@ absl::StatusOr<std::shared_ptr<Allocation>> Buffers::Create(v1::MemoryKind kind,
   allocation->buffer.set_kernels_can_use(true);
   if (size == 0) return allocation;
 
-  wire::WorkerRequest request;
-  wire::WorkerRequest::Allocate& allocate = *request.mutable_allocate();
-  allocate.set_kind(kind);
-  allocate.set_address(*address);
-  allocate.set_size(size);
-  allocate.set_mapped_size(mapped_size);
-  std::vector<int> descriptors;
   if (host) {
     ASSIGN_OR_RETURN(allocation->memory, ipc::CreateSharedMemory("outboard-host", mapped_size));
-    descriptors.push_back(allocation->memory.get());
   }
-  ASSIGN_OR_RETURN(Worker::Reply reply, worker_.Call(request, descriptors));
+  ASSIGN_OR_RETURN(Worker::Reply reply, Map(worker, *allocation, size));
+  allocation->in_worker = true;
   allocation->buffer = reply.message.buffer();
   if (host) return allocation;
   if (reply.descriptors.empty()) {
-    RETURN_IF_ERROR(Release(std::move(allocation)));
+    RETURN_IF_ERROR(Release(worker, std::move(allocation)));
     return SystemError(EMFILE, "the server cannot hold another buffer");
   }
   allocation->memory = std::move(reply.descriptors[0]);
   return allocation;
 }
 
-absl::Status Buffers::Free(uint64_t id) {
+absl::Status Buffers::Free(Worker& worker, uint64_t id) {
   const std::lock_guard changing(change_mutex_);
   std::unique_lock lock(mutex_);
   auto entry = by_id_.extract(id);
   lock.unlock();
   if (!entry) return NoSuchBuffer(id);
-  // With no worker there is nothing to tell, and the memory goes with the reap.
-  const absl::Status released = Release(std::move(entry.mapped()));
-  return absl::IsAborted(released) ? absl::OkStatus() : released;
+  return Release(worker, std::move(entry.mapped()));
 }
 
-absl::Status Buffers::Release(std::shared_ptr<Allocation> allocation) {
-  if (allocation->mapped_size == 0) return absl::OkStatus();
+absl::Status Buffers::Release(Worker& worker, std::shared_ptr<Allocation> allocation) {
+  if (!allocation->in_worker) return absl::OkStatus();
   // Waiting for a buffer that came without a descriptor would make its allocation try for ever.
   allocation->releasing = static_cast<bool>(allocation->memory);
   if (allocation->releasing) ++usage_->releasing;
   wire::WorkerRequest request;
   request.mutable_free()->set_address(allocation->address);
-  return worker_.Call(request, {}, std::move(allocation)).status();
+  return worker.Call(request, {}, std::move(allocation)).status();
 }
 
-absl::StatusOr<std::shared_ptr<const Allocation>> Buffers::AllocateStaging(uint64_t size) {
-  RETURN_IF_ERROR(CheckHostLimit(size, usage_->host_bytes));
-  ASSIGN_OR_RETURN(const auto allocation, Create(v1::MEMORY_KIND_HOST, size, 0));
-  worker_.KeepUntilReaped(allocation);
+absl::StatusOr<std::shared_ptr<const Allocation>> Buffers::AllocateStaging(Worker& worker,
+                                                                           uint64_t size) {
+  ASSIGN_OR_RETURN(const auto allocation, Create(worker, v1::MEMORY_KIND_HOST, size, 0));
+  worker.KeepUntilReaped(allocation);
   return allocation;
 }
 

@@ -12,19 +12,11 @@
 #include "outboard/v1/outboard.pb.h"
 #include "proto/base/status.h"
 #include "proto/ipc/unique_fd.h"
-#include "server/supervisor/address_window.h"
 #include "server/supervisor/caller.h"
+#include "server/supervisor/commons.h"
 #include "server/supervisor/worker.h"
 
 namespace outboard::supervisor {
-
-// What all sessions of a server share.
-struct Commons {
-  Launcher& launcher;
-  Duration driver_timeout;
-  AddressWindow device_window;
-  AddressWindow host_window;
-};
 
 struct Usage {
   std::atomic<uint64_t> device_bytes = 0;
@@ -48,40 +40,48 @@ struct Allocation {
   const std::shared_ptr<Usage> usage;
   v1::Buffer buffer;
   ipc::UniqueFd memory;
+  bool scratch = false;  // Later workers do not get it.
+  bool in_worker = false;
   bool releasing = false;
 };
 
-// Safe from many threads.
+// Safe from many threads, except that Restore runs beside no other call for a worker that lives.
 class Buffers {
  public:
-  Buffers(Commons& commons, Worker& worker, const v1::Device& device, uint64_t device_page_size)
-      : commons_(commons), worker_(worker), device_(device), device_page_size_(device_page_size) {}
-  ~Buffers() { DropAll(); }
+  // `departures` are the device's.
+  Buffers(Commons& commons, const v1::Device& device, Departures& departures)
+      : commons_(commons), device_(device), departures_(departures) {}
 
   const Usage& usage() const { return *usage_; }
 
-  absl::StatusOr<v1::Buffer> Allocate(const Caller& caller, const v1::AllocateRequest& request);
-  absl::Status Free(uint64_t id);
-  // For a session that is ending. The memory goes when its worker is reaped.
-  void DropAll();
+  // Maps all buffers in a new worker, at their addresses. Each worker gets this call first.
+  absl::Status Restore(Worker& worker, uint64_t device_page_size);
 
-  // Host memory for the supervisor's own use. It has no id, and lasts as long as the session.
-  absl::StatusOr<std::shared_ptr<const Allocation>> AllocateStaging(uint64_t size);
+  absl::StatusOr<v1::Buffer> Allocate(const Caller& caller, Worker& worker,
+                                      const v1::AllocateRequest& request);
+  absl::Status Free(Worker& worker, uint64_t id);
+
+  // For a session that is ending. The memory goes when its worker is reaped.
+  void DropAll(Worker& worker);
+
+  // Host memory for the supervisor's own use. It has no id, and lasts as long as the worker.
+  absl::StatusOr<std::shared_ptr<const Allocation>> AllocateStaging(Worker& worker, uint64_t size);
 
   absl::StatusOr<std::shared_ptr<const Allocation>> FindHost(uint64_t id) const;
 
  private:
   std::shared_ptr<Allocation> Find(uint64_t id) const;
-  absl::StatusOr<v1::Buffer> TryAllocate(const Caller& caller, const v1::AllocateRequest& request);
-  absl::StatusOr<std::shared_ptr<Allocation>> Create(v1::MemoryKind kind, uint64_t size,
-                                                     uint64_t hint);
+  absl::StatusOr<v1::Buffer> TryAllocate(const Caller& caller, Worker& worker,
+                                         const v1::AllocateRequest& request);
+  absl::StatusOr<std::shared_ptr<Allocation>> Create(Worker& worker, v1::MemoryKind kind,
+                                                     uint64_t size, uint64_t hint);
   absl::Status CheckSize(v1::MemoryKind kind, uint64_t size) const;
-  absl::Status Release(std::shared_ptr<Allocation> allocation);
+  absl::Status Release(Worker& worker, std::shared_ptr<Allocation> allocation);
 
   Commons& commons_;
-  Worker& worker_;
   const v1::Device& device_;
-  const uint64_t device_page_size_;
+  Departures& departures_;
+  std::atomic<uint64_t> device_page_size_ = 0;
   const std::shared_ptr<Usage> usage_ = std::make_shared<Usage>();
 
   // Held through a whole change, so that a repeat or a Free finds what came before it.

@@ -6,13 +6,17 @@
 
 namespace outboard::supervisor {
 
-absl::StatusOr<std::shared_ptr<Channel>> Channel::Create() {
+absl::StatusOr<std::shared_ptr<Channel>> Channel::Create(uint32_t epoch) {
   auto channel = std::make_shared<Channel>();
-  ProducerEnds& ends = channel->producer_ends_;
+  channel->epoch_ = epoch;
+  auto& ends = channel->producer_ends_;
   ASSIGN_OR_RETURN(ends[ipc::kRingMemory],
                    ipc::CreateSharedMemory("outboard-ring", sizeof(ipc::Ring)));
   ASSIGN_OR_RETURN(ends[ipc::kStatusMemory],
-                   ipc::CreateSharedMemory("outboard-status", sizeof(ipc::StatusPage)));
+                   ipc::CreateFreezableMemory("outboard-status", sizeof(ipc::StatusPage)));
+  ASSIGN_OR_RETURN(channel->ring_,
+                   ipc::Mapping::Create(ends[ipc::kRingMemory].get(), sizeof(ipc::Ring),
+                                        ipc::Mapping::Access::kRead));
   ASSIGN_OR_RETURN(channel->status_,
                    ipc::Mapping::Create(ends[ipc::kStatusMemory].get(), sizeof(ipc::StatusPage),
                                         ipc::Mapping::Access::kReadWrite));
@@ -22,21 +26,42 @@ absl::StatusOr<std::shared_ptr<Channel>> Channel::Create() {
   return channel;
 }
 
-std::array<int, ipc::kChannelDescriptors> Channel::WorkerEnds() const {
+Channel::Ends Channel::WorkerEnds() const {
   return {producer_ends_[ipc::kRingMemory].get(), producer_ends_[ipc::kStatusMemory].get(),
           workers_bell_.get(), workers_event_loop_bell_.get()};
 }
 
-absl::StatusOr<Channel::ProducerEnds> Channel::TakeProducerEnds() {
-  const std::lock_guard lock(mutex_);
-  if (!producer_ends_[0]) return absl::FailedPreconditionError("the ring has its producer already");
-  return std::move(producer_ends_);
+Channel::Ends Channel::ProducerEnds() const {
+  // The watchdog believes what the status page says.
+  ipc::Freeze(producer_ends_[ipc::kStatusMemory].get());
+  Ends ends;
+  for (size_t i = 0; i < ends.size(); ++i) ends[i] = producer_ends_[i].get();
+  return ends;
 }
 
-void Channel::Close() {
-  status_.As<ipc::StatusPage>().closed.store(1);
-  shutdown(workers_bell_.get(), SHUT_RDWR);
-  shutdown(workers_event_loop_bell_.get(), SHUT_RDWR);
+const v1::Loss& Channel::Close() {
+  std::call_once(closed_, [&] {
+    status_.As<ipc::StatusPage>().closed.store(1);
+    shutdown(workers_bell_.get(), SHUT_RDWR);
+    shutdown(workers_event_loop_bell_.get(), SHUT_RDWR);
+    NoteProgress();
+  });
+  return progress_;
+}
+
+void Channel::NoteProgress() {
+  const auto& status = status_.As<ipc::StatusPage>();
+  bool had_work = status.tail.load() != ring_.As<ipc::Ring>().head.load();
+  for (uint32_t stream = 0; stream < ipc::kMaxStreams; ++stream) {
+    const uint64_t accepted = status.accepted[stream].load();
+    if (accepted == 0) continue;
+    v1::Mark& mark = *progress_.add_reached();
+    mark.set_epoch(epoch_);
+    mark.set_stream(stream);
+    mark.set_number(status.fences[stream].reached.load());
+    had_work |= mark.number() < accepted;
+  }
+  progress_.set_had_work(had_work);
 }
 
 }  // namespace outboard::supervisor

@@ -6,8 +6,8 @@
 #include <array>
 #include <memory>
 #include <mutex>
-#include <optional>
 
+#include "outboard/v1/types.pb.h"
 #include "proto/base/status.h"
 #include "proto/ipc/channel.h"
 #include "proto/ipc/shared_memory.h"
@@ -18,25 +18,30 @@ namespace outboard::supervisor {
 // Safe from many threads.
 class Channel {
  public:
-  using ProducerEnds = std::array<ipc::UniqueFd, ipc::kChannelDescriptors>;
+  using Ends = std::array<int, ipc::kChannelDescriptors>;
 
-  static absl::StatusOr<std::shared_ptr<Channel>> Create();
+  static absl::StatusOr<std::shared_ptr<Channel>> Create(uint32_t epoch);
 
-  // To send to the worker, before the producer takes its ends.
-  std::array<int, ipc::kChannelDescriptors> WorkerEnds() const;
+  // The worker must have mapped its ends before the producer's are asked for.
+  Ends WorkerEnds() const;
+  Ends ProducerEnds() const;
 
-  // A ring has one producer, so this works once.
-  absl::StatusOr<ProducerEnds> TakeProducerEnds();
-
-  // Fails the producer's calls from now on, and wakes those that wait. It never blocks.
-  void Close();
+  // Fails the producer's calls from now on, and wakes those that wait. It never blocks. Returns the
+  // part of a loss that says how far the work had got at the first call.
+  const v1::Loss& Close();
 
  private:
+  void NoteProgress();
+
+  uint32_t epoch_ = 0;
+  ipc::Mapping ring_;
   ipc::Mapping status_;
   ipc::UniqueFd workers_bell_;
   ipc::UniqueFd workers_event_loop_bell_;
-  std::mutex mutex_;
-  ProducerEnds producer_ends_;
+  std::array<ipc::UniqueFd, ipc::kChannelDescriptors> producer_ends_;
+
+  std::once_flag closed_;
+  v1::Loss progress_;
 };
 
 }  // namespace outboard::supervisor

@@ -1,5 +1,6 @@
 #include "server/supervisor/driver_search.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <set>
@@ -51,6 +52,12 @@ std::vector<std::string> Candidates(const Options& options) {
   return candidates;
 }
 
+void LogUse(const DriverSearch::Result& result) {
+  LogInfo(absl::StrCat("using ", result.driver.path(), " (CUDA ",
+                       CudaVersion(result.driver.version()),
+                       "), devices: ", result.devices.size()));
+}
+
 }  // namespace
 
 bool UsesCpuDriver(const Options& options) {
@@ -58,28 +65,21 @@ bool UsesCpuDriver(const Options& options) {
   return options.driver == "cpu" || fs::equivalent(options.driver, CpuDriver(), ignored);
 }
 
-void DriverSearch::Start(std::function<void()> on_found) {
-  std::thread([this, on_found = std::move(on_found)] {
-    Run();
-    on_found();
-  }).detach();
+void DriverSearch::Start(std::function<void(const Result&)> on_found) {
+  std::thread([this, on_found = std::move(on_found)] { Run(on_found); }).detach();
 }
 
-void DriverSearch::Run() {
+void DriverSearch::Run(const std::function<void(const Result&)>& on_found) {
   absl::Status logged;
   for (Duration pause = std::chrono::seconds(1);;
        pause = std::min<Duration>(pause * 2, std::chrono::seconds(30))) {
     const auto result = std::make_shared<const Result>(Search());
-    {
-      const std::lock_guard lock(mutex_);
-      result_ = result;
-      searched_.notify_all();
-    }
     if (result->status.ok()) {
-      return LogInfo(absl::StrCat("using ", result->driver.path(), " (CUDA ",
-                                  CudaVersion(result->driver.version()),
-                                  "), devices: ", result->devices.size()));
+      LogUse(*result);
+      on_found(*result);
+      return Publish(result);
     }
+    Publish(result);
     if (std::exchange(logged, result->status) != result->status) {
       LogWarning(std::string(result->status.message()));
     }
@@ -87,7 +87,26 @@ void DriverSearch::Run() {
   }
 }
 
-DriverSearch::Result DriverSearch::Search() const {
+void DriverSearch::Publish(std::shared_ptr<const Result> result) {
+  const std::lock_guard lock(mutex_);
+  result_ = std::move(result);
+  searched_.notify_all();
+}
+
+std::optional<std::string> DriverSearch::SearchAgain() {
+  const auto found = std::make_shared<const Result>(Search());
+  const std::shared_ptr<const Result> known = *Await(kNever);
+  if (!std::ranges::equal(found->devices, known->devices, {}, &v1::Device::uuid,
+                          &v1::Device::uuid)) {
+    return std::nullopt;
+  }
+  if (found->driver.path() != known->driver.path()) LogUse(*found);
+  Publish(found);
+  return found->library;
+}
+
+DriverSearch::Result DriverSearch::Search() {
+  const std::lock_guard lock(searching_);
   Result result;
   std::string problems;
   std::set<fs::path> tried;
@@ -121,8 +140,14 @@ DriverSearch::Result DriverSearch::Search() const {
 }
 
 absl::StatusOr<std::vector<v1::Device>> DriverSearch::Probe(const std::string& library,
-                                                            v1::Driver& report) const {
-  ASSIGN_OR_RETURN(const auto worker, Worker::Start(launcher_, library, options_.driver_timeout));
+                                                            v1::Driver& report) {
+  // Each try would leave another such worker behind.
+  Departures& departures = departures_.try_emplace(library, &launcher_.departures()).first->second;
+  departures.Await(kNever);
+  if (const auto stuck = departures.First()) return WillNotDie(stuck->pid);
+
+  ASSIGN_OR_RETURN(const auto worker,
+                   Worker::Start(launcher_, departures, library, options_.driver_timeout));
   wire::WorkerRequest request;
   request.mutable_probe()->set_driver(library);
   const absl::StatusOr<Worker::Reply> reply = worker->Exchange(request);

@@ -5,8 +5,10 @@
 
 #include <condition_variable>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -35,20 +37,26 @@ class DriverSearch {
   DriverSearch(const Options& options, Launcher& launcher)
       : options_(options), launcher_(launcher) {}
 
-  // Searches on a thread of its own, for as long as it takes.
-  void Start(std::function<void()> on_found);
+  // Searches on a thread of its own, for as long as it takes. `on_found` is the first to hear.
+  void Start(std::function<void(const Result&)> on_found);
+
+  // For when the driver has stopped working. Returns a library that works for the same devices.
+  std::optional<std::string> SearchAgain();
 
   // The latest result. It waits for the first.
   absl::StatusOr<std::shared_ptr<const Result>> Await(Time deadline);
 
  private:
-  void Run();
-  Result Search() const;
-  absl::StatusOr<std::vector<v1::Device>> Probe(const std::string& library,
-                                                v1::Driver& report) const;
+  void Run(const std::function<void(const Result&)>& on_found);
+  void Publish(std::shared_ptr<const Result> result);
+  Result Search();
+  absl::StatusOr<std::vector<v1::Device>> Probe(const std::string& library, v1::Driver& report);
 
   const Options& options_;
   Launcher& launcher_;
+  std::mutex searching_;
+  std::map<std::string, Departures> departures_;  // By library.
+
   std::mutex mutex_;
   std::condition_variable searched_;
   std::shared_ptr<const Result> result_;

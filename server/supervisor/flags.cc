@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <cstdlib>
+#include <optional>
 
 namespace outboard::supervisor {
 namespace {
@@ -18,11 +19,19 @@ void CheckWindows(const Options& options) {
   }
 }
 
+std::chrono::milliseconds ToDuration(const std::string& flag, double seconds) {
+  if (!(seconds >= 0.01 && seconds <= 86400)) {
+    throw CLI::ValidationError(flag + " must be from 0.01 to 86400 seconds");
+  }
+  return std::chrono::round<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
+}
+
 }  // namespace
 
 Options ParseFlags(int argc, char** argv) {
   Options options;
   double timeout = Seconds(options.driver_timeout);
+  std::optional<double> max_kernel_time;
   CLI::App app("Runs the CUDA driver outside the programs that use it.", "outboard-server");
   app.set_version_flag("--version", OUTBOARD_VERSION);
   app.add_option("--socket", options.socket,
@@ -43,6 +52,16 @@ Options ParseFlags(int argc, char** argv) {
                  "When a driver call counts as hung; loading a module may take 20 times as long")
       ->type_name("SECONDS")
       ->capture_default_str();
+  app.add_option("--max-kernel-time", max_kernel_time,
+                 "Caps the time that any one kernel may run. The default is no limit")
+      ->type_name("SECONDS");
+  app.add_option("--spare-workers", options.spare_workers,
+                 "Workers to keep ready on each device, so that opening and recovering a session "
+                 "need not wait for a context. Each takes device memory: about 530 MiB on an H100")
+      ->type_name("COUNT")
+      ->envname("OUTBOARD_SPARE_WORKERS")
+      ->check(CLI::Range(0, 64))
+      ->capture_default_str();
   app.add_option("--device-window-base", options.device_window_base,
                  "The lowest address of device buffers (default 0x200000000000)")
       ->type_name("ADDRESS");
@@ -53,14 +72,13 @@ Options ParseFlags(int argc, char** argv) {
   try {
     app.parse(argc, argv);
     CheckWindows(options);
-    if (!(timeout >= 0.01 && timeout <= 86400)) {
-      throw CLI::ValidationError("--driver-timeout must be from 0.01 to 86400 seconds");
+    options.driver_timeout = ToDuration("--driver-timeout", timeout);
+    if (max_kernel_time) {
+      options.max_kernel_time_ms = ToDuration("--max-kernel-time", *max_kernel_time).count();
     }
   } catch (const CLI::ParseError& error) {
     std::exit(app.exit(error) == 0 ? 0 : 2);
   }
-  options.driver_timeout =
-      std::chrono::duration_cast<Duration>(std::chrono::duration<double>(timeout));
   return options;
 }
 

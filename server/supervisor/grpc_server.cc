@@ -32,19 +32,24 @@ absl::StatusOr<uint32_t> AgreeOnProtocol(const v1::OpenSessionRequest& request) 
       oldest, newest, rules::kOldestProtocol, rules::kNewestProtocol));
 }
 
+template <typename T>
+absl::Status Store(absl::StatusOr<T> result, T* output) {
+  ASSIGN_OR_RETURN(*output, std::move(result));
+  return absl::OkStatus();
+}
+
 // Each method checks who calls, finds their session, and hands over.
 class Service final : public v1::Outboard::Service {
  public:
-  Service(Tokens& tokens, DriverSearch& drivers, Sessions& sessions)
-      : tokens_(tokens), drivers_(drivers), sessions_(sessions) {}
+  Service(Tokens& tokens, Devices& devices, Sessions& sessions)
+      : tokens_(tokens), devices_(devices), sessions_(sessions) {}
 
   grpc::Status GetServer(Context* context, const v1::GetServerRequest*,
                          v1::GetServerResponse* response) override {
     return Handle(context, [&](const Caller& caller) {
-      ASSIGN_OR_RETURN(const auto found, AwaitDriver(caller));
+      ASSIGN_OR_RETURN(*response->mutable_driver(), devices_.DescribeDriver(caller));
       response->set_version(OUTBOARD_VERSION);
       response->set_pid(getpid());
-      *response->mutable_driver() = found->driver;
       return absl::OkStatus();
     });
   }
@@ -52,9 +57,9 @@ class Service final : public v1::Outboard::Service {
   grpc::Status ListDevices(Context* context, const v1::ListDevicesRequest*,
                            v1::ListDevicesResponse* response) override {
     return Handle(context, [&](const Caller& caller) {
-      ASSIGN_OR_RETURN(const auto found, AwaitDriver(caller));
-      response->mutable_devices()->Add(found->devices.begin(), found->devices.end());
-      return found->status;
+      ASSIGN_OR_RETURN(const auto list, devices_.List(caller));
+      response->mutable_devices()->Add(list.begin(), list.end());
+      return absl::OkStatus();
     });
   }
 
@@ -72,8 +77,8 @@ class Service final : public v1::Outboard::Service {
                            v1::OpenSessionResponse* response) override {
     return Handle(context, [&](const Caller& caller) {
       ASSIGN_OR_RETURN(const uint32_t protocol, AgreeOnProtocol(*request));
-      ASSIGN_OR_RETURN(const auto found, AwaitDriver(caller));
-      ASSIGN_OR_RETURN(const auto session, sessions_.Open(caller, *request, *found));
+      ASSIGN_OR_RETURN(WorkerPool * pool, devices_.Find(caller, request->device()));
+      ASSIGN_OR_RETURN(const auto session, sessions_.Open(caller, *request, *pool));
       *response->mutable_session() = session->Describe();
       *response->mutable_device() = session->device();
       response->set_protocol(protocol);
@@ -91,17 +96,31 @@ class Service final : public v1::Outboard::Service {
 
   grpc::Status Watch(Context* context, const v1::WatchRequest* request,
                      grpc::ServerWriter<v1::WatchResponse>* writer) override {
-    return InLiveSession(context, request->session(), [&](const Caller& caller, Session& session) {
-      ASSIGN_OR_RETURN(Relay * relay, session.relay());
-      return relay->Watch(caller,
-                          [&](const v1::WatchResponse& news) { return writer->Write(news); });
-    });
+    return InRelay(
+        context, request->session(), request->epoch(), [&](const Caller& caller, Relay& relay) {
+          return relay.Watch(caller,
+                             [&](const v1::WatchResponse& news) { return writer->Write(news); });
+        });
   }
 
   grpc::Status Cancel(Context* context, const v1::CancelRequest* request,
                       v1::CancelResponse*) override {
     return InSession(context, request->session(),
                      [](const Caller&, Session& session) { return session.Cancel(); });
+  }
+
+  grpc::Status Recover(Context* context, const v1::RecoverRequest* request,
+                       v1::RecoverResponse* response) override {
+    return InSession(context, request->session(), [&](const Caller& caller, Session& session) {
+      return Store(session.Recover(caller, request->epoch()), response);
+    });
+  }
+
+  grpc::Status ReadOutput(Context* context, const v1::ReadOutputRequest* request,
+                          v1::ReadOutputResponse* response) override {
+    return InSession(context, request->session(), [&](const Caller& caller, Session& session) {
+      return Store(session.ReadOutput(caller, request->from()), response);
+    });
   }
 
   grpc::Status CloseSession(Context* context, const v1::CloseSessionRequest* request,
@@ -114,15 +133,17 @@ class Service final : public v1::Outboard::Service {
 
   grpc::Status Allocate(Context* context, const v1::AllocateRequest* request,
                         v1::AllocateResponse* response) override {
-    return InWorker(context, request->session(), [&](const Caller& caller, Session& session) {
-      ASSIGN_OR_RETURN(*response->mutable_buffer(), session.buffers().Allocate(caller, *request));
-      return absl::OkStatus();
-    });
+    return InWorker(context, request->session(),
+                    [&](const Caller& caller, Session& session, Worker& worker) {
+                      return Store(session.buffers().Allocate(caller, worker, *request),
+                                   response->mutable_buffer());
+                    });
   }
 
   grpc::Status Free(Context* context, const v1::FreeRequest* request, v1::FreeResponse*) override {
     return InSession(context, request->session(), [&](const Caller&, Session& session) {
-      return session.buffers().Free(request->buffer());
+      return session.Release(
+          [&](Worker& worker) { return session.buffers().Free(worker, request->buffer()); });
     });
   }
 
@@ -134,14 +155,12 @@ class Service final : public v1::Outboard::Service {
         return absl::InvalidArgumentError("the first message must have the header");
       }
       ASSIGN_OR_RETURN(const auto session, sessions_.Use(caller.user, piece.header().session()));
-      return WhileLive(*session, [&] {
-        ASSIGN_OR_RETURN(Upload upload, Upload::Begin(piece.header()));
-        do RETURN_IF_ERROR(upload.Append(piece.data()));
-        while (reader->Read(&piece));
-        return session->turnstile().Pass(caller, [&] {
-          ASSIGN_OR_RETURN(*response, session->modules().Load(caller, std::move(upload)));
-          return absl::OkStatus();
-        });
+      RETURN_IF_ERROR(session->CheckLive());
+      ASSIGN_OR_RETURN(Upload upload, Upload::Begin(piece.header()));
+      do RETURN_IF_ERROR(upload.Append(piece.data()));
+      while (reader->Read(&piece));
+      return session->InWorker(caller, [&](Worker& worker) {
+        return Store(session->modules().Load(caller, worker, std::move(upload)), response);
       });
     });
   }
@@ -149,74 +168,76 @@ class Service final : public v1::Outboard::Service {
   grpc::Status UnloadModule(Context* context, const v1::UnloadModuleRequest* request,
                             v1::UnloadModuleResponse*) override {
     return InSession(context, request->session(), [&](const Caller&, Session& session) {
-      return session.modules().Unload(request->module());
+      return session.Release(
+          [&](Worker& worker) { return session.modules().Unload(worker, request->module()); });
     });
   }
 
   grpc::Status ListKernels(Context* context, const v1::ListKernelsRequest* request,
                            v1::ListKernelsResponse* response) override {
-    return InWorker(context, request->session(), [&](const Caller&, Session& session) {
-      ASSIGN_OR_RETURN(*response, session.modules().ListKernels(*request));
-      return absl::OkStatus();
-    });
+    return InWorker(context, request->session(),
+                    [&](const Caller&, Session& session, Worker& worker) {
+                      return Store(session.modules().ListKernels(worker, *request), response);
+                    });
   }
 
   grpc::Status GetKernel(Context* context, const v1::GetKernelRequest* request,
                          v1::GetKernelResponse* response) override {
-    return InWorker(context, request->session(), [&](const Caller&, Session& session) {
-      ASSIGN_OR_RETURN(*response->mutable_kernel(), session.modules().GetKernel(*request));
-      return absl::OkStatus();
-    });
+    return InWorker(
+        context, request->session(), [&](const Caller&, Session& session, Worker& worker) {
+          return Store(session.modules().GetKernel(worker, *request), response->mutable_kernel());
+        });
   }
 
   grpc::Status GetGlobal(Context* context, const v1::GetGlobalRequest* request,
                          v1::GetGlobalResponse* response) override {
-    return InWorker(context, request->session(), [&](const Caller&, Session& session) {
-      ASSIGN_OR_RETURN(*response->mutable_global(), session.modules().GetGlobal(*request));
-      return absl::OkStatus();
-    });
+    return InWorker(
+        context, request->session(), [&](const Caller&, Session& session, Worker& worker) {
+          return Store(session.modules().GetGlobal(worker, *request), response->mutable_global());
+        });
   }
 
   grpc::Status Submit(Context* context, const v1::SubmitRequest* request,
                       v1::SubmitResponse* response) override {
-    return InLiveSession(context, request->session(), [&](const Caller& caller, Session& session) {
-      ASSIGN_OR_RETURN(Relay * relay, session.relay());
-      RETURN_IF_ERROR(session.CheckEpoch(request->epoch()));
-      ASSIGN_OR_RETURN(*response->mutable_last(), relay->Submit(caller, *request));
-      return absl::OkStatus();
-    });
+    return InRelay(context, request->session(), request->epoch(),
+                   [&](const Caller& caller, Relay& relay) {
+                     return Store(relay.Submit(caller, *request), response->mutable_last());
+                   });
   }
 
   grpc::Status Wait(Context* context, const v1::WaitRequest* request,
                     v1::WaitResponse* response) override {
-    return InLiveSession(context, request->session(), [&](const Caller& caller, Session& session) {
-      ASSIGN_OR_RETURN(Relay * relay, session.relay());
-      ASSIGN_OR_RETURN(*response, relay->Wait(caller, *request));
-      return absl::OkStatus();
-    });
+    return InRelay(context, request->session(), request->mark().epoch(),
+                   [&](const Caller& caller, Relay& relay) {
+                     return Store(relay.Wait(caller, *request), response);
+                   });
   }
 
   grpc::Status Fetch(Context* context, const v1::FetchRequest* request,
                      v1::FetchResponse* response) override {
-    return InLiveSession(context, request->session(), [&](const Caller& caller, Session& session) {
-      ASSIGN_OR_RETURN(Relay * relay, session.relay());
-      ASSIGN_OR_RETURN(*response->mutable_data(), relay->Fetch(caller, request->read()));
-      return absl::OkStatus();
-    });
+    return InRelay(context, request->session(), request->read().epoch(),
+                   [&](const Caller& caller, Relay& relay) {
+                     return Store(relay.Fetch(caller, request->read()), response->mutable_data());
+                   });
   }
 
   grpc::Status GetElapsedTime(Context* context, const v1::GetElapsedTimeRequest* request,
                               v1::GetElapsedTimeResponse* response) override {
-    return InWorker(context, request->session(), [&](const Caller&, Session& session) {
-      ASSIGN_OR_RETURN(const float milliseconds,
-                       session.ElapsedMilliseconds(request->start_event(), request->end_event()));
-      response->set_milliseconds(milliseconds);
-      return absl::OkStatus();
+    return InSession(context, request->session(), [&](const Caller& caller, Session& session) {
+      return session.InEpoch(request->epoch(), [&](const Epoch& epoch) {
+        return session.turnstile().Pass(caller, [&] {
+          ASSIGN_OR_RETURN(const float milliseconds,
+                           epoch.ElapsedMilliseconds(request->start_event(), request->end_event()));
+          response->set_milliseconds(milliseconds);
+          return absl::OkStatus();
+        });
+      });
     });
   }
 
  private:
-  using SessionHandler = absl::FunctionRef<absl::Status(const Caller&, Session&)>;
+  template <typename... Parts>
+  using Handler = absl::FunctionRef<absl::Status(const Caller&, Parts&...)>;
 
   absl::StatusOr<uid_t> Authenticate(const Context& context) const {
     const auto found = context.client_metadata().find("authorization");
@@ -231,7 +252,7 @@ class Service final : public v1::Outboard::Service {
         "this run of the server");
   }
 
-  grpc::Status Handle(Context* context, absl::FunctionRef<absl::Status(const Caller&)> handler) {
+  grpc::Status Handle(Context* context, Handler<> handler) {
     const absl::StatusOr<uid_t> user = Authenticate(*context);
     const auto has_gone = [context] {
       return context->IsCancelled() || context->deadline() <= std::chrono::system_clock::now();
@@ -246,47 +267,39 @@ class Service final : public v1::Outboard::Service {
             Printable(std::string(status.message()), kMaxStatusMessage)};
   }
 
-  grpc::Status InSession(Context* context, const std::string& id, SessionHandler handler) {
+  grpc::Status InSession(Context* context, const std::string& id, Handler<Session> handler) {
     return Handle(context, [&](const Caller& caller) {
       ASSIGN_OR_RETURN(const auto session, sessions_.Use(caller.user, id));
       return handler(caller, *session);
     });
   }
 
-  grpc::Status InLiveSession(Context* context, const std::string& id, SessionHandler handler) {
+  grpc::Status InWorker(Context* context, const std::string& id, Handler<Session, Worker> handler) {
     return InSession(context, id, [&](const Caller& caller, Session& session) {
-      return WhileLive(session, [&] { return handler(caller, session); });
+      return session.InWorker(caller,
+                              [&](Worker& worker) { return handler(caller, session, worker); });
     });
   }
 
-  // For a call that waits for the worker's answer.
-  grpc::Status InWorker(Context* context, const std::string& id, SessionHandler handler) {
-    return InLiveSession(context, id, [&](const Caller& caller, Session& session) {
-      return session.turnstile().Pass(caller, [&] { return handler(caller, session); });
+  grpc::Status InRelay(Context* context, const std::string& id, uint32_t number,
+                       Handler<Relay> handler) {
+    return InSession(context, id, [&](const Caller& caller, Session& session) {
+      return session.InEpoch(number, [&](const Epoch& epoch) {
+        ASSIGN_OR_RETURN(Relay * relay, epoch.relay());
+        return handler(caller, *relay);
+      });
     });
-  }
-
-  // The parts of a session see only that their worker has gone. The session knows why.
-  static absl::Status WhileLive(const Session& session, absl::FunctionRef<absl::Status()> handler) {
-    RETURN_IF_ERROR(session.CheckLive());
-    absl::Status status = handler();
-    if (absl::IsAborted(status)) RETURN_IF_ERROR(session.CheckLive());
-    return status;
-  }
-
-  absl::StatusOr<std::shared_ptr<const DriverSearch::Result>> AwaitDriver(const Caller& caller) {
-    return caller.Patiently([&](Time deadline) { return drivers_.Await(deadline); });
   }
 
   Tokens& tokens_;
-  DriverSearch& drivers_;
+  Devices& devices_;
   Sessions& sessions_;
 };
 
 class Server final : public GrpcServer {
  public:
-  Server(Tokens& tokens, DriverSearch& drivers, Sessions& sessions)
-      : service_(tokens, drivers, sessions) {}
+  Server(Tokens& tokens, Devices& devices, Sessions& sessions)
+      : service_(tokens, devices, sessions) {}
 
   bool Build() {
     grpc::EnableDefaultHealthCheckService(true);
@@ -322,9 +335,9 @@ class Server final : public GrpcServer {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(Tokens& tokens, DriverSearch& drivers,
+absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(Tokens& tokens, Devices& devices,
                                                               Sessions& sessions) {
-  auto server = std::make_unique<Server>(tokens, drivers, sessions);
+  auto server = std::make_unique<Server>(tokens, devices, sessions);
   if (!server->Build()) return absl::InternalError("cannot start gRPC");
   server->SetHealthy(false);
   return server;

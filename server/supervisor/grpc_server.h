@@ -7,7 +7,7 @@
 
 #include "proto/base/status.h"
 #include "proto/ipc/unique_fd.h"
-#include "server/supervisor/driver_search.h"
+#include "server/supervisor/devices.h"
 #include "server/supervisor/sessions.h"
 #include "server/supervisor/tokens.h"
 
@@ -17,7 +17,7 @@ namespace outboard::supervisor {
 class GrpcServer {
  public:
   // Its health is NOT_SERVING at first.
-  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(Tokens& tokens, DriverSearch& drivers,
+  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(Tokens& tokens, Devices& devices,
                                                            Sessions& sessions);
   virtual ~GrpcServer() = default;
 

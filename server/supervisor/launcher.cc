@@ -47,25 +47,4 @@ void Launcher::Run() {
   }
 }
 
-void Launcher::NoteDying() {
-  const std::lock_guard lock(mutex_);
-  ++dying_;
-}
-
-void Launcher::NoteGone() {
-  const std::lock_guard lock(mutex_);
-  --dying_;
-  changed_.notify_all();
-}
-
-bool Launcher::HasDying() const {
-  const std::lock_guard lock(mutex_);
-  return dying_ > 0;
-}
-
-void Launcher::AwaitNoneDying(Time deadline) {
-  std::unique_lock lock(mutex_);
-  changed_.wait_until(lock, deadline, [&] { return dying_ == 0; });
-}
-
 }  // namespace outboard::supervisor

@@ -1,4 +1,4 @@
-// Starts worker processes, and counts them.
+// Starts worker processes.
 
 #ifndef OUTBOARD_SERVER_SUPERVISOR_LAUNCHER_H_
 #define OUTBOARD_SERVER_SUPERVISOR_LAUNCHER_H_
@@ -12,7 +12,7 @@
 #include <string>
 
 #include "proto/base/status.h"
-#include "proto/base/time.h"
+#include "server/supervisor/departures.h"
 
 namespace outboard::supervisor {
 
@@ -25,20 +25,17 @@ class Launcher {
   // `driver` is what the worker will be told to load.
   absl::StatusOr<pid_t> Launch(const std::string& driver, int control_socket, int output);
 
-  // A worker that is dying still has its device memory. Each reports both moments.
-  void NoteDying();
-  void NoteGone();
-  bool HasDying() const;
-  void AwaitNoneDying(Time deadline);
+  // Of all the workers that it has started.
+  Departures& departures() { return departures_; }
 
  private:
   [[noreturn]] void Run();
 
   const std::string program_;
-  mutable std::mutex mutex_;
+  Departures departures_;
+  std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::packaged_task<absl::StatusOr<pid_t>()>> launches_;
-  int dying_ = 0;
 };
 
 }  // namespace outboard::supervisor

@@ -86,18 +86,14 @@ void TellParent(const absl::Status& status, const std::string& socket_path) {
 // Its threads run until the process ends, so it is never destroyed.
 struct Supervisor {
   explicit Supervisor(const Options& options)
-      : commons{launcher,
-                options.driver_timeout,
-                {options.device_window_base, kWindowSize},
-                {options.host_window_base, kWindowSize}},
-        drivers(options, launcher),
+      : commons(options),
+        devices(commons),
         sessions(commons),
         side(tokens, sessions, UsesCpuDriver(options) ? std::optional(geteuid()) : std::nullopt) {}
 
-  Launcher launcher;
   Commons commons;
   Tokens tokens;
-  DriverSearch drivers;
+  Devices devices;
   Sessions sessions;
   SideService side;
   std::unique_ptr<GrpcServer> grpc;
@@ -106,8 +102,8 @@ struct Supervisor {
 absl::Status Serve(const Options& options, const std::string& socket_path, int stop_signal) {
   ASSIGN_OR_RETURN(auto listener, Listener::Bind(socket_path, options.socket_group));
   static Supervisor server(options);
-  ASSIGN_OR_RETURN(server.grpc, GrpcServer::Start(server.tokens, server.drivers, server.sessions));
-  server.drivers.Start([] { server.grpc->SetHealthy(true); });
+  ASSIGN_OR_RETURN(server.grpc, GrpcServer::Start(server.tokens, server.devices, server.sessions));
+  server.devices.Start([](bool healthy) { server.grpc->SetHealthy(healthy); });
   listener->Start({[](ipc::UniqueFd connection) { server.grpc->Serve(std::move(connection)); },
                    [](int connection) { server.side.Serve(connection); }, SideService::Refuse});
   LogInfo("listening on " + socket_path);
@@ -120,7 +116,8 @@ absl::Status Serve(const Options& options, const std::string& socket_path, int s
   LogInfo("shutting down");
   listener.reset();
   server.sessions.Shutdown();
-  server.launcher.AwaitNoneDying(In(std::chrono::seconds(5)));
+  server.devices.Shutdown();
+  server.commons.launcher.departures().Await(In(std::chrono::seconds(5)));
   return absl::OkStatus();
 }
 

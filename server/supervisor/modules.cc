@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "proto/base/text.h"
 #include "proto/image/image.h"
@@ -18,6 +19,19 @@ absl::Status CheckName(const char* what, const std::string& name, size_t limit) 
   if (name.size() <= limit) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrFormat("%s has %d bytes; the limit is %d", what, name.size(), limit));
+}
+
+// A worker that is lost once during a load may have been lost for another reason.
+constexpr int kMostWorkersPerModule = 2;
+
+bool MayBeTheModulesDoing(const v1::Loss& loss) {
+  return loss.cause() != v1::Loss::CAUSE_KILLED && loss.cause() != v1::Loss::CAUSE_CANCELLED;
+}
+
+absl::Status UnloadFrom(Worker& worker, uint64_t workers_id) {
+  wire::WorkerRequest request;
+  request.mutable_unload_module()->set_module(workers_id);
+  return worker.Call(request).status();
 }
 
 absl::Status NoSuchModule(uint64_t id) {
@@ -65,7 +79,66 @@ absl::StatusOr<bool> Upload::Equals(const Upload& other) const {
   return std::memcmp(ours.data(), theirs.data(), size) == 0;
 }
 
-absl::StatusOr<v1::LoadModuleResponse> Modules::Load(const Caller& caller, Upload upload) {
+absl::StatusOr<Worker::Reply> Upload::SendTo(Worker& worker) const {
+  wire::WorkerRequest request;
+  *request.mutable_load_module() = load_;
+  return worker.Exchange(request, std::array{image_.get()});
+}
+
+absl::Status Modules::Restore(Worker& worker) {
+  for (auto& [id, module] : by_id_) {
+    if (module.response.has_error()) continue;
+    const absl::Status status = Reload(worker, module);
+    if (status.ok()) {
+      module.workers_cost = 0;
+      continue;
+    }
+    const std::optional<v1::Loss> loss = worker.loss();
+    const bool hopeless =
+        loss ? MayBeTheModulesDoing(*loss) && ++module.workers_cost == kMostWorkersPerModule
+             : !absl::IsResourceExhausted(status);
+    if (hopeless) {
+      const std::lock_guard lock(mutex_);
+      rules::SetError(module.response,
+                      absl::NotFoundError(absl::StrCat(
+                          module.upload.load_.name(), " could not be loaded again after a loss: ",
+                          OneLine(std::string(status.message()), 400))));
+      module.globals.clear();
+    }
+    if (loss) return rules::LossStatus(*loss);
+    if (!hopeless) return status;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Modules::Reload(Worker& worker, Module& module) {
+  ASSIGN_OR_RETURN(const Worker::Reply loaded, module.upload.SendTo(worker));
+  RETURN_IF_ERROR(rules::GetError(loaded.message));
+  for (const auto& [id, lookup] : module.lookups) {
+    const absl::StatusOr<Worker::Reply> reply = worker.Call(lookup);
+    if (!reply.ok()) {
+      UnloadFrom(worker, module.upload.load_.module()).IgnoreError();
+      return reply.status();
+    }
+    const std::lock_guard lock(mutex_);
+    if (reply->message.has_global()) module.globals[id] = reply->message.global();
+  }
+  return absl::OkStatus();
+}
+
+void Modules::DescribeRestored(v1::RecoverResponse& response) const {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, module] : by_id_) {
+    for (const auto& [global_id, global] : module.globals) *response.add_globals() = global;
+    if (!module.response.has_error()) continue;
+    v1::RecoverResponse::Dropped& dropped = *response.add_dropped();
+    dropped.set_module(id);
+    dropped.set_reason(module.response.error().message());
+  }
+}
+
+absl::StatusOr<v1::LoadModuleResponse> Modules::Load(const Caller& caller, Worker& worker,
+                                                     Upload upload) {
   if (upload.received_ != upload.load_.size()) {
     return absl::InvalidArgumentError(absl::StrFormat("only %d of the %d bytes of %s came",
                                                       upload.received_, upload.load_.size(),
@@ -82,10 +155,7 @@ absl::StatusOr<v1::LoadModuleResponse> Modules::Load(const Caller& caller, Uploa
   }
 
   upload.load_.set_module(++last_workers_id_);
-  wire::WorkerRequest request;
-  *request.mutable_load_module() = upload.load_;
-  const int image = upload.image_.get();
-  ASSIGN_OR_RETURN(const Worker::Reply reply, worker_.Exchange(request, {&image, 1}));
+  ASSIGN_OR_RETURN(const Worker::Reply reply, upload.SendTo(worker));
   v1::LoadModuleResponse response = reply.message.loaded();
   rules::SetError(response, rules::GetError(reply.message));
   if (!response.has_error()) {
@@ -96,57 +166,66 @@ absl::StatusOr<v1::LoadModuleResponse> Modules::Load(const Caller& caller, Uploa
   return response;
 }
 
-absl::Status Modules::Unload(uint64_t id) {
+absl::Status Modules::Unload(Worker& worker, uint64_t id) {
   const std::lock_guard changing(change_mutex_);
   std::unique_lock lock(mutex_);
   const auto entry = by_id_.extract(id);
   lock.unlock();
   if (!entry) return NoSuchModule(id);
-  wire::WorkerRequest request;
-  request.mutable_unload_module()->set_module(entry.mapped().upload.load_.module());
-  const absl::Status unloaded = worker_.Call(request).status();
-  return absl::IsAborted(unloaded) ? absl::OkStatus() : unloaded;
+  const Module& module = entry.mapped();
+  return module.response.has_error() ? absl::OkStatus()
+                                     : UnloadFrom(worker, module.upload.load_.module());
 }
 
 absl::StatusOr<uint64_t> Modules::WorkersId(uint64_t id) const {
   const std::lock_guard lock(mutex_);
   const auto found = by_id_.find(id);
   if (found == by_id_.end()) return NoSuchModule(id);
+  RETURN_IF_ERROR(rules::GetError(found->second.response));
   return found->second.upload.load_.module();
 }
 
 absl::StatusOr<v1::ListKernelsResponse> Modules::ListKernels(
-    const v1::ListKernelsRequest& request) {
+    Worker& worker, const v1::ListKernelsRequest& request) {
   ASSIGN_OR_RETURN(const uint64_t module, WorkersId(request.module()));
   wire::WorkerRequest call;
   call.mutable_list_kernels()->set_module(module);
   call.mutable_list_kernels()->set_skip(request.skip());
-  ASSIGN_OR_RETURN(const Worker::Reply reply, worker_.Call(call));
+  ASSIGN_OR_RETURN(const Worker::Reply reply, worker.Call(call));
   return reply.message.kernels();
 }
 
-absl::StatusOr<wire::WorkerRequest::Lookup> Modules::Lookup(uint64_t id, const std::string& name) {
+absl::StatusOr<wire::WorkerReply> Modules::LookUp(Worker& worker, uint64_t id,
+                                                  const std::string& name, bool kernel) {
   RETURN_IF_ERROR(CheckName("the name", name, rules::kMaxSymbol));
-  ASSIGN_OR_RETURN(const uint64_t module, WorkersId(id));
-  wire::WorkerRequest::Lookup lookup;
-  lookup.set_module(module);
+  ASSIGN_OR_RETURN(const uint64_t workers_id, WorkersId(id));
+  wire::WorkerRequest request;
+  auto& lookup = kernel ? *request.mutable_get_kernel() : *request.mutable_get_global();
+  lookup.set_module(workers_id);
   lookup.set_name(name);
   lookup.set_id(++last_lookup_id_);
-  return lookup;
+  ASSIGN_OR_RETURN(Worker::Reply reply, worker.Call(request));
+
+  lookup.set_id(kernel ? reply.message.kernel().id() : reply.message.global().id());
+  const std::lock_guard lock(mutex_);
+  const auto found = by_id_.find(id);
+  if (found == by_id_.end() || found->second.upload.load_.module() != workers_id)
+    return NoSuchModule(id);
+  found->second.lookups.try_emplace(lookup.id(), request);
+  if (!kernel) found->second.globals[lookup.id()] = reply.message.global();
+  return std::move(reply.message);
 }
 
-absl::StatusOr<v1::Kernel> Modules::GetKernel(const v1::GetKernelRequest& request) {
-  wire::WorkerRequest call;
-  ASSIGN_OR_RETURN(*call.mutable_get_kernel(), Lookup(request.module(), request.name()));
-  ASSIGN_OR_RETURN(const Worker::Reply reply, worker_.Call(call));
-  return reply.message.kernel();
+absl::StatusOr<v1::Kernel> Modules::GetKernel(Worker& worker, const v1::GetKernelRequest& request) {
+  ASSIGN_OR_RETURN(const auto reply,
+                   LookUp(worker, request.module(), request.name(), /*kernel=*/true));
+  return reply.kernel();
 }
 
-absl::StatusOr<v1::Global> Modules::GetGlobal(const v1::GetGlobalRequest& request) {
-  wire::WorkerRequest call;
-  ASSIGN_OR_RETURN(*call.mutable_get_global(), Lookup(request.module(), request.name()));
-  ASSIGN_OR_RETURN(const Worker::Reply reply, worker_.Call(call));
-  return reply.message.global();
+absl::StatusOr<v1::Global> Modules::GetGlobal(Worker& worker, const v1::GetGlobalRequest& request) {
+  ASSIGN_OR_RETURN(const auto reply,
+                   LookUp(worker, request.module(), request.name(), /*kernel=*/false));
+  return reply.global();
 }
 
 }  // namespace outboard::supervisor

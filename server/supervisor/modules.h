@@ -29,6 +29,7 @@ class Upload {
   friend class Modules;
 
   absl::StatusOr<bool> Equals(const Upload& other) const;
+  absl::StatusOr<Worker::Reply> SendTo(Worker& worker) const;
 
   uint64_t id_ = 0;
   wire::WorkerRequest::LoadModule load_;
@@ -36,29 +37,38 @@ class Upload {
   uint64_t received_ = 0;
 };
 
-// Safe from many threads.
+// Safe from many threads, except that Restore runs beside no other call for a worker.
 class Modules {
  public:
-  explicit Modules(Worker& worker) : worker_(worker) {}
+  // Loads all modules in a new worker, and gives their kernels and globals the ids that they had.
+  absl::Status Restore(Worker& worker);
+  void DescribeRestored(v1::RecoverResponse& response) const;
 
-  absl::StatusOr<v1::LoadModuleResponse> Load(const Caller& caller, Upload upload);
-  absl::Status Unload(uint64_t id);
+  absl::StatusOr<v1::LoadModuleResponse> Load(const Caller& caller, Worker& worker, Upload upload);
+  absl::Status Unload(Worker& worker, uint64_t id);
 
-  absl::StatusOr<v1::ListKernelsResponse> ListKernels(const v1::ListKernelsRequest& request);
-  absl::StatusOr<v1::Kernel> GetKernel(const v1::GetKernelRequest& request);
-  absl::StatusOr<v1::Global> GetGlobal(const v1::GetGlobalRequest& request);
+  absl::StatusOr<v1::ListKernelsResponse> ListKernels(Worker& worker,
+                                                      const v1::ListKernelsRequest& request);
+  absl::StatusOr<v1::Kernel> GetKernel(Worker& worker, const v1::GetKernelRequest& request);
+  absl::StatusOr<v1::Global> GetGlobal(Worker& worker, const v1::GetGlobalRequest& request);
 
  private:
+  // Only a module that has loaded gets one, so one that crashes the driver is not tried again.
   struct Module {
     Upload upload;
-    v1::LoadModuleResponse response;
+    v1::LoadModuleResponse response;  // With an error, a recovery has dropped it.
+    // The first request that gave each id, and the latest answers about globals.
+    std::map<uint32_t, wire::WorkerRequest> lookups;
+    std::map<uint32_t, v1::Global> globals;
+    int workers_cost = 0;  // In a row.
   };
 
+  absl::Status Reload(Worker& worker, Module& module);
   // A client may use a module's id again at once, so the worker has ids of its own.
   absl::StatusOr<uint64_t> WorkersId(uint64_t id) const;
-  absl::StatusOr<wire::WorkerRequest::Lookup> Lookup(uint64_t id, const std::string& name);
+  absl::StatusOr<wire::WorkerReply> LookUp(Worker& worker, uint64_t id, const std::string& name,
+                                           bool kernel);
 
-  Worker& worker_;
   std::atomic<uint32_t> last_lookup_id_ = 0;
 
   // Held through a whole change, so that a repeat or an Unload finds what came before it.

@@ -21,6 +21,8 @@ struct Options {
   std::string driver = "auto";
   std::vector<std::string> driver_search;
   Duration driver_timeout = std::chrono::seconds(30);
+  uint32_t spare_workers = 1;       // For each device.
+  uint32_t max_kernel_time_ms = 0;  // 0 for no limit.
   // Linux puts nothing here by itself, and AddressSanitizer leaves it to the program.
   uint64_t device_window_base = 0x2000'0000'0000;
   uint64_t host_window_base = 0x2800'0000'0000;

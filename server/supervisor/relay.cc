@@ -38,22 +38,24 @@ absl::Status NoSuchRead(const v1::Mark& read) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Relay>> Relay::Create(Channel& channel, Buffers& buffers) {
-  ASSIGN_OR_RETURN(Channel::ProducerEnds ends, channel.TakeProducerEnds());
-  ASSIGN_OR_RETURN(auto producer, ipc::Producer::Create(ends[ipc::kRingMemory].get(),
-                                                        ends[ipc::kStatusMemory].get(),
-                                                        ends[ipc::kBell].get(), /*lifeline=*/-1));
-  return std::make_unique<Relay>(std::move(ends[ipc::kBell]), std::move(producer), buffers);
+absl::StatusOr<std::unique_ptr<Relay>> Relay::Create(uint32_t epoch, const Channel::Ends& ends,
+                                                     Worker& worker, Buffers& buffers) {
+  ASSIGN_OR_RETURN(auto producer,
+                   ipc::Producer::Create(ends[ipc::kRingMemory], ends[ipc::kStatusMemory],
+                                         ends[ipc::kBell], /*lifeline=*/-1));
+  return std::make_unique<Relay>(epoch, std::move(producer), worker, buffers);
 }
 
-Relay::Relay(ipc::UniqueFd bell, std::unique_ptr<ipc::Producer> producer, Buffers& buffers)
-    : bell_(std::move(bell)),
+Relay::Relay(uint32_t epoch, std::unique_ptr<ipc::Producer> producer, Worker& worker,
+             Buffers& buffers)
+    : epoch_(epoch),
       producer_(std::move(producer)),
+      worker_(worker),
       buffers_(buffers),
       staging_(*producer_, [this](uint64_t size, Time) { return AddSlab(size); }) {}
 
 absl::StatusOr<ipc::Staging::Memory> Relay::AddSlab(uint64_t size) {
-  ASSIGN_OR_RETURN(const auto slab, buffers_.AllocateStaging(size));
+  ASSIGN_OR_RETURN(const auto slab, buffers_.AllocateStaging(worker_, size));
   ASSIGN_OR_RETURN(ipc::Mapping mapping, ipc::Mapping::Create(slab->memory.get(), slab->mapped_size,
                                                               ipc::Mapping::Access::kReadWrite));
   const std::lock_guard lock(mutex_);
@@ -87,10 +89,15 @@ absl::StatusOr<v1::Mark> Relay::Submit(const Caller& caller, const v1::SubmitReq
   for (uint64_t i = next - request.first_number(); i < count; ++i) {
     RETURN_IF_ERROR(Push(caller, stream, request.commands(static_cast<int>(i))));
   }
-  v1::Mark last;
-  last.set_stream(stream);
-  last.set_number(producer_->Last(stream));
-  return last;
+  return MakeMark(stream, producer_->Last(stream));
+}
+
+v1::Mark Relay::MakeMark(uint32_t stream, uint64_t number) const {
+  v1::Mark mark;
+  mark.set_epoch(epoch_);
+  mark.set_stream(stream);
+  mark.set_number(number);
+  return mark;
 }
 
 // The wait comes apart from the push, so that a command is not queued after its caller has given
@@ -183,9 +190,7 @@ absl::Status Relay::Watch(const Caller& caller,
     for (uint32_t stream = 0; stream < streams_used_; ++stream) {
       const uint64_t reached = producer_->Reached(stream);
       if (std::exchange(reported[stream], reached) == reached) continue;
-      v1::Mark& mark = *news.add_reached();
-      mark.set_stream(stream);
-      mark.set_number(reached);
+      *news.add_reached() = MakeMark(stream, reached);
     }
     return !news.reached().empty();
   };

@@ -27,9 +27,10 @@ namespace outboard::supervisor {
 // Safe from many threads. Once the channel is closed, calls fail with a bare ABORTED.
 class Relay {
  public:
-  static absl::StatusOr<std::unique_ptr<Relay>> Create(Channel& channel, Buffers& buffers);
-
-  Relay(ipc::UniqueFd bell, std::unique_ptr<ipc::Producer> producer, Buffers& buffers);
+  // All of these must outlive it.
+  static absl::StatusOr<std::unique_ptr<Relay>> Create(uint32_t epoch, const Channel::Ends& ends,
+                                                       Worker& worker, Buffers& buffers);
+  Relay(uint32_t epoch, std::unique_ptr<ipc::Producer> producer, Worker& worker, Buffers& buffers);
 
   absl::StatusOr<v1::Mark> Submit(const Caller& caller, const v1::SubmitRequest& request);
   absl::StatusOr<v1::WaitResponse> Wait(const Caller& caller, const v1::WaitRequest& request);
@@ -51,9 +52,11 @@ class Relay {
   absl::StatusOr<ipc::Staging::Memory> AddSlab(uint64_t size);
   absl::StatusOr<ipc::Mark> CheckSubmitted(const v1::Mark& mark) const;
   std::optional<Read> TakeRead(ReadKey key);
+  v1::Mark MakeMark(uint32_t stream, uint64_t number) const;
 
-  const ipc::UniqueFd bell_;
+  const uint32_t epoch_;
   const std::unique_ptr<ipc::Producer> producer_;
+  Worker& worker_;
   Buffers& buffers_;
   // A Submit has its stream to itself, from the check of its numbers to its last command.
   std::array<std::timed_mutex, ipc::kMaxStreams> submitting_;

@@ -9,122 +9,212 @@
 namespace outboard::supervisor {
 namespace {
 
-// A worker that fails to start leaves no session to be lost: the device is unavailable, or full.
-absl::Status ExplainStart(const absl::Status& failure, const Worker& worker, uint32_t device) {
-  if (failure.ok()) return failure;
-  const std::optional<v1::Loss> loss = worker.loss();
-  const absl::StatusCode code =
-      absl::IsResourceExhausted(failure) ? failure.code() : absl::StatusCode::kUnavailable;
-  const std::string message = absl::StrCat("cannot start a worker on device ", device, ": ",
-                                           loss ? loss->message() : failure.message());
-  LogWarning(message);
-  return WithCudaError({code, message}, CudaErrorOf(failure));
+// How many workers one call tries. A module that crashes them is dropped at the second.
+constexpr int kMostWorkersTried = 4;
+
+absl::Status Closed() { return absl::NotFoundError("the session has been closed"); }
+
+// In requests, 0 stands for 1.
+absl::StatusOr<uint32_t> EpochAsked(uint32_t number, const Epoch& latest) {
+  if (number <= latest.number()) return std::max(number, 1U);
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "the call is for epoch %d, but the session is in epoch %d", number, latest.number()));
 }
 
 void LogLoss(const std::string& session, const v1::Loss& loss) {
   if (loss.cause() == v1::Loss::CAUSE_CANCELLED) return;
-  // What kernels printed is their client's business. What a crashing driver printed is ours.
+  // The other lines are what the worker printed, which is its client's business.
   const std::string& text = loss.message();
-  const size_t end = loss.cause() == v1::Loss::CAUSE_CRASH ? text.size() : text.find('\n');
-  LogWarning(absl::StrCat("session ", session, " lost its worker: ", text.substr(0, end)));
+  LogWarning(
+      absl::StrCat("session ", session, " lost its worker: ", text.substr(0, text.find('\n'))));
 }
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Session>> Session::Open(Commons& commons, Setup setup) {
-  const uint32_t device = setup.device.index();
-  ASSIGN_OR_RETURN(const std::shared_ptr<Channel> channel, Channel::Create());
-  ASSIGN_OR_RETURN(const std::shared_ptr<Worker> worker,
-                   Worker::Start(commons.launcher, setup.driver, commons.driver_timeout));
-
-  wire::WorkerRequest request;
-  wire::WorkerRequest::Start& start = *request.mutable_start();
-  start.set_driver(setup.driver);
-  start.set_device(device);
-  *start.mutable_device_window() = commons.device_window.bounds();
-  *start.mutable_host_window() = commons.host_window.bounds();
-  const absl::StatusOr<Worker::Reply> started = worker->Call(request);
-  RETURN_IF_ERROR(ExplainStart(started.status(), *worker, device));
-  request.mutable_open();
-  RETURN_IF_ERROR(
-      ExplainStart(worker->Call(request, channel->WorkerEnds()).status(), *worker, device));
-
-  auto session = std::make_shared<Session>(commons, std::move(setup), worker,
-                                           started->message.started().device_page_size(), channel);
-  if (!session->setup_.client_writes_ring) {
-    ASSIGN_OR_RETURN(session->relay_, Relay::Create(*channel, session->buffers_));
+absl::StatusOr<std::shared_ptr<Session>> Session::Open(const Caller& caller, Commons& commons,
+                                                       WorkerPool& pool, const Setup& setup) {
+  auto session = std::make_shared<Session>(commons, pool, setup);
+  const absl::Status begun = session->BeginEpoch(caller, 1);
+  if (absl::IsAborted(begun)) {
+    // There is no session yet to be lost.
+    return WithCudaError(
+        absl::UnavailableError(absl::StrCat("cannot start a worker on device ",
+                                            pool.device().index(), ": ", begun.message())),
+        CudaErrorOf(begun));
   }
-  worker->OnLoss([channel, id = session->id()](const v1::Loss& loss) {
-    channel->Close();
-    LogLoss(id, loss);
-  });
+  RETURN_IF_ERROR(begun);
   LogInfo(absl::StrFormat("session %s opened by user %d, process %d, with worker %d on device %d",
-                          session->id(), session->user(), session->setup_.pid, worker->pid(),
-                          device));
+                          session->id(), setup.user, setup.pid, session->epoch()->worker().pid(),
+                          pool.device().index()));
   return session;
 }
 
-Session::Session(Commons& commons, Setup setup, std::shared_ptr<Worker> worker,
-                 uint64_t device_page_size, std::shared_ptr<Channel> channel)
+Session::Session(Commons& commons, WorkerPool& pool, const Setup& setup)
     : id_(RandomId()),
-      setup_(std::move(setup)),
-      driver_timeout_(commons.driver_timeout),
-      worker_(std::move(worker)),
-      channel_(std::move(channel)),
-      buffers_(commons, *worker_, setup_.device, device_page_size),
-      modules_(*worker_) {}
+      setup_(setup),
+      pool_(pool),
+      buffers_(commons, pool.device(), pool.departures()) {}
+
+std::shared_ptr<Epoch> Session::epoch() const {
+  const std::lock_guard lock(mutex_);
+  return epoch_;
+}
 
 v1::Session Session::Describe() const {
   v1::Session session;
   session.set_id(id_);
   session.set_user(setup_.user);
   session.set_pid(setup_.pid);
-  session.set_device(setup_.device.index());
+  session.set_device(device().index());
   session.set_device_bytes(buffers_.usage().device_bytes);
   session.set_host_bytes(buffers_.usage().host_bytes);
-  session.set_epoch(epoch_);
-  if (const std::optional<v1::Loss> loss = worker_->loss()) {
+  session.set_kernel_time_limit_ms(setup_.epochs.kernel_time_limit_ms);
+  const std::lock_guard lock(mutex_);
+  session.set_epoch(epoch_->number());
+  if (previous_loss_) *session.mutable_previous_loss() = *previous_loss_;
+  if (const std::optional<v1::Loss> loss = epoch_->loss()) {
     *session.mutable_loss() = *loss;
   } else {
-    session.set_worker_pid(worker_->pid());
+    session.set_worker_pid(epoch_->worker().pid());
   }
   return session;
 }
 
-absl::Status Session::CheckLive() const {
-  const std::optional<v1::Loss> loss = worker_->loss();
-  if (closed_) return absl::NotFoundError("the session has been closed");
+absl::Status Session::CheckLive(const Epoch& epoch) const {
+  const std::optional<v1::Loss> loss = epoch.worker().loss();
+  if (closed_) return Closed();
   return loss ? rules::LossStatus(*loss) : absl::OkStatus();
 }
 
-absl::StatusOr<Relay*> Session::relay() {
-  if (relay_ != nullptr) return relay_.get();
-  return absl::FailedPreconditionError("this session's client sends its work through the ring");
+absl::StatusOr<std::shared_ptr<const Epoch>> Session::FindEpoch(uint32_t number) const {
+  std::shared_ptr<const Epoch> latest = epoch();
+  ASSIGN_OR_RETURN(number, EpochAsked(number, *latest));
+  if (number == latest->number()) return latest;
+  return absl::AbortedError(
+      absl::StrFormat("the call is for epoch %d, whose worker is lost; the session is in epoch %d",
+                      number, latest->number()));
 }
 
-absl::Status Session::CheckEpoch(uint32_t epoch) const {
-  if (epoch == epoch_) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrFormat(
-      "the commands are of epoch %d, but the session is in epoch %d", epoch, epoch_));
+absl::Status Session::InEpoch(uint32_t number,
+                              absl::FunctionRef<absl::Status(const Epoch&)> call) const {
+  ASSIGN_OR_RETURN(const auto latest, FindEpoch(number));
+  RETURN_IF_ERROR(CheckLive(*latest));
+  // The parts of a session see only that their worker has gone. The session knows why.
+  absl::Status status = call(*latest);
+  if (absl::IsAborted(status)) RETURN_IF_ERROR(CheckLive(*latest));
+  return status;
 }
 
-absl::StatusOr<float> Session::ElapsedMilliseconds(uint32_t start_event, uint32_t end_event) {
+absl::Status Session::InWorker(const Caller& caller,
+                               absl::FunctionRef<absl::Status(Worker&)> call) {
+  return InEpoch(epoch()->number(), [&](const Epoch& epoch) {
+    return turnstile_.Pass(caller, [&] {
+      const std::shared_lock lock(records_mutex_);
+      RETURN_IF_ERROR(CheckLive(epoch));
+      return call(epoch.worker());
+    });
+  });
+}
+
+absl::Status Session::Release(absl::FunctionRef<absl::Status(Worker&)> call) {
+  const std::shared_lock lock(records_mutex_);
+  const absl::Status status = call(epoch()->worker());
+  return absl::IsAborted(status) ? absl::OkStatus() : status;  // There was nobody to tell.
+}
+
+absl::StatusOr<v1::ReadOutputResponse> Session::ReadOutput(const Caller& caller, uint64_t from) {
   wire::WorkerRequest request;
-  request.mutable_get_elapsed_time()->set_start_event(start_event);
-  request.mutable_get_elapsed_time()->set_end_event(end_event);
-  ASSIGN_OR_RETURN(const Worker::Reply reply, worker_->Call(request));
-  return reply.message.milliseconds();
+  request.mutable_flush_output();
+  const absl::Status flushed =
+      InWorker(caller, [&](Worker& worker) { return worker.Call(request).status(); });
+  if (!absl::IsAborted(flushed)) RETURN_IF_ERROR(flushed);
+  return output_->Read(from);
+}
+
+absl::StatusOr<v1::RecoverResponse> Session::Recover(const Caller& caller, uint32_t lost_epoch) {
+  std::unique_lock recovering(recovering_, std::defer_lock);
+  RETURN_IF_ERROR(caller.Patiently([&](Time deadline) {
+    return recovering.try_lock_until(deadline) ? absl::OkStatus() : CallerHasGone();
+  }));
+  const std::shared_ptr<const Epoch> latest = epoch();
+  ASSIGN_OR_RETURN(lost_epoch, EpochAsked(lost_epoch, *latest));
+  if (lost_epoch == latest->number() && latest->worker().lost()) {
+    RETURN_IF_ERROR(WithContext(Replace(*latest), "cannot recover"));
+  }
+  v1::RecoverResponse response;
+  *response.mutable_session() = Describe();
+  modules_.DescribeRestored(response);
+  return response;
+}
+
+absl::Status Session::Replace(const Epoch& lost) {
+  const Time began = Clock::now();
+  // It goes on without its caller, or one with a short deadline could try for ever.
+  const Caller session{
+      user(), [this, cancels = cancels_.load()] { return closed_ || cancels_ != cancels; }};
+  // The old worker's kernels can write until the kernel driver has torn its context down.
+  RETURN_IF_ERROR(lost.worker().AwaitReaped());
+
+  const std::unique_lock lock(records_mutex_);
+  const absl::Status begun = BeginEpoch(session, lost.number() + 1);
+  if (closed_) return Closed();
+  if (!begun.ok() && session.has_gone()) return absl::AbortedError("the client cancelled its work");
+  RETURN_IF_ERROR(begun);
+  LogInfo(absl::StrFormat("session %s recovered in %.0f ms, with worker %d", id_,
+                          1000 * Seconds(Clock::now() - began), epoch()->worker().pid()));
+  return absl::OkStatus();
+}
+
+absl::Status Session::BeginEpoch(const Caller& caller, uint32_t number) {
+  for (int tried = 1;; ++tried) {
+    if (caller.has_gone()) return CallerHasGone();
+    ASSIGN_OR_RETURN(const Spare spare, pool_.Take(caller));
+    absl::StatusOr<std::shared_ptr<Epoch>> next = Furnish(caller, number, spare);
+    if (next.ok()) {
+      const std::lock_guard lock(mutex_);
+      if (epoch_ != nullptr) previous_loss_ = epoch_->loss();
+      epoch_.swap(*next);
+      return absl::OkStatus();
+    }
+    spare.worker->End(v1::Loss::CAUSE_CANCELLED, "it could not take the session over");
+    if (!absl::IsAborted(next.status()) || tried == kMostWorkersTried) return next.status();
+  }
+}
+
+// Gives a new worker all that the session has.
+absl::StatusOr<std::shared_ptr<Epoch>> Session::Furnish(const Caller& caller, uint32_t number,
+                                                        const Spare& spare) {
+  Worker& worker = *spare.worker;
+  {
+    std::shared_ptr<Worker> replaced = spare.worker;
+    const std::lock_guard lock(mutex_);
+    newest_worker_.swap(replaced);
+  }
+  if (caller.has_gone()) return CallerHasGone();  // From here on, a cancel or a close ends it.
+  worker.SendOutputTo(output_);
+  worker.OnLoss([id = id_](const v1::Loss& loss) { LogLoss(id, loss); });
+  ASSIGN_OR_RETURN(auto epoch, Epoch::Begin(number, setup_.epochs, spare.worker, buffers_));
+  RETURN_IF_ERROR(buffers_.Restore(worker, spare.device_page_size));
+  RETURN_IF_ERROR(modules_.Restore(worker));
+  return epoch;
+}
+
+std::shared_ptr<Worker> Session::EndWorker(const std::string& reason) {
+  std::unique_lock lock(mutex_);
+  std::shared_ptr<Worker> worker = newest_worker_;
+  lock.unlock();
+  worker->End(v1::Loss::CAUSE_CANCELLED, reason);
+  return worker;
 }
 
 absl::Status Session::Cancel() {
-  worker_->End(v1::Loss::CAUSE_CANCELLED, "the client cancelled its work");
-  return worker_->AwaitReaped(In(driver_timeout_));
+  ++cancels_;
+  return EndWorker("the client cancelled its work")->AwaitReaped();
 }
 
 void Session::Close(const std::string& reason) {
   if (closed_.exchange(true)) return;
-  worker_->End(v1::Loss::CAUSE_CANCELLED, reason);
-  buffers_.DropAll();  // A stalled call may keep this object for long.
+  buffers_.DropAll(*EndWorker(reason));  // A stalled call may keep this object for long.
   LogInfo(absl::StrCat("session ", id_, " ended: ", reason));
 }
 

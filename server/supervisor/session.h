@@ -1,23 +1,24 @@
-// A worker, and all that a client has made in it.
+// All that a client has made, and the worker that it is in for now.
 
 #ifndef OUTBOARD_SERVER_SUPERVISOR_SESSION_H_
 #define OUTBOARD_SERVER_SUPERVISOR_SESSION_H_
 
-#include <sys/types.h>
-
 #include <atomic>
-#include <cstdint>
 #include <memory>
+#include <mutex>
+#include <optional>
+#include <shared_mutex>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "outboard/v1/outboard.pb.h"
 #include "proto/base/status.h"
 #include "server/supervisor/buffers.h"
-#include "server/supervisor/channel.h"
+#include "server/supervisor/epoch.h"
 #include "server/supervisor/modules.h"
-#include "server/supervisor/relay.h"
+#include "server/supervisor/output.h"
 #include "server/supervisor/turnstile.h"
-#include "server/supervisor/worker.h"
+#include "server/supervisor/worker_pool.h"
 
 namespace outboard::supervisor {
 
@@ -27,33 +28,40 @@ class Session {
   struct Setup {
     uid_t user;
     pid_t pid;
-    std::string driver;
-    v1::Device device;
-    bool client_writes_ring;
+    Epoch::Setup epochs;
   };
 
-  static absl::StatusOr<std::shared_ptr<Session>> Open(Commons& commons, Setup setup);
-
-  Session(Commons& commons, Setup setup, std::shared_ptr<Worker> worker, uint64_t device_page_size,
-          std::shared_ptr<Channel> channel);
+  static absl::StatusOr<std::shared_ptr<Session>> Open(const Caller& caller, Commons& commons,
+                                                       WorkerPool& pool, const Setup& setup);
+  Session(Commons& commons, WorkerPool& pool, const Setup& setup);
 
   const std::string& id() const { return id_; }
   uid_t user() const { return setup_.user; }
-  const v1::Device& device() const { return setup_.device; }
+  const v1::Device& device() const { return pool_.device(); }
   v1::Session Describe() const;
-
-  // What calls that need the worker fail with, once it is lost or the session is closed.
-  absl::Status CheckLive() const;
 
   Buffers& buffers() { return buffers_; }
   Modules& modules() { return modules_; }
-  Channel& channel() { return *channel_; }
   Turnstile& turnstile() { return turnstile_; }
-  // Fails if the client writes the ring itself.
-  absl::StatusOr<Relay*> relay();
 
-  absl::Status CheckEpoch(uint32_t epoch) const;
-  absl::StatusOr<float> ElapsedMilliseconds(uint32_t start_event, uint32_t end_event);
+  // What calls that need the worker fail with, while it is lost or once the session is closed.
+  absl::Status CheckLive() const { return CheckLive(*epoch()); }
+
+  // ABORTED for one that is over.
+  absl::StatusOr<std::shared_ptr<const Epoch>> FindEpoch(uint32_t number) const;
+
+  // For a call about work, which names its epoch. It fails unless that is live.
+  absl::Status InEpoch(uint32_t number, absl::FunctionRef<absl::Status(const Epoch&)> call) const;
+
+  // For a call that makes something in the worker, or looks it up. It fails while that is lost.
+  absl::Status InWorker(const Caller& caller, absl::FunctionRef<absl::Status(Worker&)> call);
+
+  // For a release, which must happen even if the worker is lost or the caller has gone.
+  absl::Status Release(absl::FunctionRef<absl::Status(Worker&)> call);
+
+  absl::StatusOr<v1::ReadOutputResponse> ReadOutput(const Caller& caller, uint64_t from);
+
+  absl::StatusOr<v1::RecoverResponse> Recover(const Caller& caller, uint32_t lost_epoch);
 
   // Returns when no kernel of the session runs any more.
   absl::Status Cancel();
@@ -62,17 +70,33 @@ class Session {
   void Close(const std::string& reason);
 
  private:
+  std::shared_ptr<Epoch> epoch() const;
+  absl::Status CheckLive(const Epoch& epoch) const;
+  absl::Status Replace(const Epoch& lost);
+  absl::Status BeginEpoch(const Caller& caller, uint32_t number);
+  absl::StatusOr<std::shared_ptr<Epoch>> Furnish(const Caller& caller, uint32_t number,
+                                                 const Spare& spare);
+  std::shared_ptr<Worker> EndWorker(const std::string& reason);
+
   const std::string id_;
   const Setup setup_;
-  const Duration driver_timeout_;
-  const uint32_t epoch_ = 1;
-  std::atomic<bool> closed_ = false;
-  const std::shared_ptr<Worker> worker_;
-  const std::shared_ptr<Channel> channel_;
+  WorkerPool& pool_;
+  const std::shared_ptr<Output> output_ = std::make_shared<Output>();
   Turnstile turnstile_;
   Buffers buffers_;
   Modules modules_;
-  std::unique_ptr<Relay> relay_;
+
+  std::atomic<bool> closed_ = false;
+  std::atomic<uint64_t> cancels_ = 0;
+  std::timed_mutex recovering_;
+  // Shared by calls that change the records or read them, and a recovery's alone, so that the new
+  // worker has exactly what the records say.
+  std::shared_mutex records_mutex_;
+
+  mutable std::mutex mutex_;
+  std::shared_ptr<Epoch> epoch_;
+  std::shared_ptr<Worker> newest_worker_;  // The epoch's, or one that a recovery has taken since.
+  std::optional<v1::Loss> previous_loss_;
 };
 
 }  // namespace outboard::supervisor

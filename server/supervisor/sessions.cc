@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "proto/base/text.h"
+#include "proto/rules/limits.h"
 #include "server/supervisor/tokens.h"
 
 namespace outboard::supervisor {
@@ -14,6 +15,15 @@ namespace {
 
 constexpr uint32_t kDefaultLeaseSeconds = 60;
 constexpr uint32_t kMaxLeaseSeconds = 3600;
+
+// In milliseconds, with 0 for none.
+absl::StatusOr<uint32_t> KernelTimeLimit(uint32_t asked, uint32_t cap) {
+  if (asked == 0) return cap;
+  if (asked >= rules::kShortestKernelTimeLimitMs) return cap == 0 ? asked : std::min(asked, cap);
+  return absl::InvalidArgumentError(
+      absl::StrFormat("a kernel time limit of %d ms is below the shortest, %d ms", asked,
+                      rules::kShortestKernelTimeLimitMs));
+}
 
 }  // namespace
 
@@ -45,12 +55,7 @@ absl::StatusOr<pid_t> Sessions::CheckHolder(uid_t user, const std::string& holde
 
 absl::StatusOr<std::shared_ptr<Session>> Sessions::Open(const Caller& caller,
                                                         const v1::OpenSessionRequest& request,
-                                                        const DriverSearch::Result& driver) {
-  RETURN_IF_ERROR(driver.status);
-  if (request.device() >= driver.devices.size()) {
-    return absl::NotFoundError(absl::StrFormat("there is no device %d; the server has %d, from 0",
-                                               request.device(), driver.devices.size()));
-  }
+                                                        WorkerPool& pool) {
   if (request.lease_seconds() > kMaxLeaseSeconds) {
     return absl::InvalidArgumentError(absl::StrFormat("a lease of %d s is past the limit of %d",
                                                       request.lease_seconds(), kMaxLeaseSeconds));
@@ -60,13 +65,16 @@ absl::StatusOr<std::shared_ptr<Session>> Sessions::Open(const Caller& caller,
   }
   const std::chrono::seconds lease(request.lease_seconds() != 0 ? request.lease_seconds()
                                                                 : kDefaultLeaseSeconds);
+  ASSIGN_OR_RETURN(const uint32_t time_limit, KernelTimeLimit(request.kernel_time_limit_ms(),
+                                                              commons_.options.max_kernel_time_ms));
+
   std::unique_lock lock(mutex_);
   ASSIGN_OR_RETURN(const pid_t pid, CheckHolder(caller.user, request.holder()));
   lock.unlock();
 
-  ASSIGN_OR_RETURN(const std::shared_ptr<Session> session,
-                   Session::Open(commons_, {caller.user, pid, driver.library,
-                                            driver.devices[request.device()], request.ring()}));
+  ASSIGN_OR_RETURN(
+      const std::shared_ptr<Session> session,
+      Session::Open(caller, commons_, pool, {caller.user, pid, {request.ring(), time_limit}}));
 
   // Much can happen while a worker starts.
   lock.lock();

@@ -16,7 +16,7 @@
 #include "absl/functional/function_ref.h"
 #include "outboard/v1/outboard.pb.h"
 #include "proto/base/status.h"
-#include "server/supervisor/driver_search.h"
+
 #include "server/supervisor/session.h"
 
 namespace outboard::supervisor {
@@ -34,7 +34,7 @@ class Sessions {
 
   absl::StatusOr<std::shared_ptr<Session>> Open(const Caller& caller,
                                                 const v1::OpenSessionRequest& request,
-                                                const DriverSearch::Result& driver);
+                                                WorkerPool& pool);
 
   // Another user's session is as good as none. The lease does not run while the pointer is held.
   absl::StatusOr<std::shared_ptr<Session>> Use(uid_t user, const std::string& id);

@@ -70,10 +70,10 @@ absl::Status SideService::Share(int socket, uid_t user, const wire::SideRequest&
   }
   if (request.has_share_channel()) {
     ASSIGN_OR_RETURN(const auto session, sessions_.Use(user, request.share_channel().session()));
-    ASSIGN_OR_RETURN(const Channel::ProducerEnds ends, session->channel().TakeProducerEnds());
-    std::vector<int> descriptors;
-    for (const ipc::UniqueFd& end : ends) descriptors.push_back(end.get());
-    return Reply(socket, reply, descriptors);
+    // Even if it is lost already: the client then has a session to recover.
+    ASSIGN_OR_RETURN(const auto epoch, session->FindEpoch(request.share_channel().epoch()));
+    ASSIGN_OR_RETURN(const Channel::Ends ends, epoch->ring());
+    return Reply(socket, reply, ends);
   }
   return absl::UnimplementedError("this server does not know the request");
 }

@@ -11,23 +11,27 @@
 
 namespace outboard::supervisor {
 
-// The verdicts are the reason for a loss, or nothing. For one thread.
+// The verdicts are a loss, or nothing. For one thread.
 class Watchdog {
  public:
   // `timeout` bounds an answer, and an ordinary step.
   explicit Watchdog(Duration timeout) : timeout_(timeout) {}
 
-  Duration interval() const { return std::min<Duration>(timeout_ / 4, std::chrono::seconds(1)); }
+  // Bounds each kernel; zero for no limit.
+  void set_kernel_limit(Duration limit) { kernel_limit_ = limit; }
+
+  Duration interval() const;
 
   // Call it once in each interval, and take the worker's pulse.
-  std::optional<std::string> Tick();
+  std::optional<v1::Loss> Tick();
 
-  std::optional<std::string> Judge(const wire::Pulse& pulse, Time now);
+  std::optional<v1::Loss> Judge(const wire::Pulse& pulse, Time now);
 
  private:
   const Duration timeout_;
-  // Ticks, not time, so that a supervisor that was itself stopped blames nobody.
-  int silent_ticks_ = 0;
+  Duration kernel_limit_{};
+  // Counted in ticks, so that a supervisor that was itself stopped blames nobody.
+  Duration silence_{};
   // When we last saw a reason for any step to wait, and a reason for ordinary ones.
   Time device_was_busy_;
   Time slow_step_ran_;

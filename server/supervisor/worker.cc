@@ -13,6 +13,7 @@
 #include "proto/base/text.h"
 #include "proto/ipc/message_socket.h"
 #include "proto/rules/error.h"
+#include "server/supervisor/output.h"
 #include "server/supervisor/watchdog.h"
 
 namespace outboard::supervisor {
@@ -23,6 +24,9 @@ constexpr size_t kOutputKept = 1500;
 
 // A dying process closes its socket before it can be waited for: by 60 ms, with a GPU context.
 constexpr Duration kExitTime = std::chrono::milliseconds(700);
+
+// However short the driver's timeout, tearing a context down takes a while.
+constexpr Duration kShortestReapTime = std::chrono::seconds(2);
 
 v1::Loss MakeLoss(v1::Loss::Cause cause, const std::string& message) {
   v1::Loss loss;
@@ -55,13 +59,18 @@ v1::Loss ExplainExit(pid_t pid) {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Worker>> Worker::Start(Launcher& launcher, const std::string& driver,
-                                                      Duration timeout) {
+absl::Status WillNotDie(pid_t worker) {
+  return absl::UnavailableError(absl::StrCat(
+      "worker ", worker, " was killed but has not ended; it may be stuck in the kernel's driver"));
+}
+
+absl::StatusOr<std::shared_ptr<Worker>> Worker::Start(Launcher& launcher, Departures& departures,
+                                                      const std::string& driver, Duration timeout) {
   ASSIGN_OR_RETURN(auto control, ipc::SocketPair());
   ASSIGN_OR_RETURN(auto output, ipc::SocketPair());
   ASSIGN_OR_RETURN(const pid_t pid,
                    launcher.Launch(driver, control.second.get(), output.second.get()));
-  const auto worker = std::make_shared<Worker>(launcher, timeout, pid, std::move(control.first),
+  const auto worker = std::make_shared<Worker>(departures, timeout, pid, std::move(control.first),
                                                std::move(output.first));
   const std::shared_ptr<Worker> handle(worker.get(), [worker](Worker*) {
     worker->End(v1::Loss::CAUSE_CANCELLED, "it is no longer needed");
@@ -76,9 +85,9 @@ absl::StatusOr<std::shared_ptr<Worker>> Worker::Start(Launcher& launcher, const 
   return handle;
 }
 
-Worker::Worker(Launcher& launcher, Duration timeout, pid_t pid, ipc::UniqueFd control,
+Worker::Worker(Departures& departures, Duration timeout, pid_t pid, ipc::UniqueFd control,
                ipc::UniqueFd output)
-    : launcher_(launcher),
+    : departures_(departures),
       timeout_(timeout),
       pid_(pid),
       control_(std::move(control)),
@@ -88,6 +97,7 @@ void Worker::Monitor() {
   ServeUntilLost();
   // Only this thread reaps, so the process id is still the worker's.
   kill(pid_, SIGKILL);
+  ReadOutput();
   while (waitpid(pid_, nullptr, 0) < 0 && errno == EINTR) continue;
 
   std::unique_lock lock(mutex_);
@@ -96,7 +106,7 @@ void Worker::Monitor() {
   changed_.notify_all();
   lock.unlock();
   kept.clear();
-  launcher_.NoteGone();
+  departures_.Remove({pid_, reap_due_});
 }
 
 void Worker::ServeUntilLost() {
@@ -110,7 +120,9 @@ void Worker::ServeUntilLost() {
     ipc::Poll(entries, tick);
     if (entries[1].revents != 0) ReadOutput();
 
-    std::optional<std::string> verdict;
+    watchdog.set_kernel_limit(kernel_limit_);
+    tick = std::min(tick, In(watchdog.interval()));
+    std::optional<v1::Loss> verdict;
     Reply reply;
     const absl::Status received = reader.Receive(reply.message, &reply.descriptors, kAtOnce);
     if (!received.ok()) {
@@ -120,6 +132,7 @@ void Worker::ServeUntilLost() {
     } else if (reply.message.has_pulse()) {
       verdict = watchdog.Judge(reply.message.pulse(), Clock::now());
     } else {
+      if (reply.message.has_flushed()) ReadOutput();
       Deliver(std::move(reply));
     }
 
@@ -131,7 +144,7 @@ void Worker::ServeUntilLost() {
         ipc::SendMessage(control_.get(), take_pulse, {}, kAtOnce).IgnoreError();
       }
     }
-    if (verdict) End(v1::Loss::CAUSE_HANG, *verdict);
+    if (verdict) LoseWithOutput(*verdict);
   }
 }
 
@@ -154,6 +167,9 @@ void Worker::ReadOutput() {
     const ssize_t size = recv(output_.get(), text, sizeof text, MSG_DONTWAIT);
     if (size == 0) output_ = ipc::UniqueFd();
     if (size <= 0) return;
+    if (const std::lock_guard lock(mutex_); output_sink_ != nullptr) {
+      output_sink_->Append({text, static_cast<size_t>(size)});
+    }
     last_output_.append(text, size);
     if (last_output_.size() <= kOutputKept) continue;
     last_output_.erase(0, last_output_.size() - kOutputKept);
@@ -162,7 +178,15 @@ void Worker::ReadOutput() {
   }
 }
 
+void Worker::SendOutputTo(std::shared_ptr<Output> output) {
+  const std::lock_guard lock(mutex_);
+  output_sink_ = std::move(output);
+}
+
 void Worker::LoseWithOutput(v1::Loss loss) {
+  if (const std::lock_guard lock(mutex_); !loading_.empty()) {
+    absl::StrAppend(loss.mutable_message(), "; it was loading ", loading_);
+  }
   ReadOutput();
   const std::string output(absl::StripAsciiWhitespace(last_output_));
   if (!output.empty()) absl::StrAppend(loss.mutable_message(), "\n", Printable(output));
@@ -177,11 +201,13 @@ void Worker::Lose(const v1::Loss& loss) {
   std::unique_lock lock(mutex_);
   if (loss_.has_value()) return;
   loss_ = loss;
-  launcher_.NoteDying();
-  const auto on_loss = std::exchange(on_loss_, nullptr);
+  lost_ = true;
+  reap_due_ = In(std::max(timeout_, kShortestReapTime));
+  departures_.Add({pid_, reap_due_});
+  const auto callbacks = std::exchange(on_loss_, {});
   changed_.notify_all();
   lock.unlock();
-  if (on_loss) on_loss(loss);
+  for (const auto& callback : callbacks) callback(loss);
   shutdown(control_.get(), SHUT_RDWR);  // Wakes the monitor, and any sender.
 }
 
@@ -193,7 +219,7 @@ std::optional<v1::Loss> Worker::loss() const {
 void Worker::OnLoss(std::function<void(const v1::Loss&)> callback) {
   std::unique_lock lock(mutex_);
   if (!loss_.has_value()) {
-    on_loss_ = std::move(callback);
+    on_loss_.push_back(std::move(callback));
     return;
   }
   lock.unlock();
@@ -215,6 +241,7 @@ absl::StatusOr<Worker::Reply> Worker::Exchange(wire::WorkerRequest request,
   const uint64_t id = ++last_id_;
   if (until_released != nullptr && !reaped_) kept_[id] = std::move(until_released);
   const std::optional<Reply>& reply = replies_[id];
+  if (request.has_load_module()) loading_ = request.load_module().name();
   lock.unlock();
 
   request.set_id(id);
@@ -222,6 +249,7 @@ absl::StatusOr<Worker::Reply> Worker::Exchange(wire::WorkerRequest request,
 
   lock.lock();
   changed_.wait(lock, [&] { return !sent.ok() || reply.has_value() || loss_.has_value(); });
+  if (request.has_load_module()) loading_.clear();
   auto entry = replies_.extract(id);
   if (entry.mapped().has_value()) return *std::move(entry.mapped());
   return loss_.has_value() ? rules::LossStatus(*loss_) : sent;
@@ -241,11 +269,10 @@ void Worker::KeepUntilReaped(std::shared_ptr<void> thing) {
   if (!reaped_) kept_[++last_id_] = std::move(thing);
 }
 
-absl::Status Worker::AwaitReaped(Time deadline) {
+absl::Status Worker::AwaitReaped() {
   std::unique_lock lock(mutex_);
-  if (changed_.wait_until(lock, deadline, [&] { return reaped_; })) return absl::OkStatus();
-  return absl::DeadlineExceededError(
-      absl::StrCat("worker ", pid_, " was killed but has not ended"));
+  const bool reaped = changed_.wait_until(lock, reap_due_, [&] { return reaped_; });
+  return reaped ? absl::OkStatus() : WillNotDie(pid_);
 }
 
 }  // namespace outboard::supervisor

@@ -5,6 +5,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
@@ -20,9 +21,14 @@
 #include "proto/base/status.h"
 #include "proto/base/time.h"
 #include "proto/ipc/unique_fd.h"
+#include "server/supervisor/departures.h"
 #include "server/supervisor/launcher.h"
 
 namespace outboard::supervisor {
+
+class Output;
+
+absl::Status WillNotDie(pid_t worker);
 
 // A thread of its own reads the worker's replies and output, runs its watchdog, and in the end
 // kills and reaps it. A worker that will not die thus holds up nobody. Safe from many threads.
@@ -34,17 +40,24 @@ class Worker {
   };
 
   // The worker is ended when the last copy of the pointer goes.
-  static absl::StatusOr<std::shared_ptr<Worker>> Start(Launcher& launcher,
+  static absl::StatusOr<std::shared_ptr<Worker>> Start(Launcher& launcher, Departures& departures,
                                                        const std::string& driver, Duration timeout);
 
-  Worker(Launcher& launcher, Duration timeout, pid_t pid, ipc::UniqueFd control,
+  Worker(Departures& departures, Duration timeout, pid_t pid, ipc::UniqueFd control,
          ipc::UniqueFd output);
 
   pid_t pid() const { return pid_; }
+  bool lost() const { return lost_; }  // It takes no lock.
   std::optional<v1::Loss> loss() const;
 
   // `callback` runs once, on any thread, as soon as the worker is lost, or at once if it is.
   void OnLoss(std::function<void(const v1::Loss&)> callback);
+
+  // What it prints from now on goes there.
+  void SendOutputTo(std::shared_ptr<Output> output);
+
+  // Bounds each of its kernels; zero for no limit. Call it before the request to time them.
+  void LimitKernels(Duration limit) { kernel_limit_ = limit; }
 
   // Waits for the reply, which may hold an error, or for the worker's loss, which the watchdog
   // bounds. It keeps `until_released` until the request's second answer, or else the reap.
@@ -59,7 +72,8 @@ class Worker {
 
   // Its kernels can write until the kernel has torn its context down, which ends with the reap.
   void KeepUntilReaped(std::shared_ptr<void> thing);
-  absl::Status AwaitReaped(Time deadline);
+  // For a worker that is lost. UNAVAILABLE if it will not die.
+  absl::Status AwaitReaped();
 
  private:
   void Monitor();
@@ -70,11 +84,13 @@ class Worker {
   void LoseWithOutput(v1::Loss loss);
   void Lose(const v1::Loss& loss);
 
-  Launcher& launcher_;
+  Departures& departures_;
   const Duration timeout_;
   const pid_t pid_;
   const ipc::UniqueFd control_;
   std::mutex send_mutex_;
+  std::atomic<Duration> kernel_limit_{};
+  std::atomic<bool> lost_ = false;
 
   // For the monitor's thread alone.
   ipc::UniqueFd output_;
@@ -86,7 +102,10 @@ class Worker {
   std::map<uint64_t, std::optional<Reply>> replies_;
   std::map<uint64_t, std::shared_ptr<void>> kept_;
   std::optional<v1::Loss> loss_;
-  std::function<void(const v1::Loss&)> on_loss_;
+  std::vector<std::function<void(const v1::Loss&)>> on_loss_;
+  std::shared_ptr<Output> output_sink_;
+  std::string loading_;  // The name of the module that it has been asked to load.
+  Time reap_due_ = kNever;
   bool reaped_ = false;
 };
 

@@ -52,8 +52,12 @@ void Context::MakeCurrent() { Require(OUTBOARD_CU(*this, cuCtxSetCurrent(handle_
 absl::Status Context::CheckFailure(CUresult result, std::string_view call) {
   // The driver's list of errors that end a context grows with each release. What they share is that
   // every later call fails too, even one that cannot fail for itself.
+  ++doubts_;
   const CUresult sticky = cuStreamQuery(idle_stream_);
-  if (sticky == CUDA_SUCCESS || sticky == CUDA_ERROR_NOT_READY) return Driver::Check(result, call);
+  if (sticky == CUDA_SUCCESS || sticky == CUDA_ERROR_NOT_READY) {
+    --doubts_;
+    return Driver::Check(result, call);
+  }
   // The call that happens to notice a fault has nothing to do with it.
   cuCtxSynchronize();  // Here the driver prints what kernels left, such as a failed assertion.
   GiveUp(Driver::Check(sticky, "work on the device"));
@@ -68,6 +72,12 @@ void Context::GiveUp(const absl::Status& why) {
   loss.set_message(Printable(std::string(why.message())));
   report_loss_(loss);
   for (;;) pause();
+}
+
+absl::Status Context::FlushOutput() {
+  RETURN_IF_ERROR(OUTBOARD_CU(*this, cuStreamSynchronize(idle_stream_)));
+  std::fflush(nullptr);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<CUdeviceptr> Context::Pin(void* memory, size_t size) {

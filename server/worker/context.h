@@ -3,6 +3,7 @@
 #ifndef OUTBOARD_SERVER_WORKER_CONTEXT_H_
 #define OUTBOARD_SERVER_WORKER_CONTEXT_H_
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -49,6 +50,12 @@ class Context : public Driver {
   // Reports the worker lost, and waits to be killed.
   [[noreturn]] void GiveUp(const absl::Status& why);
 
+  // Whether a failure is being looked into. The device may then never finish its work.
+  bool in_doubt() const { return doubts_.load() > 0; }
+
+  // Has the driver print what kernels have left with it. It waits for none.
+  absl::Status FlushOutput();
+
   // Pins host memory, and returns the device's address for it.
   absl::StatusOr<CUdeviceptr> Pin(void* memory, size_t size);
 
@@ -61,6 +68,7 @@ class Context : public Driver {
   std::vector<CUstream> work_queues_;
   CUstream zeroing_queue_ = nullptr;
   CUstream idle_stream_ = nullptr;
+  std::atomic<int> doubts_ = 0;
   std::mutex giving_up_;
 };
 

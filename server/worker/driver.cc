@@ -26,6 +26,7 @@ absl::StatusCode CodeOf(CUresult result) {
   switch (result) {
     case CUDA_ERROR_OUT_OF_MEMORY:
     case CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES:
+    case CUDA_ERROR_DEVICE_UNAVAILABLE:  // In exclusive mode, one context fills a device.
       return absl::StatusCode::kResourceExhausted;
     case CUDA_ERROR_INVALID_VALUE:
     case CUDA_ERROR_INVALID_IMAGE:

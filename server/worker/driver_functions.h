@@ -33,6 +33,7 @@
   X(cuMemUnmap, 10020, kRequired)                                                      \
   X(cuMemSetAccess, 10020, kRequired)                                                  \
   X(cuMemExportToShareableHandle, 10020, kRequired)                                    \
+  X(cuMemImportFromShareableHandle, 10020, kRequired)                                  \
   X(cuMemHostRegister, 6050, kOptional)         /* pinning */                          \
   X(cuMemHostUnregister, 4000, kOptional)       /* pinning */                          \
   X(cuMemHostGetDevicePointer, 3020, kOptional) /* pinning */                          \

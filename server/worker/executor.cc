@@ -21,10 +21,11 @@ constexpr Duration kPatience = std::chrono::seconds(15);
 
 }  // namespace
 
-Executor::Executor(Context& context, ipc::Consumer channel, ipc::UniqueFd wakeup)
+Executor::Executor(Context& context, ipc::Consumer channel, ipc::UniqueFd wakeup, bool time_kernels)
     : context_(context),
       channel_(std::move(channel)),
       wakeup_(std::move(wakeup)),
+      time_kernels_(time_kernels),
       issuer_(context),
       queues_(context.work_queues()),
       fence_kit_(context, channel_.status(), [this] { Wake(); }),
@@ -93,8 +94,8 @@ bool Executor::TakeRecords(uint64_t end) {
 Stream& Executor::Activate(uint32_t id) {
   Stream* stream = stream_by_id_[id].load(std::memory_order_relaxed);
   if (stream == nullptr) {
-    stream =
-        &streams_.emplace_back(id, channel_, issuer_, queues_, fence_kit_, queue_memory_, active_);
+    stream = &streams_.emplace_back(id, channel_, issuer_, queues_, fence_kit_, queue_memory_,
+                                    active_, time_kernels_);
     stream_by_id_[id].store(stream);
   }
   if (stream->idle() && std::find(active_.begin(), active_.end(), stream) == active_.end()) {
@@ -173,11 +174,12 @@ absl::StatusOr<float> Executor::ElapsedMilliseconds(uint32_t start_event, uint32
   return milliseconds;
 }
 
-void Executor::Report(wire::Pulse& pulse) const {
+void Executor::Report(wire::Pulse& pulse) {
   activity_.Report(pulse);
   for (const std::atomic<Stream*>& entry : stream_by_id_) {
-    if (const Stream* stream = entry.load()) stream->Report(pulse);
+    if (Stream* stream = entry.load()) stream->Report(pulse);
   }
+  if (context_.in_doubt()) pulse.set_device_busy(false);
 }
 
 }  // namespace outboard::worker

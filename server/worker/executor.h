@@ -29,13 +29,15 @@ class Executor {
   using Task = std::function<void()>;
 
   // Starts the thread, which runs for the rest of the process's life. `wakeup` is an eventfd.
-  Executor(Context& context, ipc::Consumer channel, ipc::UniqueFd wakeup);
+  Executor(Context& context, ipc::Consumer channel, ipc::UniqueFd wakeup, bool time_kernels);
 
-  // Any thread may call these two. The task runs on the executor's thread, at its place in the
+  // Any thread may call it. The task runs on the executor's thread, at its place in the
   // ring: commands that were written before this call see the catalog as it was, and commands
   // written after it see what the task has done.
   void Post(Task task);
-  void Report(wire::Pulse& pulse) const;
+
+  // For the thread that takes the pulse.
+  void Report(wire::Pulse& pulse);
 
   // The rest is for tasks.
   Catalog& catalog() { return catalog_; }
@@ -70,6 +72,7 @@ class Executor {
   Context& context_;
   ipc::Consumer channel_;
   const ipc::UniqueFd wakeup_;
+  const bool time_kernels_;
   Issuer issuer_;
   DeviceQueues queues_;
   FenceKit fence_kit_;

@@ -7,6 +7,8 @@ namespace {
 
 // A fence is only two entries, but the driver also blocks at a stream's 57th blocking event.
 constexpr uint32_t kFenceWeight = 16;
+constexpr uint32_t kMarkWeight = 2;
+
 constexpr Step kWatching = {"waiting for the device", false};
 
 }  // namespace
@@ -28,32 +30,53 @@ void Fences::BeforeWork(CUstream stream, uint32_t weight) {
   }
   weight_unfenced_ += weight;
   weight_in_flight_ += weight;
+  has_unmarked_work_ = true;
 }
 
 void Fences::Add(CUstream stream, uint64_t number, bool awaited) {
-  if (number == last()) {
+  if (number == last_) {
     if (!pending_.empty()) pending_.back().awaited |= awaited;
     return;
   }
-  last_.store(number, std::memory_order_relaxed);
+  last_ = number;
   if (weight_in_flight_ == 0) {
     // The commands were skipped or did nothing, and the device has no write to come.
     published_.store(reached_ = number);
+    promised_.store(number, std::memory_order_relaxed);
     return;
   }
   BeforeWork(stream, kFenceWeight);
   pending_.push_back({number, std::exchange(weight_unfenced_, 0), awaited});
-  if (kit_.device_address_ != 0) {
-    const CUdeviceptr address = kit_.device_address_ + stream_ * sizeof(ipc::StatusPage::Fence);
-    const absl::Status written =
-        OUTBOARD_CU(kit_.context_,
-                    cuStreamWriteValue64(stream, address, number, CU_STREAM_WRITE_VALUE_DEFAULT));
-    if (written.ok()) return;
-    // Some platforms have the function but not the feature. That shows at its first use.
-    if (!absl::IsUnimplemented(written)) kit_.context_.GiveUp(written);
-    kit_.device_address_ = 0;
+  // If a mark has the number, a second write could land after those of the stream's next queue.
+  if (number != promised_.load(std::memory_order_relaxed) && !Write(stream, number))
+    EnsureEvent(stream);
+  promised_.store(number, std::memory_order_relaxed);
+  has_unmarked_work_ = false;
+}
+
+uint64_t Fences::Mark(CUstream stream, uint64_t number) {
+  if (!has_unmarked_work_) return promised_.load(std::memory_order_relaxed);
+  if (Write(stream, number)) {
+    BeforeWork(stream, kMarkWeight);
+    promised_.store(number, std::memory_order_relaxed);
+    has_unmarked_work_ = false;
+  } else {
+    Add(stream, number, /*awaited=*/true);
   }
-  EnsureEvent(stream);
+  return number;
+}
+
+// Returns false if the device cannot write to the status page.
+bool Fences::Write(CUstream stream, uint64_t number) {
+  if (kit_.device_address_ == 0) return false;
+  const CUdeviceptr address = kit_.device_address_ + stream_ * sizeof(ipc::StatusPage::Fence);
+  const absl::Status written = OUTBOARD_CU(
+      kit_.context_, cuStreamWriteValue64(stream, address, number, CU_STREAM_WRITE_VALUE_DEFAULT));
+  if (written.ok()) return true;
+  // Some platforms have the function but not the feature. That shows at its first use.
+  if (!absl::IsUnimplemented(written)) kit_.context_.GiveUp(written);
+  kit_.device_address_ = 0;
+  return false;
 }
 
 // For the last fence.
@@ -88,17 +111,24 @@ void Fences::Watch(CUstream stream) {
   watcher_event_ = std::move(fence.event);
   watching_ = fence.number;
 
-  const bool first = !watcher_.has_value();
-  if (first) watcher_.emplace();
-  watcher_->Post(kWatching, [this, first, event = watcher_event_.get(), number = fence.number,
-                             publish = kit_.device_address_ == 0] {
+  watcher_.Post(kWatching, [this, event = watcher_event_.get(), number = fence.number,
+                            publish = kit_.device_address_ == 0] {
     Context& context = kit_.context_;
-    if (first) context.MakeCurrent();
     context.Require(OUTBOARD_CU(context, cuEventSynchronize(event)));
     if (publish) published_.store(number);
     watched_.store(number);
     kit_.wake_executor_();
   });
+}
+
+// A stream of short kernels is never done, but no driver call waits long for it.
+void Fences::Report(wire::Pulse& pulse) {
+  if (published_.load() < promised_at_pulse_) {
+    pulse.set_device_busy(true);
+  } else {
+    promised_at_pulse_ = promised_.load(std::memory_order_relaxed);
+  }
+  watcher_.Report(pulse);
 }
 
 }  // namespace outboard::worker

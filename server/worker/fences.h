@@ -13,7 +13,6 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
-#include <optional>
 
 #include "proto/ipc/channel.h"
 #include "server/worker/context.h"
@@ -47,10 +46,12 @@ class FenceKit {
 class Fences {
  public:
   Fences(FenceKit& kit, uint32_t stream)
-      : kit_(kit), stream_(stream), published_(kit.status_.fences[stream].reached) {}
+      : kit_(kit),
+        stream_(stream),
+        published_(kit.status_.fences[stream].reached),
+        watcher_(kit.context()) {}
 
-  // Command numbers: that of the last fence, and of the last that is known to be reached.
-  uint64_t last() const { return last_.load(std::memory_order_relaxed); }
+  // The number of the last fence that is known to be reached.
   const uint64_t& reached() const { return reached_; }
   bool any_pending() const { return !pending_.empty(); }
 
@@ -65,14 +66,19 @@ class Fences {
   // If it is `awaited`, word of it must not have to wait for later work.
   void Add(CUstream stream, uint64_t number, bool awaited);
 
+  // Only has the status page show when the device is past the command `number`, which is the last
+  // one issued. That wakes nobody, and so costs less. Returns the number that it will show.
+  uint64_t Mark(CUstream stream, uint64_t number);
+
   // Takes note of the fences that have been reached, and returns whether there were any.
   bool Observe();
 
   // Sees to it that the executor is woken when the next fence is reached or the context fails.
   void Watch(CUstream stream);
 
-  // Whether the device has yet to reach a fence. Any thread may ask.
-  bool DeviceIsBehind() const { return published_.load() < last(); }
+  // These two are for the thread that takes the pulse.
+  const std::atomic<uint64_t>& published() const { return published_; }
+  void Report(wire::Pulse& pulse);
 
  private:
   struct Fence {
@@ -83,6 +89,7 @@ class Fences {
     EventPool::Event event;
   };
 
+  bool Write(CUstream stream, uint64_t number);
   void EnsureEvent(CUstream stream);
 
   FenceKit& kit_;
@@ -90,14 +97,17 @@ class Fences {
   std::atomic<uint64_t>& published_;
 
   std::deque<Fence> pending_;
-  std::atomic<uint64_t> last_ = 0;
+  uint64_t last_ = 0;                   // The number of the last fence.
+  std::atomic<uint64_t> promised_ = 0;  // What `published_` will come to, by a fence or a mark.
+  uint64_t promised_at_pulse_ = 0;
+  bool has_unmarked_work_ = false;
   uint64_t reached_ = 0;
   uint64_t observed_ = 0;
   uint32_t weight_unfenced_ = 0;
   uint32_t weight_in_flight_ = 0;
 
   // The watcher has the event until it has stored the fence's number in `watched_`.
-  std::optional<Lane> watcher_;
+  LazyLane watcher_;
   EventPool::Event watcher_event_;
   uint64_t watching_ = 0;
   std::atomic<uint64_t> watched_ = 0;

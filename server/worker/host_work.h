@@ -5,7 +5,6 @@
 
 #include <atomic>
 #include <functional>
-#include <optional>
 
 #include "proto/base/status.h"
 #include "server/worker/context.h"
@@ -17,16 +16,12 @@ namespace outboard::worker {
 class HostWork {
  public:
   HostWork(Context& context, std::function<void()> wake_executor)
-      : context_(context), wake_executor_(std::move(wake_executor)) {}
+      : lane_(context), wake_executor_(std::move(wake_executor)) {}
 
   void Start(std::function<absl::Status()> work) {
     static constexpr Step kWorking = {"copying host memory", true};
-    if (!lane_.has_value()) {
-      lane_.emplace().Post(kWorking, [this] { context_.MakeCurrent(); });
-      activity_.store(&lane_->activity());
-    }
     started_ = true;
-    lane_->Post(kWorking, [this, work = std::move(work)] {
+    lane_.Post(kWorking, [this, work = std::move(work)] {
       result_ = work();
       done_.store(true);
       wake_executor_();
@@ -34,9 +29,7 @@ class HostWork {
   }
 
   // Any thread may call it.
-  void Report(wire::Pulse& pulse) const {
-    if (const Activity* activity = activity_.load()) activity->Report(pulse);
-  }
+  void Report(wire::Pulse& pulse) const { lane_.Report(pulse); }
 
   // Both hold until the result is taken.
   bool started() const { return started_; }
@@ -49,10 +42,8 @@ class HostWork {
   }
 
  private:
-  Context& context_;
+  LazyLane lane_;
   const std::function<void()> wake_executor_;
-  std::optional<Lane> lane_;
-  std::atomic<const Activity*> activity_ = nullptr;
   bool started_ = false;
   std::atomic<bool> done_ = false;
   absl::Status result_;

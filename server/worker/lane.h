@@ -7,10 +7,12 @@
 #include <deque>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <utility>
 
 #include "server/worker/activity.h"
+#include "server/worker/context.h"
 
 namespace outboard::worker {
 
@@ -47,6 +49,30 @@ class Lane {
   std::condition_variable posted_;
   std::deque<std::pair<const Step*, std::function<void()>>> tasks_;
   Activity activity_;
+};
+
+// A lane whose thread starts with its first task, as most streams never need one. One thread posts,
+// and any may ask for a report.
+class LazyLane {
+ public:
+  explicit LazyLane(Context& context) : context_(context) {}
+
+  void Post(const Step& step, std::function<void()> task) {
+    if (!lane_.has_value()) {
+      lane_.emplace().Post(step, [this] { context_.MakeCurrent(); });
+      activity_.store(&lane_->activity());
+    }
+    lane_->Post(step, std::move(task));
+  }
+
+  void Report(wire::Pulse& pulse) const {
+    if (const Activity* activity = activity_.load()) activity->Report(pulse);
+  }
+
+ private:
+  Context& context_;
+  std::optional<Lane> lane_;
+  std::atomic<const Activity*> activity_ = nullptr;
 };
 
 }  // namespace outboard::worker

@@ -66,11 +66,8 @@ absl::StatusOr<Memory::Mapped> Memory::CreateDevice(const wire::WorkerRequest::A
     context.Require(OUTBOARD_CU(context, cuMemRelease(handle)));
   };
 
-  RETURN_IF_ERROR(OUTBOARD_CU(context, cuMemMap(address, size, 0, handle, 0)));
-  const Mapped buffer{{.address = address, .size = request.size()}, size};
+  ASSIGN_OR_RETURN(const Mapped buffer, MapDevice(request, handle));
   absl::Cleanup unmap = [&] { Unmap(buffer); };
-  const CUmemAccessDesc access{properties_.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  RETURN_IF_ERROR(OUTBOARD_CU(context, cuMemSetAccess(address, size, &access, 1)));
 
   int descriptor = -1;
   RETURN_IF_ERROR(
@@ -85,6 +82,31 @@ absl::StatusOr<Memory::Mapped> Memory::CreateDevice(const wire::WorkerRequest::A
   std::move(unmap).Cancel();
   exported = std::move(owned);
   return buffer;
+}
+
+absl::StatusOr<Memory::Mapped> Memory::ImportDevice(const wire::WorkerRequest::Allocate& request,
+                                                    int memory) const {
+  Context& context = *context_;
+  CUmemGenericAllocationHandle handle = 0;
+  RETURN_IF_ERROR(OUTBOARD_CU(
+      context, cuMemImportFromShareableHandle(&handle, ipc::ToPointer(memory),
+                                              CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)));
+  absl::StatusOr<Mapped> buffer = MapDevice(request, handle);
+  context.Require(OUTBOARD_CU(context, cuMemRelease(handle)));
+  return buffer;
+}
+
+absl::StatusOr<Memory::Mapped> Memory::MapDevice(const wire::WorkerRequest::Allocate& request,
+                                                 CUmemGenericAllocationHandle handle) const {
+  const uint64_t address = request.address();
+  const uint64_t size = request.mapped_size();
+  RETURN_IF_ERROR(OUTBOARD_CU(*context_, cuMemMap(address, size, 0, handle, 0)));
+  const Mapped buffer{{.address = address, .size = request.size()}, size};
+  const CUmemAccessDesc access{properties_.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  const absl::Status allowed = OUTBOARD_CU(*context_, cuMemSetAccess(address, size, &access, 1));
+  if (allowed.ok()) return buffer;
+  Unmap(buffer);
+  return allowed;
 }
 
 absl::Status Memory::ExplainShortage(const absl::Status& failure, uint64_t size) const {

@@ -35,6 +35,10 @@ class Memory {
   absl::StatusOr<Mapped> CreateDevice(const wire::WorkerRequest::Allocate& request,
                                       ipc::UniqueFd& exported) const;
 
+  // Maps device memory that an earlier worker made.
+  absl::StatusOr<Mapped> ImportDevice(const wire::WorkerRequest::Allocate& request,
+                                      int memory) const;
+
   // Maps shared memory, and pins it if that can be done.
   absl::StatusOr<Mapped> MapHost(const wire::WorkerRequest::Allocate& request, int memory) const;
 
@@ -44,6 +48,8 @@ class Memory {
  private:
   explicit Memory(Context& context) : context_(&context) {}
 
+  absl::StatusOr<Mapped> MapDevice(const wire::WorkerRequest::Allocate& request,
+                                   CUmemGenericAllocationHandle handle) const;
   absl::Status ExplainShortage(const absl::Status& failure, uint64_t size) const;
 
   Context* context_;

@@ -25,6 +25,7 @@ absl::Status Stream::Accept(const ipc::Consumer::Record& record, Catalog& catalo
   if (record.command != nullptr) {
     Work& work = queue_.emplace_back();
     catalog.Prepare(*record.command, work);
+    channel_.status().accepted[id_].store(accepted(), std::memory_order_relaxed);
     credit_spent_ += work.credit;
     if (credit_spent_ - credit_returned_ > ipc::kStreamCredit) {
       return absl::DataLossError(absl::StrFormat("the client overran the queue of stream %d", id_));
@@ -115,13 +116,25 @@ absl::Status Stream::GiveToDriver(const Work& work) {
   if (work.kernel != nullptr && !std::exchange(work.kernel->was_launched, true)) {
     for (Stream* stream : active_) stream->Fence();
   }
-  fences_.BeforeWork(device_queue_, work.weight);
   weight_on_queue_ += work.weight;
+  if (work.kernel != nullptr && time_kernels_) return LaunchTimed(work);
+  fences_.BeforeWork(device_queue_, work.weight);
   return work.on_host ? host_work_.TakeResult() : issuer_.Issue(work, device_queue_);
+}
+
+// Fences alone cannot tell one long kernel from many short ones, a long copy, or a wait for an
+// event. So the kernel goes between two marks.
+absl::Status Stream::LaunchTimed(const Work& work) {
+  const uint64_t start = fences_.Mark(device_queue_, issued_);
+  fences_.BeforeWork(device_queue_, work.weight);
+  RETURN_IF_ERROR(issuer_.Issue(work, device_queue_));
+  kernel_clock_.Add(*work.kernel, start, fences_.Mark(device_queue_, issued_ + 1));
+  return absl::OkStatus();
 }
 
 bool Stream::Observe() {
   if (!fences_.Observe()) return false;
+  if (time_kernels_) kernel_clock_.Forget(reached());
   if (device_queue_ != nullptr && fences_.weight_in_flight() == 0 && !host_work_.started()) {
     queues_.Return(std::exchange(device_queue_, nullptr));
   }

@@ -15,6 +15,7 @@
 #include "server/worker/device_queues.h"
 #include "server/worker/fences.h"
 #include "server/worker/host_work.h"
+#include "server/worker/kernel_clock.h"
 #include "server/worker/work.h"
 
 namespace outboard::worker {
@@ -24,12 +25,13 @@ namespace outboard::worker {
 class Stream {
  public:
   Stream(uint32_t id, ipc::Consumer& channel, Issuer& issuer, DeviceQueues& queues, FenceKit& kit,
-         std::pmr::memory_resource& memory, const std::vector<Stream*>& active)
+         std::pmr::memory_resource& memory, const std::vector<Stream*>& active, bool time_kernels)
       : id_(id),
         channel_(channel),
         issuer_(issuer),
         queues_(queues),
         active_(active),
+        time_kernels_(time_kernels),
         fences_(kit, id),
         host_work_(kit.context(), kit.wake_executor()),
         queue_(&memory) {}
@@ -54,9 +56,10 @@ class Stream {
   uint64_t reached() const { return fences_.reached(); }
   bool idle() const { return reached() == accepted(); }
 
-  // Any thread may call it.
-  void Report(wire::Pulse& pulse) const {
-    if (fences_.DeviceIsBehind()) pulse.set_device_busy(true);
+  // For the thread that takes the pulse.
+  void Report(wire::Pulse& pulse) {
+    fences_.Report(pulse);
+    kernel_clock_.Report(fences_.published(), pulse);
     host_work_.Report(pulse);
   }
 
@@ -65,6 +68,7 @@ class Stream {
   bool MakeReady(const Work& work);
   void Run(Work& work);
   absl::Status GiveToDriver(const Work& work);
+  absl::Status LaunchTimed(const Work& work);
   void Fence(bool awaited = false) { fences_.Add(device_queue_, issued_, awaited); }
 
   const uint32_t id_;
@@ -72,7 +76,9 @@ class Stream {
   Issuer& issuer_;
   DeviceQueues& queues_;
   const std::vector<Stream*>& active_;  // The session's streams that are not idle.
+  const bool time_kernels_;
   Fences fences_;
+  KernelClock kernel_clock_;
   HostWork host_work_;
   CUstream device_queue_ = nullptr;  // Ours while any weight is in flight.
   uint64_t weight_on_queue_ = 0;     // Since we borrowed it.

@@ -15,6 +15,7 @@ constexpr Step kStarting = {"starting the driver", false};
 constexpr Step kAllocating = {"allocating memory", false};
 constexpr Step kPinning = {"pinning host memory", true};
 constexpr Step kLoading = {"loading a module", true};
+constexpr Step kFlushing = {"printing what kernels wrote", false};
 constexpr Step kReleasing = {"releasing memory or a module", false};
 
 // Pinning takes under a millisecond for each MiB.
@@ -63,6 +64,8 @@ void Worker::Dispatch(const std::shared_ptr<Call>& call) {
       return module_lane_.Post(kLoading, answer(&Worker::GetGlobal));
     case Request::kGetElapsedTime:
       return executor_->Post(answer(&Worker::GetElapsedTime));
+    case Request::kFlushOutput:
+      return memory_lane_.Post(kFlushing, answer(&Worker::FlushOutput));
     case Request::kFree:
       return Answer(*call, &Worker::Free);
     case Request::kUnloadModule:
@@ -125,7 +128,8 @@ absl::Status Worker::Open(Call& call) {
   ASSIGN_OR_RETURN(ipc::Consumer channel, ipc::Consumer::Create(std::move(call.descriptors)));
   ASSIGN_OR_RETURN(ipc::UniqueFd wakeup,
                    ipc::Own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot make an eventfd"));
-  executor_.emplace(*context_, std::move(channel), std::move(wakeup));
+  executor_.emplace(*context_, std::move(channel), std::move(wakeup),
+                    call.request.open().time_kernels());
   has_executor_.store(true);
   return absl::OkStatus();
 }
@@ -136,6 +140,9 @@ absl::Status Worker::Allocate(Call& call) {
   if (request.kind() == v1::MEMORY_KIND_HOST) {
     ASSIGN_OR_RETURN(const int memory, OnlyDescriptor(call.descriptors));
     ASSIGN_OR_RETURN(buffer, memory_->MapHost(request, memory));
+  } else if (request.exists()) {
+    ASSIGN_OR_RETURN(const int memory, OnlyDescriptor(call.descriptors));
+    ASSIGN_OR_RETURN(buffer, memory_->ImportDevice(request, memory));
   } else {
     ASSIGN_OR_RETURN(buffer, memory_->CreateDevice(request, call.reply_descriptor));
   }
@@ -226,6 +233,11 @@ absl::Status Worker::GetElapsedTime(Call& call) {
                    executor_->ElapsedMilliseconds(request.start_event(), request.end_event()));
   call.reply.set_milliseconds(milliseconds);
   return absl::OkStatus();
+}
+
+absl::Status Worker::FlushOutput(Call& call) {
+  call.reply.mutable_flushed();
+  return context_->FlushOutput();
 }
 
 absl::Status Worker::TakePulse(Call& call) {

@@ -56,6 +56,7 @@ class Worker {
   absl::Status GetKernel(Call& call);
   absl::Status GetGlobal(Call& call);
   absl::Status GetElapsedTime(Call& call);
+  absl::Status FlushOutput(Call& call);
   absl::Status TakePulse(Call& call);
 
   const int control_socket_;

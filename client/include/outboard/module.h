@@ -58,7 +58,8 @@ class Module {
     return Kernel(kernel);
   }
 
-  // A __device__ or __constant__ variable, valid as long as the module.
+  // A __device__ or __constant__ variable. Calls take the span for as long as the module lasts,
+  // though a recovery moves the variable: see outboard_module_get_global().
   absl::StatusOr<Span> GetGlobal(const std::string& symbol, Deadline deadline = {}) const {
     Span span;
     if (auto code = outboard_module_get_global(get(), symbol.c_str(), deadline.timeout_ns(),

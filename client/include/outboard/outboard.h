@@ -51,11 +51,11 @@ typedef enum outboard_code {
   OUTBOARD_PERMISSION_DENIED = 7,
   OUTBOARD_RESOURCE_EXHAUSTED = 8,
   OUTBOARD_FAILED_PRECONDITION = 9,
-  OUTBOARD_ABORTED = 10, /* The session's worker is lost: see outboard_session_loss(). */
+  OUTBOARD_ABORTED = 10, /* The session's worker is lost: see outboard_session_recover(). */
   OUTBOARD_OUT_OF_RANGE = 11,
   OUTBOARD_UNIMPLEMENTED = 12,
   OUTBOARD_INTERNAL = 13,
-  OUTBOARD_UNAVAILABLE = 14, /* There is no server, or it has no driver. */
+  OUTBOARD_UNAVAILABLE = 14, /* There is no server, driver or usable device. */
   OUTBOARD_DATA_LOSS = 15,
   OUTBOARD_UNAUTHENTICATED = 16
 } outboard_code;
@@ -128,16 +128,22 @@ typedef struct outboard_device_info {
   bool cooperative;
   size_t attribute_count;
   const outboard_device_attribute* attributes;
+  /* These are as they were when the description was made. */
+  const char* problem; /* Why no session can be opened or recovered on it; "" if all is well. */
+  size_t spare_worker_count;
+  const int32_t* spare_workers; /* The process ids of the workers that wait for a session. */
 } outboard_device_info;
 
 typedef struct outboard_session_info {
   const char* id;
   uint32_t user;
   int32_t pid;        /* Process ids are as the server sees them. */
-  int32_t worker_pid; /* 0 once the worker is lost. */
+  int32_t worker_pid; /* 0 while the session is lost. */
   uint32_t device;
   uint64_t device_bytes;
   uint64_t host_bytes;
+  uint32_t epoch;               /* 1 at first, and one more after each recovery. */
+  int64_t kernel_time_limit_ns; /* The limit in force; 0 for none. */
 } outboard_session_info;
 
 outboard_code outboard_server_describe(outboard_server* server, int64_t timeout_ns,
@@ -163,6 +169,9 @@ typedef struct outboard_session_options {
   size_t struct_size;
   uint32_t device;
   outboard_transport transport;
+  /* A kernel that runs longer costs the session its worker. At least 10 ms, or 0 for no limit. The
+   * server may set a lower one. A limit makes launches slower. */
+  int64_t kernel_time_limit_ns;
 } outboard_session_options;
 
 outboard_code outboard_session_open(outboard_server* server,
@@ -186,8 +195,21 @@ outboard_code outboard_session_synchronize(outboard_session* session, int64_t ti
 outboard_code outboard_session_descriptor(outboard_session* session, int64_t timeout_ns,
                                           int* descriptor);
 /* Makes the descriptor unreadable again. It does not wait for work. After a loss it reports that,
- * and the descriptor stays readable. */
+ * and the descriptor stays readable. It is the same descriptor after a recovery. */
 outboard_code outboard_session_acknowledge(outboard_session* session);
+
+typedef struct outboard_output {
+  const char* text; /* As it was printed, and then a NUL. */
+  size_t size;
+  uint64_t missed; /* Bytes before it that are gone: the server keeps the last 1 MiB. */
+} outboard_output;
+
+/* What the session's finished kernels have printed since the last call, failed assertions included.
+ * It works on a lost session too. Hand the result to outboard_info_release(). */
+outboard_code outboard_session_read_output(outboard_session* session, int64_t timeout_ns,
+                                           const outboard_output** output);
+
+/* ---- Loss and recovery ---- */
 
 /* Stops all of the session's work by ending its worker: a loss that the caller asked for. */
 outboard_code outboard_session_cancel(outboard_session* session, int64_t timeout_ns);
@@ -204,13 +226,48 @@ typedef enum outboard_loss_cause {
 typedef struct outboard_loss {
   size_t struct_size;
   outboard_loss_cause cause;
-  int32_t cuda_error; /* For a fault: a CUresult. */
-  int32_t signal;     /* For a crash or a kill. */
+  int32_t cuda_error;   /* For a fault: a CUresult. */
+  int32_t signal;       /* For a crash or a kill. */
+  bool past_time_limit; /* For a hang: a kernel ran past the session's limit. */
+  bool had_work;        /* Some of the session's work was not known to be done. */
+  bool recovered;       /* The session has a new worker since. */
+  uint32_t epoch;       /* The one that it ended. */
 } outboard_loss;
 
-/* The loss that a call on this session has reported as OUTBOARD_ABORTED, if any. Every later call
- * that needs the worker reports it again. */
+/* The latest loss that a call on this session has reported as OUTBOARD_ABORTED or recovered from.
+ * Until a recovery, every call that needs the worker reports it again. */
 void outboard_session_loss(const outboard_session* session, outboard_loss* loss);
+
+typedef struct outboard_dropped_module {
+  const char* name;
+  const char* reason;
+} outboard_dropped_module;
+
+typedef struct outboard_recovery {
+  uint32_t epoch; /* The session's from now on. Threads that race to recover get the same. */
+  /* The names of the modules in which a global has been looked up, and then NULL. */
+  const char* const* reset_modules;
+  /* Those that could not be loaded again, and then NULL. Their kernels and globals are gone. */
+  const outboard_dropped_module* const* dropped_modules;
+} outboard_recovery;
+
+/* Gives a lost session a new worker, in which its handles work again.
+ *
+ *   Buffers  keep their addresses and contents, except for what unfinished or faulty work wrote.
+ *   Work     that was queued is dropped, and streams have no errors.
+ *   Events   that were recorded before report the loss, until they are recorded again.
+ *   Globals  hold their initial values and what writes and fills have put there. What kernels and
+ *            copies put there is gone, as is the device's heap.
+ *
+ * Any number of threads may call it at once. On a session that is not lost it only describes the
+ * latest recovery. If it fails, the session stays lost, and it can be called again.
+ *
+ * One thread's recovery hides nothing from another. If a thread has used the session before a loss
+ * and has not heard of it, its first call on a stream whose work was dropped still reports it.
+ *
+ * `recovery` may be NULL. Otherwise hand the result to outboard_info_release(). */
+outboard_code outboard_session_recover(outboard_session* session, int64_t timeout_ns,
+                                       const outboard_recovery** recovery);
 
 /* ---- Streams ---- */
 
@@ -230,6 +287,11 @@ outboard_code outboard_stream_query(outboard_stream* stream, int64_t timeout_ns,
 /* Most mistakes fail at the call and leave the stream as it was. If the driver refuses a command
  * later, the stream skips the work behind it, and waits report the error, until this call. */
 outboard_code outboard_stream_clear_error(outboard_stream* stream, int64_t timeout_ns);
+
+/* A number that grows with the work that is queued, and starts afresh after a recovery. */
+uint64_t outboard_stream_position(const outboard_stream* stream);
+/* The position up to which work is known to have been done at the session's latest loss. */
+uint64_t outboard_stream_reached_at_loss(const outboard_stream* stream);
 
 /* ---- Memory ---- */
 
@@ -326,7 +388,11 @@ const char* outboard_module_log(const outboard_module* module);
 outboard_code outboard_module_list_kernels(outboard_module* module, int64_t timeout_ns,
                                            const char* const** symbols);
 
-/* Finds a __device__ or __constant__ variable. Its address is valid as long as the module. */
+/* Finds a __device__ or __constant__ variable. Calls take its address for as long as the module
+ * lasts. But a recovery moves the variable, so an address that reaches kernels in another way than
+ * as an argument with `is_address` must be looked up again. OUTBOARD_GLOBAL_TAG is then set in it
+ * if it would pass for one that another variable had before; clear those bits for such a use. */
+#define OUTBOARD_GLOBAL_TAG UINT64_C(0xffff000000000000)
 outboard_code outboard_module_get_global(outboard_module* module, const char* symbol,
                                          int64_t timeout_ns, outboard_address* address,
                                          uint64_t* size);

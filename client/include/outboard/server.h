@@ -3,6 +3,7 @@
 #ifndef OUTBOARD_SERVER_H_
 #define OUTBOARD_SERVER_H_
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -41,16 +42,21 @@ struct DeviceInfo {
   bool clusters = false;
   bool cooperative = false;
   std::map<int32_t, int32_t> attributes;  // By cuda.h's CUdevice_attribute.
+  // These are as they were when the description was made.
+  std::string problem;  // Why no session can be opened or recovered on it; empty if all is well.
+  std::vector<int32_t> spare_workers;  // The process ids of the workers that wait for a session.
 };
 
 struct SessionInfo {
   std::string id;
   uint32_t user = 0;
   int32_t pid = 0;         // Process ids are as the server sees them.
-  int32_t worker_pid = 0;  // 0 once the worker is lost.
+  int32_t worker_pid = 0;  // 0 while the session is lost.
   uint32_t device = 0;
   uint64_t device_bytes = 0;
   uint64_t host_bytes = 0;
+  uint32_t epoch = 0;                            // 1 at first, and one more after each recovery.
+  std::chrono::nanoseconds kernel_time_limit{};  // The limit in force; zero for none.
 };
 
 namespace internal {
@@ -66,7 +72,9 @@ inline DeviceInfo FromC(const outboard_device_info& c) {
                   c.max_shared_bytes,
                   c.clusters,
                   c.cooperative,
-                  {}};
+                  {},
+                  c.problem,
+                  {c.spare_workers, c.spare_workers + c.spare_worker_count}};
   for (size_t i = 0; i < c.attribute_count; ++i) {
     info.attributes[c.attributes[i].attribute] = c.attributes[i].value;
   }
@@ -74,7 +82,9 @@ inline DeviceInfo FromC(const outboard_device_info& c) {
 }
 
 inline SessionInfo FromC(const outboard_session_info& c) {
-  return {c.id, c.user, c.pid, c.worker_pid, c.device, c.device_bytes, c.host_bytes};
+  return {c.id,         c.user,   c.pid,
+          c.worker_pid, c.device, c.device_bytes,
+          c.host_bytes, c.epoch,  std::chrono::nanoseconds(c.kernel_time_limit_ns)};
 }
 
 inline std::string FromC(const char& text) { return &text; }

@@ -10,7 +10,7 @@
 //   stream.Write(dx, x);
 //   stream.Write(dy, y);
 //   stream.Launch(add, {.grid = 4, .block = 256}, dx, dy, n);
-//   stream.Read(dy, y);
+//   if (outboard::IsLoss(stream.Read(dy, y))) gpu->Recover();  // dx is still there.
 //
 // Handles are move-only, free themselves in any order, and can be shared between threads. Calls on
 // an empty handle fail. It is all inline on outboard.h, whose notes on fork and lifetime apply.
@@ -24,6 +24,7 @@
 
 #include "outboard/buffer.h"
 #include "outboard/event.h"
+#include "outboard/loss.h"
 #include "outboard/module.h"
 #include "outboard/outboard.h"
 #include "outboard/server.h"
@@ -41,20 +42,15 @@ enum class Transport {
 struct SessionOptions {
   uint32_t device = 0;
   Transport transport = Transport::kDefault;
+  // A kernel that runs longer costs the session its worker. At least 10 ms, or zero for no limit.
+  // The server may set a lower one. A limit makes launches slower.
+  std::chrono::nanoseconds kernel_time_limit{};
 };
 
-struct Loss {
-  enum class Cause {
-    kNone = OUTBOARD_LOSS_NONE,
-    kFault = OUTBOARD_LOSS_FAULT,  // An error that ends a context, such as an illegal address.
-    kCrash = OUTBOARD_LOSS_CRASH,
-    kHang = OUTBOARD_LOSS_HANG,
-    kKilled = OUTBOARD_LOSS_KILLED,
-    kCancelled = OUTBOARD_LOSS_CANCELLED,
-  };
-  Cause cause = Cause::kNone;
-  int32_t cuda_error = 0;  // For a fault: a CUresult.
-  int32_t signal = 0;      // For a crash or a kill.
+// What kernels have printed.
+struct Output {
+  std::string text;
+  uint64_t missed = 0;  // Bytes before it that are gone: the server keeps the last 1 MiB.
 };
 
 // A worker process with a context on one device. It ends when this and all handles made from it are
@@ -72,7 +68,8 @@ class Session {
   static absl::StatusOr<Session> Open(const Server& server, const SessionOptions& options = {},
                                       Deadline deadline = {}) {
     const outboard_session_options c{sizeof c, options.device,
-                                     static_cast<outboard_transport>(options.transport)};
+                                     static_cast<outboard_transport>(options.transport),
+                                     options.kernel_time_limit.count()};
     outboard_session* session = nullptr;
     if (auto code = outboard_session_open(server.get(), &c, deadline.timeout_ns(), &session)) {
       return internal::ToStatus(code);
@@ -153,8 +150,20 @@ class Session {
   }
 
   // Makes the descriptor unreadable again. After a loss it reports that, and it stays readable.
+  // It is the same descriptor after a recovery.
   absl::Status Acknowledge() const {
     return internal::ToStatus(outboard_session_acknowledge(get()));
+  }
+
+  // What finished kernels have printed since the last call, failed assertions included. It works
+  // on a lost session too.
+  absl::StatusOr<Output> ReadOutput(Deadline deadline = {}) const {
+    const outboard_output* c = nullptr;
+    if (auto code = outboard_session_read_output(get(), deadline.timeout_ns(), &c)) {
+      return internal::ToStatus(code);
+    }
+    const internal::InfoHandle<outboard_output> release(c);
+    return Output{{c->text, c->size}, c->missed};
   }
 
   // Stops all of the session's work by ending its worker: a loss that the caller asked for.
@@ -162,11 +171,24 @@ class Session {
     return internal::ToStatus(outboard_session_cancel(get(), deadline.timeout_ns()));
   }
 
-  // The loss that a call has reported (see IsLoss), if any.
+  // The latest loss that a call has reported (see IsLoss) or recovered from, if any.
   Loss loss() const {
-    outboard_loss c{sizeof c, OUTBOARD_LOSS_NONE, 0, 0};
+    outboard_loss c = {};
+    c.struct_size = sizeof c;
     outboard_session_loss(get(), &c);
-    return {static_cast<Loss::Cause>(c.cause), c.cuda_error, c.signal};
+    return internal::FromC(c);
+  }
+
+  // Gives a lost session a new worker, in which its handles work again and its buffers are as the
+  // device left them. Threads may race to call it, and after a failure it can be called again. See
+  // outboard_session_recover() for what is kept.
+  absl::StatusOr<Recovery> Recover(Deadline deadline = {}) const {
+    const outboard_recovery* c = nullptr;
+    if (auto code = outboard_session_recover(get(), deadline.timeout_ns(), &c)) {
+      return internal::ToStatus(code);
+    }
+    const internal::InfoHandle<outboard_recovery> release(c);
+    return internal::FromC(*c);
   }
 
   outboard_session* get() const { return handle_.get(); }

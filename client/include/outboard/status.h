@@ -41,7 +41,7 @@ class Deadline {
   Clock::time_point time_ = Clock::time_point::max();
 };
 
-// Whether the session's worker is lost. Session::loss() has the details.
+// Whether the session's worker is lost. Session::loss() has the details, and Recover() mends it.
 inline bool IsLoss(const absl::Status& status) { return absl::IsAborted(status); }
 
 namespace internal {

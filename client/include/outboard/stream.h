@@ -193,6 +193,11 @@ class Stream {
     return internal::ToStatus(outboard_stream_clear_error(get(), deadline.timeout_ns()));
   }
 
+  // A number that grows with the work that is queued, and starts afresh after a recovery.
+  uint64_t position() const { return outboard_stream_position(get()); }
+  // The position up to which work is known to have been done at the session's latest loss.
+  uint64_t reached_at_loss() const { return outboard_stream_reached_at_loss(get()); }
+
   outboard_stream* get() const { return handle_.get(); }
 
  private:

@@ -65,7 +65,8 @@ outboard_code Run(Body body) noexcept {
   }
 }
 
-// Runs `body` with a handle's session, unless that is lost. A loss comes out with its cause.
+// Runs `body` with a handle's session and its present transport, unless that is lost. A loss comes
+// out with its cause.
 template <typename Body>
 outboard_code RunIn(const SessionHandle* handle, const char* what, int64_t timeout_ns,
                     Body body) noexcept {
@@ -73,9 +74,10 @@ outboard_code RunIn(const SessionHandle* handle, const char* what, int64_t timeo
   return Run([&] {
     RETURN_IF_ERROR(CheckHandle(handle, what));
     Session& session = *handle->session;
-    absl::Status status = session.CheckLive();
-    if (status.ok()) status = body(session);
-    return status.ok() ? status : session.remote().Explain(status, deadline);
+    const std::shared_ptr<Transport> transport = session.transport();
+    absl::Status status = session.CheckLive(*transport);
+    if (status.ok()) status = body(session, *transport);
+    return status.ok() ? status : session.Report(status, *transport, deadline);
   });
 }
 

@@ -8,43 +8,45 @@ using namespace outboard::client;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-absl::Status TryAllocate(outboard_buffer& buffer, v1::MemoryKind kind, uint64_t size,
-                         std::optional<uint32_t> stream, Time deadline) {
+absl::Status TryAllocate(outboard_buffer& buffer, Transport& transport, Allocation::Kind kind,
+                         uint64_t size, std::optional<uint32_t> stream, Time deadline) {
   Session& session = *buffer.session;
-  if (kind == v1::MEMORY_KIND_DEVICE && size <= Pool::kLargestBlock) {
-    ASSIGN_OR_RETURN(const uint64_t address, session.pool().Allocate(size, stream, deadline));
+  if (kind == Allocation::Kind::kDevice && size <= Pool::kLargestBlock) {
+    ASSIGN_OR_RETURN(const uint64_t address,
+                     session.pool().Allocate(transport, size, stream, deadline));
     buffer.region = {address, size};
   } else {
     ASSIGN_OR_RETURN(buffer.allocation, Allocation::Create(session.remote(), kind, size, deadline));
     buffer.region = buffer.allocation->region();
   }
-  session.AddRegion(buffer.region);
+  session.addresses().Add(buffer.region);
   return absl::OkStatus();
 }
 
-absl::Status Allocate(outboard_buffer& buffer, v1::MemoryKind kind, uint64_t size,
-                      std::optional<uint32_t> stream, Time deadline) {
-  absl::Status status = TryAllocate(buffer, kind, size, stream, deadline);
-  if (!absl::IsResourceExhausted(status) || kind != v1::MEMORY_KIND_DEVICE ||
+absl::Status Allocate(outboard_buffer& buffer, Transport& transport, Allocation::Kind kind,
+                      uint64_t size, std::optional<uint32_t> stream, Time deadline) {
+  absl::Status status = TryAllocate(buffer, transport, kind, size, stream, deadline);
+  if (!absl::IsResourceExhausted(status) || kind != Allocation::Kind::kDevice ||
       size > buffer.session->device().memory_bytes()) {
     return status;
   }
-  ASSIGN_OR_RETURN(const bool trimmed, buffer.session->pool().Trim(deadline));
-  return trimmed ? TryAllocate(buffer, kind, size, stream, deadline) : status;
+  ASSIGN_OR_RETURN(const bool trimmed, buffer.session->pool().Trim(transport, deadline));
+  return trimmed ? TryAllocate(buffer, transport, kind, size, stream, deadline) : status;
 }
 
 }  // namespace
 
 outboard_buffer::~outboard_buffer() {
   if (region.size == 0) return;
-  session->RemoveRegion(region.address);
-  if (allocation == nullptr) TryTo([&] { session->pool().Free(region.address, region.size); });
+  session->addresses().Remove(region.address);
+  if (allocation == nullptr)
+    TryTo([&] { session->pool().Free(*session->transport(), region.address, region.size); });
 }
 
 outboard_code outboard_buffer_allocate(outboard_session* session, uint64_t size,
                                        const outboard_buffer_options* options, int64_t timeout_ns,
                                        outboard_buffer** buffer) {
-  return RunIn(session, "session", timeout_ns, [&](Session& live) {
+  return RunIn(session, "session", timeout_ns, [&](Session& live, Transport& transport) {
     RETURN_IF_ERROR(CheckGiven(buffer, "output"));
     ASSIGN_OR_RETURN(const outboard_buffer_options known, ReadStruct(options));
     const int memory = NumberOf(known.memory);
@@ -58,8 +60,9 @@ outboard_code outboard_buffer_allocate(outboard_session* session, uint64_t size,
     }
     auto made = std::make_unique<outboard_buffer>(session->session);
     const auto kind =
-        memory == OUTBOARD_MEMORY_HOST ? v1::MEMORY_KIND_HOST : v1::MEMORY_KIND_DEVICE;
-    if (size > 0) RETURN_IF_ERROR(Allocate(*made, kind, size, stream, DeadlineOf(timeout_ns)));
+        memory == OUTBOARD_MEMORY_HOST ? Allocation::Kind::kHost : Allocation::Kind::kDevice;
+    if (size > 0)
+      RETURN_IF_ERROR(Allocate(*made, transport, kind, size, stream, DeadlineOf(timeout_ns)));
     *buffer = made.release();
     return absl::OkStatus();
   });

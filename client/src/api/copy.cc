@@ -13,29 +13,29 @@ template <typename Move>
 outboard_code Transfer(outboard_stream* stream, outboard_address address, const void* ordinary,
                        uint64_t size, int64_t timeout_ns, Move move) {
   const Time deadline = DeadlineOf(timeout_ns);
-  return RunIn(stream, "stream", timeout_ns, [&](Session& session) {
+  return RunOn(stream, timeout_ns, [&](Session& session, Transport& transport) {
     if (size == 0) return absl::OkStatus();
     RETURN_IF_ERROR(CheckGiven(ordinary, "pointer"));
     v1::Place start;
-    RETURN_IF_ERROR(session.Locate(address, size, start));
+    RETURN_IF_ERROR(session.addresses().Locate(address, size, start));
     return ForEachChunk(size, [&](uint64_t offset, uint64_t length) {
       v1::Place place = start;
       place.set_address(start.address() + offset);
-      return move(session.transport(), place, offset, length, deadline);
+      return move(transport, place, offset, length, deadline);
     });
   });
 }
 
-absl::Status SubmitCopy(const outboard_stream& stream, v1::Command& command, outboard_address to,
-                        outboard_address from, int64_t timeout_ns) {
+absl::Status SubmitCopy(const outboard_stream& stream, Transport& transport, v1::Command& command,
+                        outboard_address to, outboard_address from, int64_t timeout_ns) {
   Session& session = *stream.session;
   v1::Copy& copy = *command.mutable_copy();
   ASSIGN_OR_RETURN(const rules::Extents extents, rules::ExtentsOf(copy));
   if (extents.to == 0) return absl::OkStatus();
-  RETURN_IF_ERROR(session.Locate(to, extents.to, *copy.mutable_to()));
-  RETURN_IF_ERROR(session.Locate(from, extents.from, *copy.mutable_from()));
+  RETURN_IF_ERROR(session.addresses().Locate(to, extents.to, *copy.mutable_to()));
+  RETURN_IF_ERROR(session.addresses().Locate(from, extents.from, *copy.mutable_from()));
   RETURN_IF_ERROR(rules::CheckNoOverlap(copy, to, from));
-  return session.transport().Submit(stream.id, command, DeadlineOf(timeout_ns)).status();
+  return transport.Submit(stream.id, command, DeadlineOf(timeout_ns)).status();
 }
 
 }  // namespace
@@ -46,7 +46,8 @@ outboard_code outboard_stream_write(outboard_stream* stream, outboard_address to
                   [&](Transport& transport, const v1::Place& place, uint64_t offset,
                       uint64_t length, Time deadline) {
                     const std::span chunk(static_cast<const char*>(from) + offset, length);
-                    return transport.Write(stream->id, place, chunk, deadline);
+                    RETURN_IF_ERROR(transport.Write(stream->id, place, chunk, deadline));
+                    return stream->session->modules().NoteWrite(transport.epoch(), place, chunk);
                   });
 }
 
@@ -62,16 +63,16 @@ outboard_code outboard_stream_read(outboard_stream* stream, void* to, outboard_a
 
 outboard_code outboard_stream_copy(outboard_stream* stream, outboard_address to,
                                    outboard_address from, uint64_t size, int64_t timeout_ns) {
-  return RunIn(stream, "stream", timeout_ns, [&](Session&) {
+  return RunOn(stream, timeout_ns, [&](Session&, Transport& transport) {
     v1::Command command;
     command.mutable_copy()->set_size(size);
-    return SubmitCopy(*stream, command, to, from, timeout_ns);
+    return SubmitCopy(*stream, transport, command, to, from, timeout_ns);
   });
 }
 
 outboard_code outboard_stream_copy_pitched(outboard_stream* stream,
                                            const outboard_pitched_copy* copy, int64_t timeout_ns) {
-  return RunIn(stream, "stream", timeout_ns, [&](Session&) {
+  return RunOn(stream, timeout_ns, [&](Session&, Transport& transport) {
     RETURN_IF_ERROR(CheckGiven(copy, "copy"));
     ASSIGN_OR_RETURN(const outboard_pitched_copy known, ReadStruct(copy));
     v1::Command command;
@@ -83,21 +84,22 @@ outboard_code outboard_stream_copy_pitched(outboard_stream* stream,
     shape.set_from_pitch(known.from_pitch);
     shape.set_to_slice_rows(known.to_slice_rows);
     shape.set_from_slice_rows(known.from_slice_rows);
-    return SubmitCopy(*stream, command, known.to, known.from, timeout_ns);
+    return SubmitCopy(*stream, transport, command, known.to, known.from, timeout_ns);
   });
 }
 
 outboard_code outboard_stream_fill(outboard_stream* stream, outboard_address to, uint64_t size,
                                    const void* pattern, size_t pattern_size, int64_t timeout_ns) {
-  return RunIn(stream, "stream", timeout_ns, [&](Session& session) {
+  return RunOn(stream, timeout_ns, [&](Session& session, Transport& transport) {
     RETURN_IF_ERROR(CheckGiven(pattern, "pattern"));
     RETURN_IF_ERROR(rules::CheckFill(to, size, pattern_size));
     if (size == 0) return absl::OkStatus();
     v1::Command command;
     v1::Fill& fill = *command.mutable_fill();
-    RETURN_IF_ERROR(session.Locate(to, size, *fill.mutable_to()));
+    RETURN_IF_ERROR(session.addresses().Locate(to, size, *fill.mutable_to()));
     fill.set_size(size);
     fill.set_pattern(pattern, pattern_size);
-    return session.transport().Submit(stream->id, command, DeadlineOf(timeout_ns)).status();
+    RETURN_IF_ERROR(transport.Submit(stream->id, command, DeadlineOf(timeout_ns)).status());
+    return session.modules().NoteFill(transport.epoch(), fill);
   });
 }

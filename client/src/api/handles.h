@@ -31,15 +31,12 @@ class Module {
 
   absl::Status Load(std::string_view image, const outboard_module_options& options,
                     const std::string& default_name, Time deadline);
-  void AddGlobal(const v1::Global& global);
 
  private:
   const std::shared_ptr<Session> session_;
   const uint64_t id_;
   std::optional<Duration> release_time_;  // Set once the server may have the module.
   std::string log_;
-  std::mutex mutex_;
-  std::vector<uint64_t> globals_;
 };
 
 }  // namespace outboard::client
@@ -71,13 +68,15 @@ struct outboard_event : outboard::client::SessionHandle {
       : SessionHandle(std::move(session)), id(id), timing(timing) {}
   ~outboard_event();
 
-  // Its latest record. Before the first, the number is 0, which every stream has reached.
-  outboard::client::Mark record() const;
+  // Its latest record, or the loss of that record's epoch. Before the first, the number is 0, which
+  // every stream has reached.
+  absl::StatusOr<outboard::client::Mark> record(const outboard::client::Transport& transport) const;
 
   const uint32_t id;
   const bool timing;
   mutable std::mutex mutex;
   outboard::client::Mark latest;
+  uint32_t latest_epoch = 0;
 };
 
 struct outboard_buffer : outboard::client::SessionHandle {
@@ -105,5 +104,20 @@ struct outboard_kernel : outboard::client::SessionHandle {
 };
 
 // NOLINTEND(readability-identifier-naming)
+
+namespace outboard::client {
+
+// Like RunIn, for a call that queues work on a stream or waits for it.
+template <typename Body>
+outboard_code RunOn(const outboard_stream* stream, int64_t timeout_ns, Body body) noexcept {
+  return RunIn(stream, "stream", timeout_ns, [&](Session& session, Transport& transport) {
+    RETURN_IF_ERROR(session.CheckHeardOf(session.dropped_work().LastOn(stream->id), transport));
+    RETURN_IF_ERROR(body(session, transport));
+    // Otherwise a recovery on another thread may have missed what was just queued.
+    return session.remote().CheckNotLost(transport.epoch());
+  });
+}
+
+}  // namespace outboard::client
 
 #endif  // OUTBOARD_CLIENT_SRC_API_HANDLES_H_

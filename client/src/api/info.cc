@@ -31,6 +31,8 @@ const outboard_device_info* InfoArena::Copy(const v1::Device& device) {
   auto* next = attributes;
   for (const auto& [attribute, value] : device.attributes()) *next++ = {attribute, value};
   std::sort(attributes, next, [](auto a, auto b) { return a.attribute < b.attribute; });
+  auto* spares = New<int32_t>(device.spare_workers_size());
+  std::ranges::copy(device.spare_workers(), spares);
   return &(*New<outboard_device_info>() = {
                .index = device.index(),
                .name = Copy(device.name()),
@@ -44,6 +46,9 @@ const outboard_device_info* InfoArena::Copy(const v1::Device& device) {
                .cooperative = device.limits().cooperative(),
                .attribute_count = count,
                .attributes = attributes,
+               .problem = Copy(device.problem()),
+               .spare_worker_count = static_cast<size_t>(device.spare_workers_size()),
+               .spare_workers = spares,
            });
 }
 
@@ -56,7 +61,13 @@ const outboard_session_info* InfoArena::Copy(const v1::Session& session) {
                .device = session.device(),
                .device_bytes = session.device_bytes(),
                .host_bytes = session.host_bytes(),
+               .epoch = session.epoch(),
+               .kernel_time_limit_ns = session.kernel_time_limit_ms() * int64_t{1'000'000},
            });
+}
+
+const outboard_dropped_module* InfoArena::Copy(const Recovery::Dropped& module) {
+  return &(*New<outboard_dropped_module>() = {Copy(module.name), Copy(module.reason)});
 }
 
 const outboard_driver_attempt* InfoArena::Copy(const v1::Driver::Attempt& attempt) {

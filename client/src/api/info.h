@@ -8,6 +8,7 @@
 #include <memory_resource>
 #include <string>
 
+#include "client/src/module_table.h"
 #include "outboard/outboard.h"
 #include "outboard/v1/types.pb.h"
 
@@ -25,6 +26,7 @@ class InfoArena {
   const char* Copy(const std::string& text);
   const outboard_device_info* Copy(const v1::Device& device);
   const outboard_session_info* Copy(const v1::Session& session);
+  const outboard_dropped_module* Copy(const Recovery::Dropped& module);
   const outboard_driver_attempt* Copy(const v1::Driver::Attempt& attempt);
 
   template <typename Items>

@@ -24,18 +24,25 @@ absl::Status WrongCount(const outboard_kernel& kernel, size_t count) {
                    like_triton ? "; Triton kernels end with two scratch pointers" : ""));
 }
 
-absl::Status CheckAddress(const Session& session, const outboard_argument& argument) {
+// Checks an argument that is an address. That of a global may be from before a recovery.
+absl::Status ResolveAddress(Session& session, std::span<char> argument) {
   outboard_address address = 0;
-  if (argument.size != sizeof address) return absl::InvalidArgumentError("an address has 8 bytes");
-  std::memcpy(&address, argument.value, sizeof address);
+  if (argument.size() != sizeof address)
+    return absl::InvalidArgumentError("an address has 8 bytes");
+  std::memcpy(&address, argument.data(), sizeof address);
   if (address == 0) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const rules::Region region, session.FindRegion(address, 0));
+  ASSIGN_OR_RETURN(const rules::Region region, session.addresses().Find(address, 0));
+  if (region.global != 0) {
+    ASSIGN_OR_RETURN(const uint64_t start, session.modules().AddressOf(region.global));
+    address += start - region.address;
+    std::memcpy(argument.data(), &address, sizeof address);
+  }
   if (region.kernels_can_use) return absl::OkStatus();
   return absl::FailedPreconditionError(
       "the driver could not pin this host buffer, so kernels cannot use it; copy it to the device");
 }
 
-absl::Status Pack(const Session& session, const outboard_kernel& kernel,
+absl::Status Pack(Session& session, const outboard_kernel& kernel,
                   std::span<const outboard_argument> arguments, std::string& packed) {
   if (arguments.size() != kernel.parameters.size()) return WrongCount(kernel, arguments.size());
   packed.assign(rules::ArgumentsSize(kernel.kernel), '\0');
@@ -47,11 +54,14 @@ absl::Status Pack(const Session& session, const outboard_kernel& kernel,
                                                         i + 1, argument.size));
     }
     absl::Status status = CheckGiven(argument.value, "value");
-    if (status.ok() && argument.is_address) status = CheckAddress(session, argument);
+    if (status.ok()) {
+      const std::span place(&packed[kernel.parameters[i].offset], argument.size);
+      std::memcpy(place.data(), argument.value, place.size());
+      if (argument.is_address) status = ResolveAddress(session, place);
+    }
     if (!status.ok()) {
       return WithContext(status, absl::StrCat("argument ", i + 1, " of ", Quote(kernel.info.name)));
     }
-    std::memcpy(&packed[kernel.parameters[i].offset], argument.value, argument.size);
   }
   return absl::OkStatus();
 }
@@ -69,7 +79,7 @@ outboard_code outboard_stream_launch(outboard_stream* stream, const outboard_ker
                                      const outboard_launch_options* options,
                                      const outboard_argument* arguments, size_t argument_count,
                                      int64_t timeout_ns) {
-  return RunIn(stream, "stream", timeout_ns, [&](Session& session) {
+  return RunOn(stream, timeout_ns, [&](Session& session, Transport& transport) {
     RETURN_IF_ERROR(CheckHandleIn(session, kernel, "kernel"));
     RETURN_IF_ERROR(CheckGiven(options, "launch's options"));
     if (argument_count > 0) RETURN_IF_ERROR(CheckGiven(arguments, "list of arguments"));
@@ -89,6 +99,6 @@ outboard_code outboard_stream_launch(outboard_stream* stream, const outboard_ker
     launch.set_shared_bytes(known.shared_bytes);
     launch.set_cooperative(known.cooperative);
     RETURN_IF_ERROR(rules::CheckLaunch(launch, kernel->kernel, session.device().limits()));
-    return session.transport().Submit(stream->id, command, DeadlineOf(timeout_ns)).status();
+    return transport.Submit(stream->id, command, DeadlineOf(timeout_ns)).status();
   });
 }

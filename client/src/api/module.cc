@@ -77,6 +77,7 @@ absl::Status Module::Load(std::string_view image, const outboard_module_options&
   jit.set_line_info(options.line_info);
   jit.set_verbose(options.verbose_log);
 
+  session_->modules().Add(id_, name);
   Link& link = session_->remote().link();
   ASSIGN_OR_RETURN(auto call, link.Begin("LoadModule", deadline));
   for (; !image.empty(); piece.clear_header()) {
@@ -97,15 +98,8 @@ absl::Status Module::Load(std::string_view image, const outboard_module_options&
   return absl::OkStatus();
 }
 
-void Module::AddGlobal(const v1::Global& global) {
-  const std::lock_guard lock(mutex_);
-  if (std::find(globals_.begin(), globals_.end(), global.address()) != globals_.end()) return;
-  globals_.push_back(global.address());
-  session_->AddRegion({global.address(), global.size(), global.id()});
-}
-
 Module::~Module() {
-  for (const uint64_t address : globals_) session_->RemoveRegion(address);
+  session_->modules().Remove(id_);
   if (!release_time_.has_value()) return;
   v1::UnloadModuleRequest request;
   request.set_module(id_);
@@ -115,7 +109,7 @@ Module::~Module() {
 outboard_code outboard_module_load(outboard_session* session, const void* image, size_t size,
                                    const outboard_module_options* options, int64_t timeout_ns,
                                    outboard_module** module) {
-  return RunIn(session, "session", timeout_ns, [&](Session&) {
+  return RunIn(session, "session", timeout_ns, [&](Session&, Transport&) {
     if (size > 0) RETURN_IF_ERROR(CheckGiven(image, "image"));
     return LoadModule(*session, {static_cast<const char*>(image), size}, options, "the module",
                       DeadlineOf(timeout_ns), module);
@@ -125,7 +119,7 @@ outboard_code outboard_module_load(outboard_session* session, const void* image,
 outboard_code outboard_module_load_file(outboard_session* session, const char* path,
                                         const outboard_module_options* options, int64_t timeout_ns,
                                         outboard_module** module) {
-  return RunIn(session, "session", timeout_ns, [&](Session&) {
+  return RunIn(session, "session", timeout_ns, [&](Session&, Transport&) {
     RETURN_IF_ERROR(CheckGiven(path, "path"));
     const Time deadline = DeadlineOf(timeout_ns);
     const absl::StatusOr<std::string> image = ReadImage(path);
@@ -143,7 +137,7 @@ const char* outboard_module_log(const outboard_module* module) {
 
 outboard_code outboard_module_list_kernels(outboard_module* module, int64_t timeout_ns,
                                            const char* const** symbols) {
-  return RunIn(module, "module", timeout_ns, [&](Session& session) {
+  return RunIn(module, "module", timeout_ns, [&](Session& session, Transport&) {
     RETURN_IF_ERROR(CheckGiven(symbols, "output"));
     const Time deadline = DeadlineOf(timeout_ns);
     v1::ListKernelsRequest request;
@@ -163,13 +157,13 @@ outboard_code outboard_module_list_kernels(outboard_module* module, int64_t time
 outboard_code outboard_module_get_global(outboard_module* module, const char* symbol,
                                          int64_t timeout_ns, outboard_address* address,
                                          uint64_t* size) {
-  return RunIn(module, "module", timeout_ns, [&](Session&) {
+  return RunIn(module, "module", timeout_ns, [&](Session& session, Transport& transport) {
     RETURN_IF_ERROR(CheckGiven(address, "output"));
     RETURN_IF_ERROR(CheckGiven(size, "output"));
     ASSIGN_OR_RETURN(const auto response, (LookUp<v1::GetGlobalResponse, v1::GetGlobalRequest>(
                                               *module, "GetGlobal", symbol, timeout_ns)));
-    module->module->AddGlobal(response.global());
-    *address = response.global().address();
+    ASSIGN_OR_RETURN(*address, session.modules().AddGlobal(transport.epoch(), module->module->id(),
+                                                           response.global()));
     *size = response.global().size();
     return absl::OkStatus();
   });
@@ -177,7 +171,7 @@ outboard_code outboard_module_get_global(outboard_module* module, const char* sy
 
 outboard_code outboard_module_get_kernel(outboard_module* module, const char* name,
                                          int64_t timeout_ns, outboard_kernel** kernel) {
-  return RunIn(module, "module", timeout_ns, [&](Session&) {
+  return RunIn(module, "module", timeout_ns, [&](Session&, Transport&) {
     RETURN_IF_ERROR(CheckGiven(kernel, "output"));
     ASSIGN_OR_RETURN(const auto response, (LookUp<v1::GetKernelResponse, v1::GetKernelRequest>(
                                               *module, "GetKernel", name, timeout_ns)));

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/src/api/handles.h"
 #include "proto/base/text.h"
+#include "proto/rules/limits.h"
 
 using namespace outboard;          // NOLINT(google-build-using-namespace)
 using namespace outboard::client;  // NOLINT(google-build-using-namespace)
@@ -26,21 +27,15 @@ absl::StatusOr<outboard_transport> ChooseTransport(int asked) {
                                     "; it must be ring or grpc");
 }
 
-outboard_loss_cause CauseOf(const v1::Loss& loss) {
-  switch (loss.cause()) {
-    case v1::Loss::CAUSE_UNSPECIFIED:
-      return OUTBOARD_LOSS_NONE;
-    case v1::Loss::CAUSE_FAULT:
-      return OUTBOARD_LOSS_FAULT;
-    case v1::Loss::CAUSE_HANG:
-      return OUTBOARD_LOSS_HANG;
-    case v1::Loss::CAUSE_KILLED:
-      return OUTBOARD_LOSS_KILLED;
-    case v1::Loss::CAUSE_CANCELLED:
-      return OUTBOARD_LOSS_CANCELLED;
-    default:  // Also a cause that is newer than this library.
-      return OUTBOARD_LOSS_CRASH;
+absl::StatusOr<uint32_t> KernelTimeLimitMs(int64_t nanoseconds) {
+  const std::chrono::nanoseconds limit(nanoseconds);
+  if (nanoseconds != 0 && limit < std::chrono::milliseconds(rules::kShortestKernelTimeLimitMs)) {
+    return absl::InvalidArgumentError(absl::StrCat("a kernel time limit of ", nanoseconds,
+                                                   " ns is below the shortest, ",
+                                                   rules::kShortestKernelTimeLimitMs, " ms"));
   }
+  constexpr std::chrono::nanoseconds kLongest = std::chrono::milliseconds(UINT32_MAX);
+  return std::chrono::ceil<std::chrono::milliseconds>(std::min(limit, kLongest)).count();
 }
 
 }  // namespace
@@ -54,9 +49,12 @@ outboard_code outboard_session_open(outboard_server* server,
     ASSIGN_OR_RETURN(const outboard_session_options known, ReadStruct(options));
     ASSIGN_OR_RETURN(const outboard_transport transport,
                      ChooseTransport(NumberOf(known.transport)));
-    ASSIGN_OR_RETURN(auto opened,
-                     Session::Open(server->link, known.device, transport == OUTBOARD_TRANSPORT_RING,
-                                   DeadlineOf(timeout_ns)));
+    ASSIGN_OR_RETURN(const uint32_t time_limit, KernelTimeLimitMs(known.kernel_time_limit_ns));
+    v1::OpenSessionRequest request;
+    request.set_device(known.device);
+    request.set_ring(transport == OUTBOARD_TRANSPORT_RING);
+    request.set_kernel_time_limit_ms(time_limit);
+    ASSIGN_OR_RETURN(auto opened, Session::Open(server->link, request, DeadlineOf(timeout_ns)));
     auto made = std::make_unique<outboard_session>(std::move(opened));
     made->transport = transport;
     made->device = made->arena.Copy(made->session->device());
@@ -90,45 +88,35 @@ outboard_code outboard_session_describe(outboard_session* session, int64_t timeo
 }
 
 outboard_code outboard_session_synchronize(outboard_session* session, int64_t timeout_ns) {
-  return RunIn(session, "session", timeout_ns,
-               [&](Session& live) { return live.Synchronize(DeadlineOf(timeout_ns)); });
+  return RunIn(session, "session", timeout_ns, [&](Session& live, Transport& transport) {
+    return live.Synchronize(transport, DeadlineOf(timeout_ns));
+  });
 }
 
 outboard_code outboard_session_descriptor(outboard_session* session, int64_t timeout_ns,
                                           int* descriptor) {
-  return RunIn(session, "session", timeout_ns, [&](Session& live) {
+  return RunIn(session, "session", timeout_ns, [&](Session& live, Transport&) {
     RETURN_IF_ERROR(CheckGiven(descriptor, "output"));
-    ASSIGN_OR_RETURN(*descriptor, live.Descriptor(DeadlineOf(timeout_ns)));
+    ASSIGN_OR_RETURN(*descriptor, live.notifier().Descriptor(DeadlineOf(timeout_ns)));
     return absl::OkStatus();
   });
 }
 
 outboard_code outboard_session_acknowledge(outboard_session* session) {
   return RunIn(session, "session", /*timeout_ns=*/0,
-               [](Session& live) { return live.Acknowledge(); });
+               [](Session& live, Transport&) { return live.notifier().Acknowledge(); });
 }
 
-outboard_code outboard_session_cancel(outboard_session* session, int64_t timeout_ns) {
+outboard_code outboard_session_read_output(outboard_session* session, int64_t timeout_ns,
+                                           const outboard_output** output) {
   return Run([&] {
     RETURN_IF_ERROR(CheckHandle(session, "session"));
-    Remote& remote = session->session->remote();
-    const Time deadline = DeadlineOf(timeout_ns);
-    RETURN_IF_ERROR(
-        remote.Call<v1::CancelResponse>("Cancel", v1::CancelRequest(), deadline).status());
-    // Calls that do not ask the server must fail from now on too.
-    remote.Explain(absl::AbortedError(""), deadline).IgnoreError();
+    RETURN_IF_ERROR(CheckGiven(output, "output"));
+    ASSIGN_OR_RETURN(const auto read, session->session->ReadOutput(DeadlineOf(timeout_ns)));
+    *output = HandOut([&](InfoArena& arena) {
+      return &(*arena.New<outboard_output>() = {arena.Copy(read.text()), read.text().size(),
+                                                read.missed()});
+    });
     return absl::OkStatus();
   });
-}
-
-void outboard_session_loss(const outboard_session* session, outboard_loss* loss) {
-  if (loss == nullptr) return;
-  outboard_loss known = {.struct_size = loss->struct_size};
-  if (session != nullptr && !session->inherited()) {
-    TryTo([&] {
-      const v1::Loss lost = session->session->remote().loss();
-      known = {known.struct_size, CauseOf(lost), lost.cuda_error(), lost.signal()};
-    });
-  }
-  std::memcpy(loss, &known, std::min(known.struct_size, sizeof known));
 }

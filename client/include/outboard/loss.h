@@ -1,0 +1,71 @@
+// How a session lost its worker, and what a recovery could not bring back.
+
+#ifndef OUTBOARD_LOSS_H_
+#define OUTBOARD_LOSS_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "outboard/outboard.h"
+
+namespace outboard {
+
+struct Loss {
+  enum class Cause {
+    kNone = OUTBOARD_LOSS_NONE,
+    kFault = OUTBOARD_LOSS_FAULT,  // An error that ends a context, such as an illegal address.
+    kCrash = OUTBOARD_LOSS_CRASH,
+    kHang = OUTBOARD_LOSS_HANG,
+    kKilled = OUTBOARD_LOSS_KILLED,
+    kCancelled = OUTBOARD_LOSS_CANCELLED,
+  };
+  Cause cause = Cause::kNone;
+  int32_t cuda_error = 0;        // For a fault: a CUresult.
+  int32_t signal = 0;            // For a crash or a kill.
+  bool past_time_limit = false;  // For a hang: a kernel ran past the session's limit.
+  bool had_work = false;         // Some work was not known to be done: see Stream::reached_at_loss.
+  bool recovered = false;        // The session has a new worker since.
+  uint32_t epoch = 0;            // The one that it ended.
+};
+
+struct Recovery {
+  struct DroppedModule {
+    std::string name;
+    std::string reason;
+  };
+  uint32_t epoch = 0;  // The session's from now on. Threads that race to recover get the same.
+  // The modules in which a global has been looked up. Their globals may have moved, and what
+  // kernels wrote there is gone.
+  std::vector<std::string> reset_modules;
+  // Those that could not be loaded again. Their kernels and globals are gone.
+  std::vector<DroppedModule> dropped_modules;
+};
+
+namespace internal {
+
+inline Loss FromC(const outboard_loss& c) {
+  return {static_cast<Loss::Cause>(c.cause),
+          c.cuda_error,
+          c.signal,
+          c.past_time_limit,
+          c.had_work,
+          c.recovered,
+          c.epoch};
+}
+
+inline Recovery FromC(const outboard_recovery& c) {
+  Recovery recovery{c.epoch, {}, {}};
+  for (const auto* name = c.reset_modules; *name != nullptr; ++name) {
+    recovery.reset_modules.emplace_back(*name);
+  }
+  for (const auto* module = c.dropped_modules; *module != nullptr; ++module) {
+    recovery.dropped_modules.push_back({(*module)->name, (*module)->reason});
+  }
+  return recovery;
+}
+
+}  // namespace internal
+}  // namespace outboard
+
+#endif  // OUTBOARD_LOSS_H_

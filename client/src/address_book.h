@@ -1,0 +1,60 @@
+// The buffers and globals that the program holds, with their exact sizes.
+
+#ifndef OUTBOARD_CLIENT_SRC_ADDRESS_BOOK_H_
+#define OUTBOARD_CLIENT_SRC_ADDRESS_BOOK_H_
+
+#include <cstdint>
+#include <mutex>
+
+#include "outboard/v1/command.pb.h"
+#include "proto/base/status.h"
+#include "proto/rules/ranges.h"
+
+namespace outboard::client {
+
+// Safe from many threads.
+class AddressBook {
+ public:
+  // No device address has any of these bits.
+  static constexpr uint64_t kTagUnit = uint64_t{1} << 48;
+
+  void Add(const rules::Region& region) {
+    const std::lock_guard lock(mutex_);
+    regions_.Add(region);
+  }
+
+  // A global keeps its entries from earlier workers, where another one may now lie. Then this one's
+  // address gets a tag. Returns the address under which it is entered.
+  uint64_t AddGlobal(rules::Region region) {
+    const std::lock_guard lock(mutex_);
+    while (regions_.Overlaps(region.address, region.size)) region.address += kTagUnit;
+    regions_.Add(region);
+    return region.address;
+  }
+
+  void Remove(uint64_t address) {
+    const std::lock_guard lock(mutex_);
+    regions_.Remove(address);
+  }
+
+  absl::StatusOr<rules::Region> Find(uint64_t address, uint64_t size) const {
+    const std::lock_guard lock(mutex_);
+    return regions_.Find(address, size);
+  }
+
+  // Checks a range, and names its start as commands do.
+  absl::Status Locate(uint64_t address, uint64_t size, v1::Place& place) const {
+    ASSIGN_OR_RETURN(const rules::Region region, Find(address, size));
+    place.set_global(region.global);
+    place.set_address(region.global != 0 ? address - region.address : address);
+    return absl::OkStatus();
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  rules::Regions regions_;
+};
+
+}  // namespace outboard::client
+
+#endif  // OUTBOARD_CLIENT_SRC_ADDRESS_BOOK_H_

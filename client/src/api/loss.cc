@@ -1,0 +1,90 @@
+// Losing a worker, and getting a new one.
+
+#include <cstring>
+
+#include "client/src/api/handles.h"
+
+using namespace outboard;          // NOLINT(google-build-using-namespace)
+using namespace outboard::client;  // NOLINT(google-build-using-namespace)
+
+namespace {
+
+static_assert(OUTBOARD_GLOBAL_TAG == ~(AddressBook::kTagUnit - 1));
+
+outboard_loss_cause CauseOf(const v1::Loss& loss) {
+  switch (loss.cause()) {
+    case v1::Loss::CAUSE_UNSPECIFIED:
+      return OUTBOARD_LOSS_NONE;
+    case v1::Loss::CAUSE_FAULT:
+      return OUTBOARD_LOSS_FAULT;
+    case v1::Loss::CAUSE_HANG:
+      return OUTBOARD_LOSS_HANG;
+    case v1::Loss::CAUSE_KILLED:
+      return OUTBOARD_LOSS_KILLED;
+    case v1::Loss::CAUSE_CANCELLED:
+      return OUTBOARD_LOSS_CANCELLED;
+    default:  // Also a cause that is newer than this library.
+      return OUTBOARD_LOSS_CRASH;
+  }
+}
+
+}  // namespace
+
+outboard_code outboard_session_cancel(outboard_session* session, int64_t timeout_ns) {
+  return Run([&] {
+    RETURN_IF_ERROR(CheckHandle(session, "session"));
+    Session& live = *session->session;
+    const Time deadline = DeadlineOf(timeout_ns);
+    const std::shared_ptr<const Transport> transport = live.transport();
+    RETURN_IF_ERROR(
+        live.remote().Call<v1::CancelResponse>("Cancel", v1::CancelRequest(), deadline).status());
+    // Calls that do not ask the server must fail from now on too.
+    live.Report(absl::AbortedError(""), *transport, deadline).IgnoreError();
+    return absl::OkStatus();
+  });
+}
+
+void outboard_session_loss(const outboard_session* session, outboard_loss* loss) {
+  if (loss == nullptr) return;
+  outboard_loss known = {.struct_size = loss->struct_size};
+  if (session != nullptr && !session->inherited()) {
+    const Uncancellable uncancellable;
+    TryTo([&] {
+      const auto [epoch, lost] = session->session->remote().loss();
+      known = {.struct_size = known.struct_size,
+               .cause = CauseOf(lost),
+               .cuda_error = lost.cuda_error(),
+               .signal = lost.signal(),
+               .past_time_limit = lost.past_time_limit(),
+               .had_work = lost.had_work(),
+               .recovered = epoch != 0 && session->session->transport()->epoch() > epoch,
+               .epoch = epoch};
+    });
+  }
+  std::memcpy(loss, &known, std::min(known.struct_size, sizeof known));
+}
+
+outboard_code outboard_session_recover(outboard_session* session, int64_t timeout_ns,
+                                       const outboard_recovery** recovery) {
+  return Run([&] {
+    RETURN_IF_ERROR(CheckHandle(session, "session"));
+    ASSIGN_OR_RETURN(const Recovery done, session->session->Recover(DeadlineOf(timeout_ns)));
+    if (recovery == nullptr) return absl::OkStatus();
+    *recovery = HandOut([&](InfoArena& arena) {
+      return &(*arena.New<outboard_recovery>() = {done.epoch, arena.CopyList(done.reset_modules),
+                                                  arena.CopyList(done.dropped_modules)});
+    });
+    return absl::OkStatus();
+  });
+}
+
+uint64_t outboard_stream_position(const outboard_stream* stream) {
+  if (stream == nullptr || stream->inherited()) return 0;
+  const Uncancellable uncancellable;
+  return stream->session->transport()->Last(stream->id);
+}
+
+uint64_t outboard_stream_reached_at_loss(const outboard_stream* stream) {
+  if (stream == nullptr || stream->inherited()) return 0;
+  return stream->session->remote().ReachedAtLoss(stream->id);
+}

@@ -1,0 +1,91 @@
+#include "client/src/module_table.h"
+
+namespace outboard::client {
+
+void ModuleTable::Add(uint64_t module, const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  modules_[module].name = name;
+}
+
+void ModuleTable::Remove(uint64_t module) {
+  const std::lock_guard lock(mutex_);
+  const auto entry = modules_.extract(module);
+  if (!entry) return;
+  for (const uint32_t id : entry.mapped().globals) {
+    const auto global = globals_.extract(id);
+    if (!global) continue;
+    for (const uint64_t address : global.mapped().known_as) addresses_.Remove(address);
+  }
+}
+
+absl::StatusOr<uint64_t> ModuleTable::AddGlobal(uint32_t epoch, uint64_t module,
+                                                const v1::Global& found) {
+  const std::lock_guard lock(mutex_);
+  RETURN_IF_ERROR(remote_.CheckNotLost(epoch));
+  if (!globals_.contains(found.id())) modules_[module].globals.push_back(found.id());
+  Global& global = globals_[found.id()];
+  global.address = found.address();
+  for (const uint64_t address : global.known_as) {
+    if ((address - found.address()) % AddressBook::kTagUnit == 0) return address;
+  }
+  return global.known_as.emplace_back(
+      addresses_.AddGlobal({found.address(), found.size(), found.id()}));
+}
+
+absl::StatusOr<uint64_t> ModuleTable::AddressOf(uint32_t global) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = globals_.find(global);
+  if (found != globals_.end() && found->second.address != 0) return found->second.address;
+  return absl::NotFoundError("the global's module could not be loaded again after a loss");
+}
+
+absl::Status ModuleTable::Note(uint32_t epoch, uint32_t global,
+                               absl::FunctionRef<void(Shadow&)> note) {
+  if (global == 0) return absl::OkStatus();
+  const std::lock_guard lock(mutex_);
+  RETURN_IF_ERROR(remote_.CheckNotLost(epoch));
+  if (const auto found = globals_.find(global); found != globals_.end()) note(found->second.shadow);
+  return absl::OkStatus();
+}
+
+absl::Status ModuleTable::NoteWrite(uint32_t epoch, const v1::Place& to,
+                                    std::span<const char> data) {
+  return Note(epoch, to.global(), [&](Shadow& shadow) { shadow.Write(to.address(), data); });
+}
+
+absl::Status ModuleTable::NoteFill(uint32_t epoch, const v1::Fill& fill) {
+  return Note(epoch, fill.to().global(), [&](Shadow& shadow) {
+    shadow.Fill(fill.to().address(), fill.size(), fill.pattern());
+  });
+}
+
+absl::StatusOr<Recovery> ModuleTable::Restore(const v1::RecoverResponse& response,
+                                              Transport& transport, Time deadline) {
+  constexpr uint32_t kStream = 0;  // Nothing else is in the epoch yet.
+  const std::lock_guard lock(mutex_);
+  for (const v1::Global& moved : response.globals()) {
+    const auto found = globals_.find(moved.id());
+    if (found == globals_.end()) continue;
+    found->second.address = moved.address();
+    RETURN_IF_ERROR(found->second.shadow.Replay(transport, kStream, moved.id(), deadline));
+  }
+  RETURN_IF_ERROR(transport.Wait({kStream, transport.Last(kStream)}, deadline));
+  return TakeNews(response);
+}
+
+Recovery ModuleTable::TakeNews(const v1::RecoverResponse& response) {
+  Recovery recovery{response.session().epoch()};
+  for (const v1::RecoverResponse::Dropped& dropped : response.dropped()) {
+    const auto found = modules_.find(dropped.module());
+    if (found == modules_.end()) continue;
+    recovery.dropped_modules.push_back({found->second.name, dropped.reason()});
+    found->second.dropped = true;
+    for (const uint32_t id : found->second.globals) globals_[id].address = 0;
+  }
+  for (const auto& [id, module] : modules_) {
+    if (!module.dropped && !module.globals.empty()) recovery.reset_modules.push_back(module.name);
+  }
+  return recovery;
+}
+
+}  // namespace outboard::client

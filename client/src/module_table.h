@@ -1,0 +1,82 @@
+// What the library knows of a session's modules, so that their globals outlast a worker.
+
+#ifndef OUTBOARD_CLIENT_SRC_MODULE_TABLE_H_
+#define OUTBOARD_CLIENT_SRC_MODULE_TABLE_H_
+
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "client/src/address_book.h"
+#include "client/src/remote.h"
+#include "client/src/shadow.h"
+#include "client/src/transport.h"
+#include "outboard/v1/outboard.pb.h"
+#include "proto/base/status.h"
+
+namespace outboard::client {
+
+// See outboard_recovery.
+struct Recovery {
+  struct Dropped {
+    std::string name;
+    std::string reason;
+  };
+  uint32_t epoch = 1;
+  std::vector<std::string> reset_modules;
+  std::vector<Dropped> dropped_modules;
+};
+
+// Where a call names an epoch, it fails if that is lost: a recovery may have read the table by now.
+// Safe from many threads.
+class ModuleTable {
+ public:
+  ModuleTable(const Remote& remote, AddressBook& addresses)
+      : remote_(remote), addresses_(addresses) {}
+
+  void Add(uint64_t module, const std::string& name);
+  void Remove(uint64_t module);
+
+  // Returns the address to give the program.
+  absl::StatusOr<uint64_t> AddGlobal(uint32_t epoch, uint64_t module, const v1::Global& global);
+
+  // Where a global is for the kernels of the present worker.
+  absl::StatusOr<uint64_t> AddressOf(uint32_t global) const;
+
+  // Call these for each write and fill that has been queued. They ignore those to buffers.
+  absl::Status NoteWrite(uint32_t epoch, const v1::Place& to, std::span<const char> data);
+  absl::Status NoteFill(uint32_t epoch, const v1::Fill& fill);
+
+  // Takes the globals' new addresses, writes their contents back, and waits for that. It can be
+  // repeated.
+  absl::StatusOr<Recovery> Restore(const v1::RecoverResponse& response, Transport& transport,
+                                   Time deadline);
+
+ private:
+  struct Module {
+    std::string name;
+    std::vector<uint32_t> globals;
+    bool dropped = false;
+  };
+  struct Global {
+    uint64_t address = 0;            // 0 once its module has been dropped.
+    std::vector<uint64_t> known_as;  // Its entries in the address book.
+    Shadow shadow;
+  };
+
+  absl::Status Note(uint32_t epoch, uint32_t global, absl::FunctionRef<void(Shadow&)> note);
+  Recovery TakeNews(const v1::RecoverResponse& response);
+
+  const Remote& remote_;
+  AddressBook& addresses_;
+  mutable std::mutex mutex_;
+  std::map<uint64_t, Module> modules_;
+  std::map<uint32_t, Global> globals_;
+};
+
+}  // namespace outboard::client
+
+#endif  // OUTBOARD_CLIENT_SRC_MODULE_TABLE_H_

@@ -1,0 +1,26 @@
+// What all sessions and devices of a server share.
+
+#ifndef OUTBOARD_SERVER_SUPERVISOR_COMMONS_H_
+#define OUTBOARD_SERVER_SUPERVISOR_COMMONS_H_
+
+#include "server/supervisor/address_window.h"
+#include "server/supervisor/launcher.h"
+#include "server/supervisor/options.h"
+
+namespace outboard::supervisor {
+
+struct Commons {
+  explicit Commons(const Options& options)
+      : options(options),
+        device_window(options.device_window_base, kWindowSize),
+        host_window(options.host_window_base, kWindowSize) {}
+
+  const Options& options;
+  Launcher launcher;
+  AddressWindow device_window;
+  AddressWindow host_window;
+};
+
+}  // namespace outboard::supervisor
+
+#endif  // OUTBOARD_SERVER_SUPERVISOR_COMMONS_H_
