@@ -63,6 +63,11 @@ absl::Status Context::CheckFailure(CUresult result, std::string_view call) {
   GiveUp(Driver::Check(sticky, "work on the device"));
 }
 
+void Context::LookForFault() {
+  const CUresult result = cuStreamQuery(idle_stream_);
+  if (result != CUDA_ERROR_NOT_READY) Check(result, "cuStreamQuery").IgnoreError();
+}
+
 void Context::GiveUp(const absl::Status& why) {
   giving_up_.lock();  // For good: one report is enough.
   std::fflush(nullptr);

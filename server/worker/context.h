@@ -50,6 +50,9 @@ class Context : public Driver {
   // Reports the worker lost, and waits to be killed.
   [[noreturn]] void GiveUp(const absl::Status& why);
 
+  // Gives up if a fault has ended the context. It waits for nothing.
+  void LookForFault();
+
   // Whether a failure is being looked into. The device may then never finish its work.
   bool in_doubt() const { return doubts_.load() > 0; }
 

@@ -13,6 +13,12 @@ namespace {
 
 constexpr Step kIssuing = {"giving work to the driver", false};
 
+constexpr Step kLooking = {"looking for a fault", false};
+
+// A thread that sleeps in the driver looks for faults only every 100 ms, but one that asks hears of
+// them as soon as the driver does.
+constexpr Duration kLookoutTime = std::chrono::milliseconds(4);
+
 // Records taken before the streams get a turn, so that a burst's first command starts at once.
 constexpr int kRecordsPerTurn = 32;
 
@@ -29,7 +35,8 @@ Executor::Executor(Context& context, ipc::Consumer channel, ipc::UniqueFd wakeup
       issuer_(context),
       queues_(context.work_queues()),
       fence_kit_(context, channel_.status(), [this] { Wake(); }),
-      catalog_(context.device().limits()) {
+      catalog_(context.device().limits()),
+      lookout_(context) {
   std::thread([this] { Run(); }).detach();
 }
 
@@ -144,9 +151,20 @@ void Executor::Sleep() {
   // That may have been all that a stream needed.
   if (Advance(Clock::now())) return;
   activity_.End();
-  channel_.Sleep(wakeup_.get(), next_release_);
+  const Time look = idle() ? kNever : In(kLookoutTime);
+  channel_.Sleep(wakeup_.get(), std::min(look, next_release_));
+  if (HasPassed(look)) LookForFault();
   eventfd_t ignored;
   eventfd_read(wakeup_.get(), &ignored);
+}
+
+// On another thread, as the driver may make any call wait while it loads a module.
+void Executor::LookForFault() {
+  if (looking_.exchange(true)) return;
+  lookout_.Post(kLooking, [this] {
+    context_.LookForFault();
+    looking_ = false;
+  });
 }
 
 void Executor::Wake() { eventfd_write(wakeup_.get(), 1); }
@@ -176,6 +194,7 @@ absl::StatusOr<float> Executor::ElapsedMilliseconds(uint32_t start_event, uint32
 
 void Executor::Report(wire::Pulse& pulse) {
   activity_.Report(pulse);
+  lookout_.Report(pulse);
   for (const std::atomic<Stream*>& entry : stream_by_id_) {
     if (Stream* stream = entry.load()) stream->Report(pulse);
   }

@@ -67,6 +67,7 @@ class Executor {
   Stream& Activate(uint32_t id);
   void RunReleases(Time now);
   void Sleep();
+  void LookForFault();
   void Wake();
 
   Context& context_;
@@ -78,6 +79,8 @@ class Executor {
   FenceKit fence_kit_;
   Catalog catalog_;
   Activity activity_;
+  LazyLane lookout_;
+  std::atomic<bool> looking_ = false;
 
   std::pmr::unsynchronized_pool_resource queue_memory_;  // Quicker than malloc, and in one piece.
   std::deque<Stream> streams_;

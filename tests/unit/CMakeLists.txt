@@ -6,7 +6,7 @@ add_executable(outboard-unit-test
   "${PROJECT_SOURCE_DIR}/client/src/grpc_response.cc"
   "${PROJECT_SOURCE_DIR}/server/supervisor/watchdog.cc")
 target_link_libraries(outboard-unit-test PRIVATE
-  test_basics outboard_messages_lite outboard_worker_text GTest::gtest_main)
+  test_basics outboard_rules outboard_worker_text GTest::gtest_main)
 add_test(NAME unit COMMAND outboard-unit-test)
 
 add_subdirectory(cpu_driver)

@@ -1,6 +1,8 @@
 // Both ends of a channel in one process, where a test can also scribble on it.
 
 #include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <thread>
@@ -45,6 +47,22 @@ class Channel : public testing::Test {
   std::unique_ptr<Producer> producer_;
   std::unique_ptr<Consumer> consumer_;
 };
+
+TEST(StatusPages, CannotBeWrittenThroughADescriptorOnceFrozen) {
+  const UniqueFd page = Must(CreateFreezableMemory("status", sizeof(StatusPage)));
+  const auto map = [&](Mapping::Access access) {
+    return Mapping::Create(page.get(), sizeof(StatusPage), access);
+  };
+  const Mapping workers = Must(map(Mapping::Access::kReadWrite));
+  Freeze(page.get());
+
+  EXPECT_ERROR(map(Mapping::Access::kReadWrite), Code::kPermissionDenied);
+  EXPECT_EQ(pwrite(page.get(), "x", 1, 0), -1);
+  const Mapping clients = Must(map(Mapping::Access::kRead));
+  EXPECT_EQ(mprotect(clients.data(), clients.size(), PROT_READ | PROT_WRITE), -1);
+  workers.As<StatusPage>().fences[0].reached = 7;
+  EXPECT_EQ(clients.As<StatusPage>().fences[0].reached, 7);
+}
 
 std::string CommandFor(uint32_t stream, uint64_t number) {
   std::string command(number * 7919 % 3000, static_cast<char>(stream * 31 + number));

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <random>
 
+#include "client/src/address_book.h"
 #include "client/src/grpc_response.h"
 #include "proto/base/free_ranges.h"
 #include "proto/base/text.h"
@@ -97,13 +98,16 @@ wire::Pulse PulseOf(const std::vector<std::pair<int, bool>>& ages_and_slowness,
 TEST(Watchdog, ExcusesAStepOnlyWhileSomethingMayBeHoldingItUp) {
   const Time start = Time() + std::chrono::hours(1);
   supervisor::Watchdog watchdog(seconds(10));
-  EXPECT_EQ(watchdog.Judge(PulseOf({{9, false}}), start), std::nullopt);
-  EXPECT_EQ(watchdog.Judge(PulseOf({{11, false}}), start), "it hung for 10 s while launching");
-  EXPECT_EQ(watchdog.Judge(PulseOf({{201, true}}), start), "it hung for 200 s while compiling");
-  EXPECT_EQ(watchdog.Judge(PulseOf({{99, false}, {199, true}}), start), std::nullopt);
-  EXPECT_EQ(watchdog.Judge(PulseOf({{999, false}, {999, true}}, true), start), std::nullopt);
-  EXPECT_EQ(watchdog.Judge(PulseOf({{999, false}}), start + seconds(9)), std::nullopt);
-  EXPECT_NE(watchdog.Judge(PulseOf({{999, false}}), start + seconds(11)), std::nullopt);
+  const auto verdict = [&](const wire::Pulse& pulse, seconds after = {}) {
+    return watchdog.Judge(pulse, start + after).value_or(v1::Loss()).message();
+  };
+  EXPECT_EQ(verdict(PulseOf({{9, false}})), "");
+  EXPECT_EQ(verdict(PulseOf({{11, false}})), "it hung for 10 s while launching");
+  EXPECT_EQ(verdict(PulseOf({{201, true}})), "it hung for 200 s while compiling");
+  EXPECT_EQ(verdict(PulseOf({{99, false}, {199, true}})), "");
+  EXPECT_EQ(verdict(PulseOf({{999, false}, {999, true}}, true)), "");
+  EXPECT_EQ(verdict(PulseOf({{999, false}}), seconds(9)), "");
+  EXPECT_EQ(verdict(PulseOf({{999, false}}), seconds(11)), "it hung for 10 s while launching");
 }
 
 TEST(GrpcResponses, GiveWholeMessagesHoweverTheyAreCut) {
@@ -120,6 +124,21 @@ TEST(GrpcResponses, GiveWholeMessagesHoweverTheyAreCut) {
     response.AddHeader("grpc-status", "0");
     EXPECT_OK(response.Outcome());
   }
+}
+
+// Where a driver puts globals is not for a test to choose.
+TEST(AddressBooks, KeepAGlobalsOldAddressApartFromAnotherThatMovesThere) {
+  client::AddressBook book;
+  EXPECT_EQ(book.AddGlobal({0x1000, 16, /*global=*/1}), 0x1000);
+  EXPECT_EQ(book.AddGlobal({0x1010, 16, /*global=*/2}), 0x1010);
+  const uint64_t moved = book.AddGlobal({0xff8, 16, /*global=*/2});
+  EXPECT_EQ(moved % client::AddressBook::kTagUnit, 0xff8);
+
+  v1::Place place;
+  ASSERT_OK(book.Locate(0x1004, 4, place));
+  EXPECT_EQ(std::pair(place.global(), place.address()), std::pair(1U, uint64_t{4}));
+  ASSERT_OK(book.Locate(moved + 12, 4, place));
+  EXPECT_EQ(std::pair(place.global(), place.address()), std::pair(2U, uint64_t{12}));
 }
 
 TEST(GrpcResponses, RefuseHugeMessagesAndMakeSenseOfAnyStatus) {

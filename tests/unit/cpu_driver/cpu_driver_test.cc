@@ -29,7 +29,6 @@ namespace {
   X(cuEventDestroy, 4000, )                          \
   X(cuEventQuery, 2000, )                            \
   X(cuMemAddressFree, 10020, )                       \
-  X(cuMemImportFromShareableHandle, 10020, )         \
   X(cuStreamDestroy, 4000, )
 // clang-format on
 
