@@ -32,3 +32,8 @@ extern "C" __global__ void count_sequence(const Word* words, Word count, Word fi
   for (Word i = share.begin; i < share.end; ++i) right += words[i] == first + i * step;
   atomicAdd(counter, right);
 }
+
+// Where there is no PTX, distinct modules are copies of this one with other bytes for this value.
+__device__ unsigned stamp = 0x5eedc0de;
+
+extern "C" __global__ void add_stamp(unsigned* counter) { *counter += stamp; }

@@ -2,7 +2,9 @@
 
 find_package(nlohmann_json REQUIRED)
 
-add_library(bench_workloads STATIC idle.cc launches.cc memory.cc sampling.cc side.cc workloads.cc)
+add_library(bench_workloads STATIC
+  full_card.cc holdings.cc idle.cc launches.cc memory.cc plan.cc processes.cc recovery.cc
+  sampling.cc sequence.cc side.cc workloads.cc)
 target_link_libraries(bench_workloads PUBLIC layer::tests outboard_ipc absl::cleanup)
 
 add_executable(outboard-bench-native native_side.cc)

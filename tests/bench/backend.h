@@ -7,11 +7,13 @@
 #include <sys/types.h>
 
 #include <array>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
 #include <span>
+#include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -39,7 +41,8 @@ class Memory {
   size_t size_;
 };
 
-enum KernelId { kIncrement, kWriteSequence, kCountSequence };
+// Those that every backend starts with. LoadKernel gives out further values.
+enum KernelId : size_t { kIncrement, kWriteSequence, kCountSequence };
 inline constexpr std::array kKernelNames = {"increment", "write_sequence", "count_sequence"};
 
 struct Shape {
@@ -74,6 +77,9 @@ class Backend {
   // False if those two only stand in for an allocator, so that their time means nothing.
   virtual bool has_allocator() const { return true; }
 
+  // Loads a module for one of its kernels. It stays loaded as long as the backend lasts.
+  virtual absl::StatusOr<KernelId> LoadKernel(const std::string& image, const char* name) = 0;
+
   // These queue work. What Write reads stays as it is until the next Wait.
   virtual absl::Status Launch(KernelId kernel, Shape shape,
                               std::initializer_list<Argument> arguments) = 0;
@@ -84,7 +90,24 @@ class Backend {
   virtual absl::Status Read(const Memory& from, std::span<std::byte> to) = 0;
   virtual absl::Status Wait() = 0;
 
+  // Whether `status`, which one of the calls above gave, reports a kernel's fault.
+  virtual bool IsFault(const absl::Status& status) const = 0;
+
+  // The rest is about a server, and the defaults are for the native side, which has none.
+  virtual bool is_native() const { return true; }
   virtual absl::StatusOr<Peers> FindPeers() const { return Peers{}; }
+  virtual absl::StatusOr<size_t> CountSpares() const { return NoServer(); }
+  // Another session on the same device. Zero stands for no kernel time limit.
+  virtual absl::StatusOr<std::unique_ptr<Backend>> OpenAnother(
+      std::chrono::nanoseconds /*kernel_time_limit*/) const {
+    return NoServer();
+  }
+  // Keeps one more worker, with nothing to do, for as long as the backend lasts.
+  virtual absl::Status TakeSpare() { return NoServer(); }
+  virtual absl::Status Recover() { return NoServer(); }
+
+ private:
+  static absl::Status NoServer() { return absl::UnimplementedError("this side has no server"); }
 };
 
 }  // namespace outboard::bench

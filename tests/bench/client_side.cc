@@ -2,8 +2,10 @@
 
 #include <array>
 #include <memory>
+#include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/numbers.h"
 #include "outboard/session.h"
@@ -27,16 +29,29 @@ Span SpanOf(const Memory& memory) { return {memory.address(), memory.size()}; }
 
 class ClientBackend : public Backend {
  public:
-  explicit ClientBackend(Server server) : server_(std::move(server)) {}
+  // What all sessions of this process are opened with.
+  struct Origin {
+    std::shared_ptr<const Server> server;
+    SessionOptions options;
+    std::string image;
+  };
 
-  absl::Status Open(const SessionOptions& options, const std::string& module_path) {
-    ASSIGN_OR_RETURN(session_, Session::Open(server_, options));
-    ASSIGN_OR_RETURN(stream_, session_.CreateStream());
-    ASSIGN_OR_RETURN(const Module module, session_.LoadModuleFile(module_path));
-    for (size_t i = 0; i < kernels_.size(); ++i) {
-      ASSIGN_OR_RETURN(kernels_[i], module.GetKernel(kKernelNames[i]));
+  static absl::StatusOr<std::unique_ptr<Backend>> Open(const Origin& origin) {
+    auto backend = std::make_unique<ClientBackend>();
+    backend->origin_ = origin;
+    ASSIGN_OR_RETURN(backend->session_, Session::Open(*origin.server, origin.options));
+    ASSIGN_OR_RETURN(backend->stream_, backend->session_.CreateStream());
+    ASSIGN_OR_RETURN(const Module module, backend->session_.LoadModule(origin.image));
+    for (const char* name : kKernelNames) {
+      ASSIGN_OR_RETURN(backend->kernels_.emplace_back(), module.GetKernel(name));
     }
-    return absl::OkStatus();
+    return backend;
+  }
+
+  absl::StatusOr<KernelId> LoadKernel(const std::string& image, const char* name) override {
+    ASSIGN_OR_RETURN(const Module module, session_.LoadModule(image));
+    ASSIGN_OR_RETURN(kernels_.emplace_back(), module.GetKernel(name));
+    return KernelId{kernels_.size() - 1};
   }
 
   absl::StatusOr<std::unique_ptr<Memory>> Allocate(size_t size) override {
@@ -71,20 +86,47 @@ class ClientBackend : public Backend {
   }
   absl::Status Wait() override { return stream_.Synchronize(); }
 
+  bool IsFault(const absl::Status& status) const override {
+    return IsLoss(status) && session_.loss().cause == Loss::Cause::kFault;
+  }
+
+  bool is_native() const override { return false; }
+
   absl::StatusOr<Peers> FindPeers() const override {
     ASSIGN_OR_RETURN(const SessionInfo session, session_.Describe());
-    ASSIGN_OR_RETURN(const ServerInfo server, server_.Describe());
+    ASSIGN_OR_RETURN(const ServerInfo server, origin_.server->Describe());
     return Peers{.worker = session.worker_pid, .server = server.pid};
   }
 
+  absl::StatusOr<size_t> CountSpares() const override {
+    ASSIGN_OR_RETURN(const std::vector<DeviceInfo> devices, origin_.server->ListDevices());
+    return devices.at(origin_.options.device).spare_workers.size();
+  }
+
+  absl::StatusOr<std::unique_ptr<Backend>> OpenAnother(
+      std::chrono::nanoseconds kernel_time_limit) const override {
+    Origin origin = origin_;
+    origin.options.kernel_time_limit = kernel_time_limit;
+    return Open(origin);
+  }
+
+  absl::Status TakeSpare() override {
+    ASSIGN_OR_RETURN(taken_.emplace_back(), Session::Open(*origin_.server, origin_.options));
+    return absl::OkStatus();
+  }
+
+  absl::Status Recover() override { return session_.Recover().status(); }
+
  private:
-  Server server_;
+  Origin origin_;
   Session session_;
   Stream stream_;
-  std::array<Kernel, kKernelNames.size()> kernels_;
+  std::vector<Kernel> kernels_;
+  std::vector<Session> taken_;
 };
 
-absl::StatusOr<std::unique_ptr<Backend>> OpenClient(std::span<char*> arguments) {
+absl::StatusOr<std::unique_ptr<Backend>> OpenClient(std::span<char*> arguments,
+                                                    const std::string& image) {
   const std::string_view transport = arguments[2];
   SessionOptions options{.transport = transport == "ring" ? Transport::kRing : Transport::kGrpc};
   if (!absl::SimpleAtoi(arguments[1], &options.device) ||
@@ -92,15 +134,13 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenClient(std::span<char*> arguments) 
     return absl::InvalidArgumentError("the device is a number, and the transport ring or grpc");
   }
   ASSIGN_OR_RETURN(Server server, Server::Connect(arguments[0]));
-  auto backend = std::make_unique<ClientBackend>(std::move(server));
-  RETURN_IF_ERROR(backend->Open(options, arguments[3]));
-  return backend;
+  return ClientBackend::Open({std::make_shared<Server>(std::move(server)), options, image});
 }
 
 }  // namespace
 }  // namespace outboard::bench
 
 int main(int argc, char** argv) {
-  return outboard::bench::SideMain(argc, argv, {"SERVER", "DEVICE", "ring|grpc", "MODULE"},
+  return outboard::bench::SideMain(argc, argv, {"SERVER", "DEVICE", "ring|grpc"},
                                    outboard::bench::OpenClient);
 }

@@ -64,7 +64,9 @@ class CpuMeter {
 
 }  // namespace
 
-Figures Idle(Backend& backend, const Scale& scale) {
+Figures Idle(const Side& side) {
+  Backend& backend = side.backend;
+  const Scale& scale = side.scale;
   ASSIGN_OR_RETURN(const Peers peers, backend.FindPeers());
   ASSIGN_OR_RETURN(Counter counter, Counter::Create(backend, "launches"));
   RETURN_IF_ERROR(counter.Increment());

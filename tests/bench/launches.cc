@@ -1,5 +1,8 @@
 // Workloads that launch a kernel which does next to nothing, so that the launch is what is timed.
 
+#include <chrono>
+#include <memory>
+
 #include "tests/bench/counter.h"
 #include "tests/bench/workloads.h"
 
@@ -10,7 +13,8 @@ enum class FinalWait { kTimed, kUntimed };
 
 // Each sample is the mean time of `count` steps, and starts with nothing queued.
 template <typename Step>
-Figures TimeSteps(Backend& backend, const Scale& scale, int count, FinalWait wait, Step step) {
+absl::StatusOr<Samples> TimeSteps(Backend& backend, const Scale& scale, int count, FinalWait wait,
+                                  Step step) {
   ASSIGN_OR_RETURN(Counter counter, Counter::Create(backend, "launches"));
   const auto take = [&]() -> absl::StatusOr<double> {
     const Stopwatch watch;
@@ -20,35 +24,62 @@ Figures TimeSteps(Backend& backend, const Scale& scale, int count, FinalWait wai
     RETURN_IF_ERROR(counter.Check());
     return each;
   };
-  ASSIGN_OR_RETURN(const Samples samples, Sample(scale, take));
-  return std::vector<Samples>{samples};
+  return Sample(scale, take);
 }
 
 constexpr auto kLaunch = [](Counter& counter) { return counter.Increment(); };
 
-}  // namespace
-
-Figures LaunchAndWait(Backend& backend, const Scale& scale) {
+absl::StatusOr<Samples> TimeRoundTrips(Backend& backend, const Scale& scale) {
   return TimeSteps(backend, scale, scale.batch, FinalWait::kUntimed, [&](Counter& counter) {
     RETURN_IF_ERROR(counter.Increment());
     return backend.Wait();
   });
 }
 
-Figures LaunchWaitAndRead(Backend& backend, const Scale& scale) {
-  return TimeSteps(backend, scale, scale.batch, FinalWait::kUntimed, [&](Counter& counter) {
-    RETURN_IF_ERROR(counter.Increment());
-    RETURN_IF_ERROR(backend.Wait());
-    return counter.Check();
-  });
-}
-
-Figures SustainedLaunches(Backend& backend, const Scale& scale) {
+absl::StatusOr<Samples> TimeSustained(Backend& backend, const Scale& scale) {
   return TimeSteps(backend, scale, scale.sustained, FinalWait::kTimed, kLaunch);
 }
 
-Figures LaunchCall(Backend& backend, const Scale& scale) {
-  return TimeSteps(backend, scale, scale.batch, FinalWait::kUntimed, kLaunch);
+Figures OneFigure(const absl::StatusOr<Samples>& samples) {
+  RETURN_IF_ERROR(samples.status());
+  return std::vector<Samples>{*samples};
+}
+
+}  // namespace
+
+Figures LaunchAndWait(const Side& side) {
+  return OneFigure(TimeRoundTrips(side.backend, side.scale));
+}
+
+Figures LaunchWaitAndRead(const Side& side) {
+  const auto step = [&](Counter& counter) {
+    RETURN_IF_ERROR(counter.Increment());
+    RETURN_IF_ERROR(side.backend.Wait());
+    return counter.Check();
+  };
+  return OneFigure(
+      TimeSteps(side.backend, side.scale, side.scale.batch, FinalWait::kUntimed, step));
+}
+
+Figures SustainedLaunches(const Side& side) {
+  return OneFigure(TimeSustained(side.backend, side.scale));
+}
+
+Figures LaunchCall(const Side& side) {
+  return OneFigure(
+      TimeSteps(side.backend, side.scale, side.scale.batch, FinalWait::kUntimed, kLaunch));
+}
+
+Figures LaunchesWithTimeLimit(const Side& side) {
+  std::unique_ptr<Backend> limited;
+  if (!side.backend.is_native()) {
+    ASSIGN_OR_RETURN(limited, side.backend.OpenAnother(std::chrono::seconds(30)));
+    RETURN_IF_ERROR(side.AwaitQuiet());
+  }
+  Backend& backend = limited ? *limited : side.backend;
+  ASSIGN_OR_RETURN(const Samples sustained, TimeSustained(backend, side.scale));
+  ASSIGN_OR_RETURN(const Samples round_trips, TimeRoundTrips(backend, side.scale));
+  return std::vector<Samples>{sustained, round_trips};
 }
 
 }  // namespace outboard::bench

@@ -2,15 +2,20 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <filesystem>
+#include <set>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "outboard/server.h"
+#include "absl/strings/str_split.h"
+#include "outboard/session.h"
 #include "proto/base/host.h"
 #include "proto/base/status.h"
 #include "proto/base/text.h"
@@ -20,36 +25,116 @@
 namespace outboard::bench {
 namespace {
 
-constexpr char kUsage[] = R"(usage: outboard-bench [--json] [--quick] [--device INDEX]
+constexpr char kUsage[] =
+    R"(usage: outboard-bench [--json] [--quick] [--device INDEX] [--all | --only NAME[,NAME...]]
 Runs the same work natively and through the server that OUTBOARD_SERVER names, and compares.
   --json          print JSON in place of a table
   --quick         do just enough to see that everything works
   --device INDEX  the server's device to use; the default is 0
+  --all           run every workload; that is the default on a private server
+  --only NAMES    run just these workloads
+Those marked * fault kernels, use up spare workers, and take much or all of the device's memory.
+Its other users would feel that, so on a shared server they run only with --all or --only.
+The workloads:
 )";
 
+std::string Usage() {
+  std::string text = kUsage;
+  for (const Workload& workload : Workloads({.quick = true})) {
+    absl::StrAppend(&text, "  ", workload.name, workload.disturbs ? " *\n" : "\n");
+  }
+  return text;
+}
+
 struct Options {
+  bool help = false;
   bool json = false;
   bool quick = false;
   uint32_t device = 0;
+  bool all = false;
+  std::set<std::string> only;
 };
 
-struct Side {
-  std::string name;
-  std::vector<std::string> command;
-};
+absl::StatusOr<Options> ParseOptions(int argc, char** argv) {
+  Options options;
+  for (int i = 1; i < argc; ++i) {
+    const std::string word = argv[i];
+    const bool has_next = i + 1 < argc;
+    if (word == "--help" || word == "-h") {
+      options.help = true;
+    } else if (word == "--json") {
+      options.json = true;
+    } else if (word == "--quick") {
+      options.quick = true;
+    } else if (word == "--all" && options.only.empty()) {
+      options.all = true;
+    } else if (word == "--only" && has_next && !options.all) {
+      options.only.merge(std::set<std::string>(absl::StrSplit(argv[++i], ',')));
+    } else if (word == "--device" && has_next && absl::SimpleAtoi(argv[i + 1], &options.device)) {
+      ++i;
+    } else {
+      return absl::InvalidArgumentError("cannot use " + Quote(word) + " here");
+    }
+  }
+  std::set<std::string> unknown = options.only;
+  for (const Workload& workload : Workloads({.quick = true})) unknown.erase(workload.name);
+  if (unknown.empty()) return options;
+  return absl::InvalidArgumentError("there is no workload " + Quote(*unknown.begin()));
+}
 
-std::vector<Side> Sides(const Server& server, const Report& report) {
+void ChooseWorkloads(const Options& options, Report& report) {
+  const char* const address = std::getenv("OUTBOARD_SERVER");
+  const bool may_disturb = options.all || (address && std::string_view(address) == "private");
+  for (Workload& workload : Workloads(report.plan)) {
+    if (options.only.empty() && workload.disturbs && !may_disturb) {
+      report.spared.push_back(workload.name);
+    } else if (options.only.empty() || options.only.contains(workload.name)) {
+      report.workloads.push_back(std::move(workload));
+    }
+  }
+}
+
+// How many spare workers the server keeps. It tells only of those that are ready, so this waits
+// until no more have come for a while.
+absl::StatusOr<size_t> SparesAtRest(const Server& server, uint32_t device, const Scale& scale) {
+  constexpr Seconds kPatienceForFirst(5);
+  // A private server has none before the device's first session.
+  RETURN_IF_ERROR(Session::Open(server, {.device = device}).status());
+  size_t most = 0;
+  for (Stopwatch lull; lull.elapsed() < (most == 0 ? kPatienceForFirst : 10 * scale.settle);) {
+    std::this_thread::sleep_for(kPollInterval);
+    ASSIGN_OR_RETURN(const std::vector<DeviceInfo> devices, server.ListDevices());
+    const size_t ready = devices.at(device).spare_workers.size();
+    if (ready > most) lull = {};
+    most = std::max(most, ready);
+  }
+  return most;
+}
+
+std::vector<std::string> CommandOf(const std::string& side, const Server& server,
+                                   const Report& report) {
   const std::filesystem::path root = InstallRoot();
   const std::string module =
-      root / "share/outboard/kernels" / (report.on_gpu() ? "bench.fatbin" : "bench.cpu.so");
-  const std::string native = root / "bin/outboard-bench-native";
-  const std::string client = root / "bin/outboard-bench-client";
-  const std::string device = std::to_string(report.device.index);
-  return {
-      {kNative, {native, report.server.driver_path, report.device.uuid, module}},
-      {kRing, {client, server.address(), device, "ring", module}},
-      {"grpc", {client, server.address(), device, "grpc", module}},
-  };
+      root / "share/outboard/kernels" / (report.plan.gpu ? "bench.fatbin" : "bench.cpu.so");
+  if (side == kNative) {
+    return {root / "bin/outboard-bench-native", report.server.driver_path, report.device.uuid,
+            module};
+  }
+  return {root / "bin/outboard-bench-client", server.address(), std::to_string(report.device.index),
+          side, module};
+}
+
+absl::StatusOr<Results> MeasureSide(const std::string& side, const Server& server,
+                                    const Report& report) {
+  std::vector<std::string> tasks;
+  for (const Workload& workload : report.workloads) {
+    if (side == kRing || (side == kNative ? workload.native : workload.grpc)) {
+      tasks.push_back(workload.name);
+    }
+  }
+  if (tasks.empty()) return Results();
+  if (isatty(STDERR_FILENO)) std::fprintf(stderr, "Measuring %s...\n", side.c_str());
+  return RunSide(CommandOf(side, server, report), report.plan, tasks);
 }
 
 absl::StatusOr<Report> Measure(const Options& options) {
@@ -60,27 +145,46 @@ absl::StatusOr<Report> Measure(const Options& options) {
                                             "; the server has ", devices.size(),
                                             ", counted from 0"));
   }
-  Report report{.device = devices[options.device], .quick = options.quick};
+  const DeviceInfo& device = devices[options.device];
+  Report report{.device = device,
+                .plan = {.quick = options.quick,
+                         .gpu = device.architecture != "cpu",
+                         .device_bytes = device.memory_bytes}};
   ASSIGN_OR_RETURN(report.server, server.Describe());
+  ChooseWorkloads(options, report);
+  ASSIGN_OR_RETURN(report.plan.spares, SparesAtRest(server, device.index, ScaleOf(report.plan)));
 
-  for (const Side& side : Sides(server, report)) {
-    if (isatty(STDERR_FILENO)) std::fprintf(stderr, "Measuring %s...\n", side.name.c_str());
-    absl::StatusOr<Results> results = RunSide(side.command, options.quick);
-    if (!results.ok()) return WithContext(results.status(), side.name);
-    report.columns.push_back({side.name, *std::move(results)});
+  for (const char* side : {kNative, kRing, kGrpc}) {
+    const absl::StatusOr<Results> results = MeasureSide(side, server, report);
+    if (!results.ok()) return WithContext(results.status(), side);
+    Column& column = report.columns.emplace_back(Column{side});
+    for (const auto& [id, samples] : *results) column.figures[id] = Summarize(samples);
   }
   return report;
 }
 
 // The exit codes are those of the outboard command.
-int Run(const Options& options) {
-  const absl::StatusOr<Report> report = Measure(options);
+int Main(int argc, char** argv) {
+  const auto complain = [](const absl::Status& status) {
+    std::fprintf(stderr, "outboard-bench: %s\n", Printable(std::string(status.message())).c_str());
+  };
+  const absl::StatusOr<Options> options = ParseOptions(argc, argv);
+  if (!options.ok()) {
+    complain(options.status());
+    std::fputs(Usage().c_str(), stderr);
+    return 2;
+  }
+  if (options->help) {
+    std::fputs(Usage().c_str(), stdout);
+    return 0;
+  }
+  const absl::StatusOr<Report> report = Measure(*options);
   if (!report.ok()) {
-    std::fprintf(stderr, "outboard-bench: %s\n", std::string(report.status().message()).c_str());
+    complain(report.status());
     if (absl::IsUnavailable(report.status())) return 3;
     return IsLoss(report.status()) ? 4 : 1;
   }
-  const std::string text = options.json ? ToJson(*report) : ToText(*report);
+  const std::string text = options->json ? ToJson(*report) : ToText(*report);
   if (std::fputs(text.c_str(), stdout) == EOF || std::fflush(stdout) == EOF) {
     std::perror("outboard-bench: cannot write the report");
     return 1;
@@ -91,25 +195,4 @@ int Run(const Options& options) {
 }  // namespace
 }  // namespace outboard::bench
 
-int main(int argc, char** argv) {
-  outboard::bench::Options options;
-  for (int i = 1; i < argc; ++i) {
-    const std::string word = argv[i];
-    if (word == "--json") {
-      options.json = true;
-    } else if (word == "--quick") {
-      options.quick = true;
-    } else if (word == "--device" && i + 1 < argc &&
-               absl::SimpleAtoi(argv[i + 1], &options.device)) {
-      ++i;
-    } else if (word == "--help" || word == "-h") {
-      std::fputs(outboard::bench::kUsage, stdout);
-      return 0;
-    } else {
-      std::fprintf(stderr, "outboard-bench: cannot use %s here\n%s", outboard::Quote(word).c_str(),
-                   outboard::bench::kUsage);
-      return 2;
-    }
-  }
-  return outboard::bench::Run(options);
-}
+int main(int argc, char** argv) { return outboard::bench::Main(argc, argv); }

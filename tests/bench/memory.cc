@@ -6,49 +6,11 @@
 #include <span>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
-#include "tests/bench/counter.h"
+#include "tests/bench/sequence.h"
 #include "tests/bench/workloads.h"
 
 namespace outboard::bench {
 namespace {
-
-// Word i of the sequence that starts at `first` is first + i * kStep. As kStep is odd, no word
-// repeats, so a piece that lands in the wrong place shows.
-constexpr uint64_t kStep = 0x9e3779b97f4a7c15;
-constexpr Shape kSequenceShape = {.blocks = 128, .threads = 128};
-
-uint32_t WordsIn(const Memory& memory) {
-  return static_cast<uint32_t>(memory.size() / sizeof(uint64_t));
-}
-
-absl::Status WriteSequence(Backend& backend, const Memory& device, uint64_t first) {
-  RETURN_IF_ERROR(
-      backend.Launch(kWriteSequence, kSequenceShape, {device, WordsIn(device), first, kStep}));
-  return backend.Wait();
-}
-
-absl::Status CheckSequence(Backend& backend, const Memory& device, uint64_t first) {
-  ASSIGN_OR_RETURN(Counter counter, Counter::Create(backend, "right words on the device"));
-  const uint32_t count = WordsIn(device);
-  RETURN_IF_ERROR(backend.Launch(kCountSequence, kSequenceShape,
-                                 {device, count, first, kStep, counter.Expect(count)}));
-  return counter.Check();
-}
-
-void WriteSequence(std::span<uint64_t> host, uint64_t first) {
-  for (size_t i = 0; i < host.size(); ++i) host[i] = first + i * kStep;
-}
-
-absl::Status CheckSequence(std::span<const uint64_t> host, uint64_t first) {
-  for (size_t i = 0; i < host.size(); ++i) {
-    if (host[i] != first + i * kStep) {
-      return absl::DataLossError(absl::StrCat("wrong result: word ", i, " on the host is ", host[i],
-                                              ", expected ", first + i * kStep));
-    }
-  }
-  return absl::OkStatus();
-}
 
 using Transfer = absl::FunctionRef<absl::Status(const Memory& device)>;
 
@@ -62,6 +24,7 @@ Figures TimeCopies(Backend& backend, const Scale& scale, std::span<uint64_t> hos
 
   const auto time = [&](Transfer transfer) -> absl::StatusOr<double> {
     RETURN_IF_ERROR(WriteSequence(backend, *device, ++on_device));
+    RETURN_IF_ERROR(backend.Wait());
     const Stopwatch watch;
     RETURN_IF_ERROR(transfer(*device));
     RETURN_IF_ERROR(backend.Wait());
@@ -84,7 +47,9 @@ Figures TimeCopies(Backend& backend, const Scale& scale, std::span<uint64_t> hos
 
 }  // namespace
 
-Figures PinnedCopies(Backend& backend, const Scale& scale) {
+Figures PinnedCopies(const Side& side) {
+  Backend& backend = side.backend;
+  const Scale& scale = side.scale;
   ASSIGN_OR_RETURN(const std::unique_ptr<Memory> host, backend.AllocatePinned(scale.copy_bytes));
   return TimeCopies(
       backend, scale, host->words(),
@@ -92,7 +57,9 @@ Figures PinnedCopies(Backend& backend, const Scale& scale) {
       [&](const Memory& device) { return backend.Copy(*host, device); });
 }
 
-Figures OrdinaryCopies(Backend& backend, const Scale& scale) {
+Figures OrdinaryCopies(const Side& side) {
+  Backend& backend = side.backend;
+  const Scale& scale = side.scale;
   std::vector<uint64_t> words(scale.copy_bytes / sizeof(uint64_t));
   const std::span<std::byte> host = std::as_writable_bytes(std::span(words));
   return TimeCopies(
@@ -102,7 +69,9 @@ Figures OrdinaryCopies(Backend& backend, const Scale& scale) {
 
 // No other memory is held meanwhile. A driver may be faster while a small neighbour keeps the same
 // 2 MiB block mapped.
-Figures AllocateAndFree(Backend& backend, const Scale& scale) {
+Figures AllocateAndFree(const Side& side) {
+  Backend& backend = side.backend;
+  const Scale& scale = side.scale;
   constexpr size_t kSize = size_t{1} << 20;
   if (!backend.has_allocator()) return std::vector<Samples>(1);
 

@@ -9,8 +9,7 @@
 #include <dlfcn.h>
 
 #include <array>
-#include <fstream>
-#include <iterator>
+#include <deque>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -112,14 +111,19 @@ class NativeBackend : public Backend {
  public:
   explicit NativeBackend(const Driver& driver) : driver_(driver) {}
 
-  absl::Status Open(const char* uuid, const char* module_path) {
+  absl::Status Open(const char* uuid, const std::string& image) {
     RETURN_IF_ERROR(CALL(cuInit, 0));
     ASSIGN_OR_RETURN(const CUdevice device, FindDevice(uuid));
     CUcontext context = nullptr;
     RETURN_IF_ERROR(CALL(cuDevicePrimaryCtxRetain, &context, device));
     RETURN_IF_ERROR(CALL(cuCtxSetCurrent, context));
     RETURN_IF_ERROR(CALL(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING));
-    return LoadKernels(module_path);
+    return LoadKernels(image, kKernelNames);
+  }
+
+  absl::StatusOr<KernelId> LoadKernel(const std::string& image, const char* name) override {
+    RETURN_IF_ERROR(LoadKernels(image, {&name, 1}));
+    return KernelId{kernels_.size() - 1};
   }
 
   bool has_allocator() const override {
@@ -170,12 +174,18 @@ class NativeBackend : public Backend {
   }
   absl::Status Wait() override { return CALL(cuStreamSynchronize, stream_); }
 
+  bool IsFault(const absl::Status& status) const override {
+    return CudaErrorOf(status) == CUDA_ERROR_ILLEGAL_ADDRESS;
+  }
+
  private:
   absl::Status ToStatus(CUresult result, const char* function) const {
     if (result == CUDA_SUCCESS) return absl::OkStatus();
     const char* name = nullptr;
     if (driver_.cuGetErrorName(result, &name) != CUDA_SUCCESS) name = "an unknown error";
-    return absl::InternalError(absl::StrCat(function, " gave ", name, " (", int{result}, ")"));
+    return WithCudaError(
+        absl::InternalError(absl::StrCat(function, " gave ", name, " (", int{result}, ")")),
+        result);
   }
 
   // By UUID, as the server's environment may number the devices differently.
@@ -194,13 +204,14 @@ class NativeBackend : public Backend {
                                                "; check CUDA_VISIBLE_DEVICES"));
   }
 
-  absl::Status LoadKernels(const char* path) {
-    std::ifstream file(path, std::ios::binary);
-    image_.assign(std::istreambuf_iterator<char>(file), {});
-    if (image_.empty()) return absl::NotFoundError(absl::StrCat("cannot read ", path));
+  // Appends the kernels to kernels_, in the order of their names.
+  absl::Status LoadKernels(const std::string& image, std::span<const char* const> names) {
+    const char* const kept = images_.emplace_back(image).c_str();
+    const size_t first = kernels_.size();
+    kernels_.resize(first + names.size());
     CUmodule module = nullptr;
     unsigned count = 0;
-    RETURN_IF_ERROR(CALL(cuModuleLoadDataEx, &module, image_.data(), 0, nullptr, nullptr));
+    RETURN_IF_ERROR(CALL(cuModuleLoadDataEx, &module, kept, 0, nullptr, nullptr));
     RETURN_IF_ERROR(CALL(cuModuleGetFunctionCount, &count, module));
     std::vector<CUfunction> functions(count);
     RETURN_IF_ERROR(CALL(cuModuleEnumerateFunctions, functions.data(), count, module));
@@ -208,8 +219,8 @@ class NativeBackend : public Backend {
       const char* name = nullptr;
       RETURN_IF_ERROR(CALL(cuFuncLoad, function));
       RETURN_IF_ERROR(CALL(cuFuncGetName, &name, function));
-      for (size_t i = 0; i < kernels_.size(); ++i) {
-        if (std::string_view(name) == kKernelNames[i]) kernels_[i] = function;
+      for (size_t i = 0; i < names.size(); ++i) {
+        if (std::string_view(name) == names[i]) kernels_[first + i] = function;
       }
     }
     return absl::OkStatus();
@@ -232,17 +243,18 @@ class NativeBackend : public Backend {
   }
 
   Driver driver_;
-  std::string image_;
+  std::deque<std::string> images_;
   CUstream stream_ = nullptr;
-  std::array<CUfunction, kKernelNames.size()> kernels_{};
+  std::vector<CUfunction> kernels_;
 };
 
 #undef CALL
 
-absl::StatusOr<std::unique_ptr<Backend>> OpenNative(std::span<char*> arguments) {
+absl::StatusOr<std::unique_ptr<Backend>> OpenNative(std::span<char*> arguments,
+                                                    const std::string& image) {
   ASSIGN_OR_RETURN(const Driver driver, LoadDriver(arguments[0]));
   auto backend = std::make_unique<NativeBackend>(driver);
-  RETURN_IF_ERROR(backend->Open(arguments[1], arguments[2]));
+  RETURN_IF_ERROR(backend->Open(arguments[1], image));
   return backend;
 }
 
@@ -250,6 +262,6 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenNative(std::span<char*> arguments) 
 }  // namespace outboard::bench
 
 int main(int argc, char** argv) {
-  return outboard::bench::SideMain(argc, argv, {"DRIVER", "DEVICE_UUID", "MODULE"},
+  return outboard::bench::SideMain(argc, argv, {"DRIVER", "DEVICE_UUID"},
                                    outboard::bench::OpenNative);
 }

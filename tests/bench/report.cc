@@ -9,9 +9,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "proto/base/host.h"
 #include "proto/base/text.h"
-#include "tests/bench/workloads.h"
 
 namespace outboard::bench {
 namespace {
@@ -19,21 +19,10 @@ namespace {
 using Json = nlohmann::ordered_json;
 using Row = std::vector<std::string>;
 
-// The idle figures are measured first and shown last.
-std::vector<Metric> Metrics(const Report& report) {
-  std::vector<Metric> metrics;
-  for (const Workload& workload : Workloads(report.quick ? kQuick : kFull)) {
-    metrics.insert(metrics.end(), workload.metrics.begin(), workload.metrics.end());
-  }
-  std::stable_partition(metrics.begin(), metrics.end(),
-                        [](const Metric& metric) { return metric.kind != Kind::kAmount; });
-  return metrics;
-}
-
 const Summary* Find(const Report& report, std::string_view side, const Metric& metric) {
   for (const Column& column : report.columns) {
-    const auto found = column.results.find(metric.id);
-    if (column.side == side && found != column.results.end()) return &found->second;
+    const auto found = column.figures.find(metric.id);
+    if (column.side == side && found != column.figures.end()) return &found->second;
   }
   return nullptr;
 }
@@ -46,15 +35,17 @@ std::optional<double> Ratio(const Report& report, std::string_view side, const M
 }
 
 // The targets are for the full run on a GPU, and mean nothing elsewhere.
-bool HasTargets(const Report& report) { return report.on_gpu() && !report.quick; }
+bool HasTargets(const Report& report) { return report.plan.gpu && !report.plan.quick; }
 
 std::optional<bool> MeetsTarget(const Report& report, const Metric& metric) {
   const Summary* const ring = Find(report, kRing, metric);
   if (!HasTargets(report) || !metric.target || !ring) return std::nullopt;
-  if (metric.kind == Kind::kAmount) return ring->median < *metric.target;
-  const std::optional<double> ratio = Ratio(report, kRing, metric);
-  if (!ratio) return std::nullopt;
-  return metric.kind == Kind::kTime ? *ratio <= *metric.target : *ratio >= *metric.target;
+  const auto [of, limit] = *metric.target;
+  const std::optional<double> figure =
+      of == Target::Of::kValue ? ring->median : Ratio(report, kRing, metric);
+  if (!figure) return std::nullopt;
+  if (metric.kind == Kind::kAmount) return *figure < limit;
+  return metric.kind == Kind::kTime ? *figure <= limit : *figure >= limit;
 }
 
 struct KindWords {
@@ -85,8 +76,21 @@ std::string FigureText(const Summary* figure) {
 std::string TargetText(const Report& report, const Metric& metric) {
   const std::optional<bool> met = MeetsTarget(report, metric);
   if (!met) return "";
-  return absl::StrCat(*met ? "met: " : "MISSED: ", WordsFor(metric.kind).bound, " ", *metric.target,
-                      metric.kind == Kind::kAmount ? "" : "x");
+  return absl::StrCat(*met ? "met: " : "MISSED: ", WordsFor(metric.kind).bound, " ",
+                      metric.target->limit, metric.target->of == Target::Of::kRatio ? "x" : "");
+}
+
+Row MetricRow(const Report& report, const Metric& metric) {
+  Row row = {metric.title, metric.unit};
+  for (const Column& column : report.columns) {
+    row.push_back(FigureText(Find(report, column.side, metric)));
+    if (column.side == kNative) continue;
+    const std::optional<double> ratio = Ratio(report, column.side, metric);
+    row.push_back(ratio ? Number(*ratio) + "x" : "");
+  }
+  row.emplace_back(metric.kind == Kind::kAmount ? "" : WordsFor(metric.kind).name);
+  row.push_back(TargetText(report, metric));
+  return row;
 }
 
 std::vector<Row> Table(const Report& report) {
@@ -98,16 +102,8 @@ std::vector<Row> Table(const Report& report) {
   header.insert(header.end(), {"ratio of", HasTargets(report) ? "the ring's target" : ""});
 
   std::vector<Row> rows = {header};
-  for (const Metric& metric : Metrics(report)) {
-    Row& row = rows.emplace_back(Row{metric.title, metric.unit});
-    for (const Column& column : report.columns) {
-      row.push_back(FigureText(Find(report, column.side, metric)));
-      if (column.side == kNative) continue;
-      const std::optional<double> ratio = Ratio(report, column.side, metric);
-      row.push_back(ratio ? Number(*ratio) + "x" : "");
-    }
-    row.emplace_back(metric.kind == Kind::kAmount ? "" : WordsFor(metric.kind).name);
-    row.push_back(TargetText(report, metric));
+  for (const Workload& workload : report.workloads) {
+    for (const Metric& metric : workload.metrics) rows.push_back(MetricRow(report, metric));
   }
   return rows;
 }
@@ -133,15 +129,13 @@ Json OrNull(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
 }
 
-Json MetricJson(const Report& report, const Metric& metric) {
-  Json json = {{"id", metric.id},
-               {"title", metric.title},
-               {"unit", metric.unit},
-               {"kind", WordsFor(metric.kind).name},
-               {"target", nullptr}};
+Json MetricJson(const Report& report, const Workload& workload, const Metric& metric) {
+  Json json = {{"id", metric.id},     {"workload", workload.name},          {"title", metric.title},
+               {"unit", metric.unit}, {"kind", WordsFor(metric.kind).name}, {"target", nullptr}};
   if (metric.target) {
     json["target"] = {{"bound", WordsFor(metric.kind).bound},
-                      {"limit", *metric.target},
+                      {"limit", metric.target->limit},
+                      {"of", metric.target->of == Target::Of::kRatio ? "ratio" : "value"},
                       {"met", OrNull(MeetsTarget(report, metric))}};
   }
   for (const Column& column : report.columns) {
@@ -159,22 +153,46 @@ Json MetricJson(const Report& report, const Metric& metric) {
   return json;
 }
 
+Json SizesJson(const Scale& scale) {
+  const auto of = [](const Holding& holding) {
+    return Json{{"buffers", holding.buffers},
+                {"buffer_bytes", holding.buffer_bytes},
+                {"modules", holding.modules}};
+  };
+  return {{"copy_bytes", scale.copy_bytes},
+          {"recovery", of(scale.much)},
+          {"many_pooled", of(scale.pooled)},
+          {"many_separate", of(scale.separate)},
+          {"faults", scale.faults},
+          {"fill_limit_bytes", scale.fill_bytes == SIZE_MAX ? Json() : Json(scale.fill_bytes)}};
+}
+
 }  // namespace
 
 std::string ToText(const Report& report) {
   std::string text = absl::StrFormat(
-      "Device %d: %s (%s)\nDriver: %s (CUDA %s)\nHost: %d CPUs\n\n%s\n"
+      "Device %d: %s (%s)\nDriver: %s (CUDA %s)\nHost: %d CPUs\nSpare workers: %d\n\n%s\n"
       "Medians, with the spread of the middle half of the samples. Ratios are to native: lower is\n"
       "better for time, and higher for throughput.\n",
       report.device.index, report.device.name, report.device.architecture,
       report.server.driver_path, CudaVersion(report.server.driver_version), CoreCount(),
-      Align(Table(report)));
-  if (!report.on_gpu()) {
+      report.plan.spares, Align(Table(report)));
+  for (const Workload& workload : report.workloads) {
+    if (!workload.note.empty()) absl::StrAppend(&text, workload.note, "\n");
+  }
+  if (report.plan.spares == 0)
+    text += "With no spare, each start and recovery waits for a new worker.\n";
+  if (!report.spared.empty()) {
+    absl::StrAppend(
+        &text, "Left out, as they would disturb this server's other users (--all runs them):\n",
+        absl::StrJoin(report.spared, ", "), ".\n");
+  }
+  if (!report.plan.gpu) {
     text +=
         "These are not GPU figures: this is the CPU driver, and no target applies. It has no\n"
         "cuMemAlloc, so the native side uses registered host memory and times no allocation.\n";
   }
-  if (report.quick) text += "This quick run only shows that everything works.\n";
+  if (report.plan.quick) text += "This quick run only shows that everything works.\n";
   return text;
 }
 
@@ -188,10 +206,16 @@ std::string ToJson(const Report& report) {
                 {{"path", report.server.driver_path},
                  {"version", CudaVersion(report.server.driver_version)}}},
                {"cpus", CoreCount()},
-               {"gpu", report.on_gpu()},
-               {"quick", report.quick}};
-  for (const Metric& metric : Metrics(report))
-    json["metrics"].push_back(MetricJson(report, metric));
+               {"gpu", report.plan.gpu},
+               {"quick", report.plan.quick},
+               {"spare_workers", report.plan.spares},
+               {"sizes", SizesJson(ScaleOf(report.plan))},
+               {"left_out", report.spared}};
+  for (const Workload& workload : report.workloads) {
+    for (const Metric& metric : workload.metrics) {
+      json["metrics"].push_back(MetricJson(report, workload, metric));
+    }
+  }
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

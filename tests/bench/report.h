@@ -3,29 +3,31 @@
 #ifndef OUTBOARD_TESTS_BENCH_REPORT_H_
 #define OUTBOARD_TESTS_BENCH_REPORT_H_
 
+#include <map>
 #include <string>
 #include <vector>
 
 #include "outboard/server.h"
-#include "tests/bench/side.h"
+#include "tests/bench/workloads.h"
 
 namespace outboard::bench {
 
 inline constexpr char kNative[] = "native";  // The side that ratios are taken against.
 inline constexpr char kRing[] = "ring";      // The side that targets are for.
+inline constexpr char kGrpc[] = "grpc";
 
 struct Column {
   std::string side;
-  Results results;
+  std::map<std::string, Summary> figures;  // By metric.
 };
 
 struct Report {
   ServerInfo server;
   DeviceInfo device;
-  bool quick = false;
+  Plan plan;
+  std::vector<Workload> workloads;  // Those that ran.
+  std::vector<std::string> spared;  // Those that did not, for the sake of the server's other users.
   std::vector<Column> columns;
-
-  bool on_gpu() const { return device.architecture != "cpu"; }
 };
 
 std::string ToText(const Report& report);

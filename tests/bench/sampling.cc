@@ -33,14 +33,16 @@ absl::StatusOr<Samples> Sample(const Scale& scale,
   return samples;
 }
 
-Summary Summarize(Samples samples) {
+double Quantile(Samples samples, double fraction) {
   std::sort(samples.begin(), samples.end());
-  const auto quantile = [&](double fraction) {
-    const double rank = fraction * static_cast<double>(samples.size() - 1);
-    return std::lerp(samples[static_cast<size_t>(std::floor(rank))],
-                     samples[static_cast<size_t>(std::ceil(rank))], rank - std::floor(rank));
-  };
-  return {samples.size(), quantile(0), quantile(0.25), quantile(0.5), quantile(0.75), quantile(1)};
+  const double rank = fraction * static_cast<double>(samples.size() - 1);
+  return std::lerp(samples[static_cast<size_t>(std::floor(rank))],
+                   samples[static_cast<size_t>(std::ceil(rank))], rank - std::floor(rank));
+}
+
+Summary Summarize(const Samples& samples) {
+  const auto at = [&](double fraction) { return Quantile(samples, fraction); };
+  return {samples.size(), at(0), at(0.25), at(0.5), at(0.75), at(1)};
 }
 
 }  // namespace outboard::bench

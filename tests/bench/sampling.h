@@ -1,4 +1,4 @@
-// How much work is done, and how it is repeated and timed.
+// How work is repeated and timed.
 
 #ifndef OUTBOARD_TESTS_BENCH_SAMPLING_H_
 #define OUTBOARD_TESTS_BENCH_SAMPLING_H_
@@ -10,42 +10,23 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "tests/bench/plan.h"
 
 namespace outboard::bench {
 
-using Seconds = std::chrono::duration<double>;
 using Samples = std::vector<double>;
 
-struct Scale {
-  Seconds warm_up;     // At least one sample is thrown away, however long it takes.
-  Seconds sampling;    // Checks count towards this.
-  size_t min_samples;  // Taken even after that time, unless they are very slow.
-  int batch;           // Calls in one sample. Far fewer than a stream queues (about 1,000).
-  int sustained;       // Launches in one sample. Several times what a stream queues.
-  size_t copy_bytes;
-  Seconds idle;
-};
-
-inline constexpr Scale kFull = {.warm_up = Seconds(0.05),
-                                .sampling = Seconds(0.2),
-                                .min_samples = 5,
-                                .batch = 100,
-                                .sustained = 4000,
-                                .copy_bytes = size_t{256} << 20,
-                                .idle = Seconds(1)};
-
-// Enough to see that everything works.
-inline constexpr Scale kQuick = {.warm_up = Seconds(0),
-                                 .sampling = Seconds(0),
-                                 .min_samples = 3,
-                                 .batch = 10,
-                                 .sustained = 200,
-                                 .copy_bytes = size_t{4} << 20,
-                                 .idle = Seconds(0.1)};
+// How often to ask the server whether its spare workers are ready.
+inline constexpr Seconds kPollInterval(0.01);
 
 // Warms up, and then collects what `take` returns.
 absl::StatusOr<Samples> Sample(const Scale& scale,
                                absl::FunctionRef<absl::StatusOr<double>()> take);
+
+// On a clock that all processes share.
+inline double NowMilliseconds() {
+  return Seconds(std::chrono::steady_clock::now().time_since_epoch()).count() * 1e3;
+}
 
 class Stopwatch {
  public:
@@ -65,7 +46,8 @@ struct Summary {
 };
 
 // `samples` is not empty.
-Summary Summarize(Samples samples);
+double Quantile(Samples samples, double fraction);
+Summary Summarize(const Samples& samples);
 
 }  // namespace outboard::bench
 

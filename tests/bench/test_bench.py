@@ -20,17 +20,33 @@ KINDS = {
     "ordinary_to_device": "throughput",
     "ordinary_from_device": "throughput",
     "allocate_free": "time",
+    "limited_sustained": "time",
+    "limited_wait": "time",
+    "start": "time",
     "idle_cpu": "amount",
     "idle_memory": "amount",
     "idle_threads": "amount",
     "idle_worker_cpu": "amount",
     "idle_server_cpu": "amount",
 }
+PARTS = ["recovery_noticing", "recovery_restoring", "recovery_first_result"]
+FULL_CARDS = ["full_card", "full_card_no_spare"]
+DISTURBING_KINDS = {
+    **dict.fromkeys(["recovery", *PARTS, "recovery_uploading"], "time"),
+    **dict.fromkeys(["many_pooled", "many_separate"], "time"),
+    **dict.fromkeys(["faults", "neighbour_quiet", "neighbour"], "time"),
+    "faults_worst": "amount",
+    **{f"neighbour{a}_{b}": "amount" for a in ("", "_quiet") for b in ("p99", "worst")},
+    **{
+        a + b: "amount" for a in FULL_CARDS for b in ("", "_held", "_spares", "_tries", "_released")
+    },
+}
+DISTURBING = ["recovery", "many_pooled", "many_separate", "faults", "full_card"]
 
 
 @pytest.fixture(scope="module")
-def report(outboard):
-    return json.loads(outboard("bench", "--quick", "--json").stdout)
+def report(serverless):
+    return json.loads(serverless("--server", "private", "bench", "--quick", "--json").stdout)
 
 
 @pytest.fixture(scope="module")
@@ -47,10 +63,16 @@ def test_names_the_device_and_the_driver(report, outboard, driver):
 
 
 def test_has_every_figure_that_a_side_can_have(metrics, driver):
-    assert {name: metric["kind"] for name, metric in metrics.items()} == KINDS
+    assert {name: metric["kind"] for name, metric in metrics.items()} == KINDS | DISTURBING_KINDS
     assert all(list(metric["sides"]) == SIDES for metric in metrics.values())
     absent = {(m, side) for m in metrics for side in SIDES if metrics[m]["sides"][side] is None}
     expected = {("idle_worker_cpu", "native"), ("idle_server_cpu", "native")}
+    expected |= {("recovery_uploading", "ring"), ("recovery_uploading", "grpc")}
+    for name, metric in metrics.items():
+        if metric["workload"] in ("time_limit", *DISTURBING[1:]):
+            expected.add((name, "grpc"))
+        if metric["workload"] == "full_card":
+            expected.add((name, "native"))
     if driver == "cpu":
         expected.add(("allocate_free", "native"))
     assert absent == expected
@@ -62,7 +84,6 @@ def test_a_ratio_is_the_median_over_the_native_median(metrics):
         for side, figure in metric["sides"].items():
             if figure is None:
                 continue
-            assert figure["samples"] >= 3
             spread = [figure[key] for key in ("min", "p25", "median", "p75", "max")]
             assert spread == sorted(spread)
             assert spread[0] > 0
@@ -70,6 +91,39 @@ def test_a_ratio_is_the_median_over_the_native_median(metrics):
                 assert figure["ratio"] is None
             else:
                 assert figure["ratio"] == pytest.approx(figure["median"] / native["median"])
+
+
+def test_states_the_sizes_and_takes_the_samples_that_go_with_them(report, metrics):
+    sizes = report["sizes"]
+    assert (report["spare_workers"], report["left_out"]) == (1, [])
+    assert f"{sizes['recovery']['buffer_bytes'] >> 20} MiB held" in metrics["recovery"]["title"]
+    assert sizes["many_pooled"]["buffer_bytes"] < 4 << 20 < sizes["many_separate"]["buffer_bytes"]
+    for name in ("many_pooled", "many_separate"):
+        many = sizes[name]
+        assert (
+            f"{many['buffers']} x {many['buffer_bytes'] >> 10} KiB, {many['modules']} "
+            in metrics[name]["title"]
+        )
+    assert metrics["faults"]["sides"]["ring"]["samples"] == sizes["faults"]
+    assert all(metrics["launch_wait"]["sides"][side]["samples"] >= 3 for side in SIDES)
+    for name in FULL_CARDS:
+        assert metrics[f"{name}_held"]["sides"]["ring"]["median"] == sizes["fill_limit_bytes"] >> 20
+        assert metrics[f"{name}_tries"]["sides"]["ring"]["median"] == 1
+
+
+@pytest.mark.parametrize("side", SIDES)
+def test_the_parts_of_a_recovery_add_up_to_it(metrics, side):
+    # The median of a quick run's one or two samples is their mean.
+    total = sum(metrics[part]["sides"][side]["median"] for part in PARTS)
+    assert total == pytest.approx(metrics["recovery"]["sides"][side]["median"])
+
+
+@pytest.mark.parametrize("side", ["native", "ring"])
+def test_the_worst_figures_are_of_the_same_samples(metrics, side):
+    for name in ("faults", "neighbour_quiet", "neighbour"):
+        assert (
+            metrics[f"{name}_worst"]["sides"][side]["median"] == metrics[name]["sides"][side]["max"]
+        )
 
 
 def test_an_idle_client_has_one_thread(metrics):
@@ -87,28 +141,68 @@ def test_an_idle_client_is_small_and_uses_no_cpu(metrics, root, side):
 
 
 def test_a_quick_run_judges_no_target(metrics):
-    assert metrics["launch_wait"]["target"] == {"bound": "at most", "limit": 1.2, "met": None}
+    assert metrics["launch_wait"]["target"] == {
+        "bound": "at most",
+        "limit": 1.2,
+        "of": "ratio",
+        "met": None,
+    }
+    assert metrics["recovery"]["target"] == {
+        "bound": "at most",
+        "limit": 150,
+        "of": "value",
+        "met": None,
+    }
     assert {m["target"]["met"] for m in metrics.values() if m["target"]} == {None}
 
 
-def test_prints_a_table_that_says_what_it_ran_on(serverless, metrics, driver):
-    text = serverless("--server", "private", "bench", "--quick").stdout
-    assert [m["title"] for m in metrics.values() if f"\n{m['title']}  " not in text] == []
+def rows_of(text, metrics):
+    return {name for name, metric in metrics.items() if f"\n{metric['title']}  " in text}
+
+
+def test_on_a_shared_server_it_leaves_out_what_disturbs_and_says_so(outboard, metrics, driver):
+    text = outboard("bench", "--quick").stdout
+    assert rows_of(text, metrics) == set(KINDS)
+    assert ", ".join(DISTURBING) in text
     assert ("not GPU figures" in text) == (driver == "cpu")
+    marked = [
+        line.split()[0]
+        for line in outboard("bench", "--help").stdout.splitlines()
+        if line.endswith(" *")
+    ]
+    assert marked == DISTURBING
+
+
+def test_only_runs_what_it_names_also_on_a_shared_server(outboard, metrics):
+    text = outboard("bench", "--quick", "--only", "full_card,launch_call").stdout
+    assert rows_of(text, metrics) == {
+        name for name, m in metrics.items() if m["workload"] in ("full_card", "launch_call")
+    }
+    assert "it was NOT full" in text
 
 
 @pytest.mark.parametrize(
-    ("right", "wrong", "message"),
+    ("right", "wrong", "workload", "message"),
     [
-        ("*counter += 1", "*counter += 2", "counted 2 launches, expected 1"),
-        ("right += words[i] ==", "right += i > 0 && words[i] ==", "right words on the device"),
-        ("words[i] = first", "words[i] = (i == 77) + first", "word 77 on the host"),
+        ("*counter += 1", "*counter += 2", "idle", "counted 2 launches, expected 1"),
+        (
+            "right += words[i] ==",
+            "right += i > 0 && words[i] ==",
+            "pinned",
+            "right words on the device",
+        ),
+        ("words[i] = first", "words[i] = (i == 77) + first", "pinned", "word 77 on the host"),
+        ("words[i] = first", "words[i] = (i == 77) + first", "full_card", "buffer 0"),
+        ("*counter += stamp", "*counter += 1000", "many_pooled", "module 1"),
+        ("*counter += 1", "if (Word(counter) > 64) *counter += 1", "faults", "went unreported"),
     ],
-    ids=["launch", "to_device", "from_device"],
+    ids=["launch", "to_device", "from_device", "held", "module", "fault"],
 )
 def test_a_wrong_result_fails_the_run(
-    right, wrong, message, root, server, outboard, program, module_path, tmp_path
+    right, wrong, workload, message, root, server, outboard, program, module_path, tmp_path, driver
 ):
+    if "stamp" in right and driver == "gpu":
+        pytest.skip("on a GPU, those modules are PTX that the benchmark writes")
     source = (Path(__file__).parents[2] / "kernels/bench.cu").read_text()
     assert source.count(right) == 1
     (tmp_path / "bench.cu").write_text(source.replace(right, wrong))
@@ -123,7 +217,7 @@ def test_a_wrong_result_fails_the_run(
         shutil.copy(file, tmp_path / "bin")
 
     bench = program(tmp_path / "bin/outboard-bench")
-    result = bench("--quick", env={"OUTBOARD_SERVER": server.socket}, expect=1)
+    result = bench("--quick", "--only", workload, env={"OUTBOARD_SERVER": server.socket}, expect=1)
     assert "wrong result" in result.stderr
     assert message in result.stderr
     assert result.stdout == ""
@@ -138,4 +232,8 @@ def test_no_server_and_no_driver_exit_with_3(serverless, start_server, tmp_path)
 def test_wrong_usage_is_named(outboard):
     assert '"--fast"' in outboard("bench", "--fast", expect=2).stderr
     assert '"--device"' in outboard("bench", "--device", "first", expect=2).stderr
+    assert '"--only"' in outboard("bench", "--all", "--only", "idle", expect=2).stderr
+    refusal = outboard("bench", "--only", "idle,recover", expect=2).stderr
+    assert 'no workload "recover"' in refusal
+    assert "  recovery *" in refusal
     assert "no device 999" in outboard("bench", "--device", 999, expect=1).stderr

@@ -1,31 +1,142 @@
 #include "tests/bench/workloads.h"
 
-namespace outboard::bench {
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "proto/base/host.h"
 
-std::vector<Workload> Workloads(const Scale& scale) {
-  using enum Kind;
-  const std::string size = std::to_string(scale.copy_bytes >> 20) + " MiB";
+namespace outboard::bench {
+namespace {
+
+using enum Kind;
+
+Target Ratio(double limit) { return {Target::Of::kRatio, limit}; }
+Target Value(double limit) { return {Target::Of::kValue, limit}; }
+
+std::string Size(size_t bytes) {
+  if (bytes % kGiB == 0) return absl::StrCat(bytes / kGiB, " GiB");
+  if (bytes % kMiB == 0) return absl::StrCat(bytes / kMiB, " MiB");
+  return absl::StrCat(bytes / kKiB, " KiB");
+}
+
+std::vector<Workload> EverydayWorkloads(const Scale& scale) {
+  const std::string size = Size(scale.copy_bytes);
   return {
       // It comes first, while the process has done nothing else.
-      {Idle,
+      {"idle",
+       Idle,
        {// Waking from the sleep that is measured takes some microseconds, so it cannot be 0.
-        {"idle_cpu", "Idle client: CPU", "ms/s", kAmount, 1},
-        {"idle_memory", "Idle client: resident memory", "MiB", kAmount, 12},
+        {"idle_cpu", "Idle client: CPU", "ms/s", kAmount, Value(1)},
+        {"idle_memory", "Idle client: resident memory", "MiB", kAmount, Value(12)},
         {"idle_threads", "Idle client: threads", "", kAmount},
         {"idle_worker_cpu", "Idle worker: CPU", "ms/s", kAmount},
         {"idle_server_cpu", "Idle server: CPU", "ms/s", kAmount}}},
-      {LaunchAndWait, {{"launch_wait", "Launch and wait", "us", kTime, 1.2}}},
-      {LaunchWaitAndRead, {{"launch_wait_read", "Launch, wait, read 4 bytes", "us", kTime}}},
-      {SustainedLaunches, {{"launch_sustained", "Sustained launches, each", "us", kTime, 1.15}}},
-      {LaunchCall, {{"launch_call", "Caller's time for a launch", "us", kTime}}},
-      {PinnedCopies,
-       {{"pinned_to_device", size + " pinned, to device", "GB/s", kThroughput, 0.95},
-        {"pinned_from_device", size + " pinned, from device", "GB/s", kThroughput, 0.95}}},
-      {OrdinaryCopies,
-       {{"ordinary_to_device", size + " ordinary, to device", "GB/s", kThroughput, 1},
-        {"ordinary_from_device", size + " ordinary, from device", "GB/s", kThroughput, 1}}},
-      {AllocateAndFree, {{"allocate_free", "Allocate and free 1 MiB", "us", kTime, 0.05}}},
+      {"launch_wait", LaunchAndWait, {{"launch_wait", "Launch and wait", "us", kTime, Ratio(1.2)}}},
+      {"launch_wait_read",
+       LaunchWaitAndRead,
+       {{"launch_wait_read", "Launch, wait, read 4 bytes", "us", kTime}}},
+      {"launch_sustained",
+       SustainedLaunches,
+       {{"launch_sustained", "Sustained launches, each", "us", kTime, Ratio(1.15)}}},
+      {"launch_call", LaunchCall, {{"launch_call", "Caller's time for a launch", "us", kTime}}},
+      {"pinned",
+       PinnedCopies,
+       {{"pinned_to_device", size + " pinned, to device", "GB/s", kThroughput, Ratio(0.95)},
+        {"pinned_from_device", size + " pinned, from device", "GB/s", kThroughput, Ratio(0.95)}}},
+      {"ordinary",
+       OrdinaryCopies,
+       {{"ordinary_to_device", size + " ordinary, to device", "GB/s", kThroughput, Ratio(1)},
+        {"ordinary_from_device", size + " ordinary, from device", "GB/s", kThroughput, Ratio(1)}}},
+      {"allocate",
+       AllocateAndFree,
+       {{"allocate_free", "Allocate and free 1 MiB", "us", kTime, Ratio(0.05)}}},
+      {.name = "time_limit",
+       .run = LaunchesWithTimeLimit,
+       .metrics = {{"limited_sustained", "Time limit: sustained launches, each", "us", kTime},
+                   {"limited_wait", "Time limit: launch and wait", "us", kTime}},
+       .grpc = false,
+       .note = "Time limit: the session has a kernel time limit; native has none."},
+      {"start", Start, {{"start", "Process start to first result", "ms", kTime, Ratio(0.15)}}},
   };
+}
+
+Metric ManyMetric(const char* id, const Holding& holding, const Plan& plan) {
+  return {id,
+          absl::StrFormat("Fault to result, %d x %s, %d %s modules", holding.buffers,
+                          Size(holding.buffer_bytes), holding.modules, plan.gpu ? "PTX" : "CPU"),
+          "ms", kTime};
+}
+
+std::vector<Metric> FullCardMetrics() {
+  std::vector<Metric> metrics;
+  const auto add = [&](const std::string& id, const std::string& title) {
+    metrics.insert(metrics.end(), {{id, title + ": fault to result", "ms", kAmount},
+                                   {id + "_held", title + ": held", "MiB", kAmount},
+                                   {id + "_spares", title + ": spares ready", "", kAmount},
+                                   {id + "_tries", title + ": tries of Recover", "", kAmount},
+                                   {id + "_released", title + ": released", "MiB", kAmount}});
+  };
+  add("full_card", "Full card");
+  add("full_card_no_spare", "Full card, spares taken");
+  return metrics;
+}
+
+std::vector<Workload> FaultingWorkloads(const Plan& plan, const Scale& scale) {
+  const std::string row = absl::StrCat(scale.faults, " faults in a row");
+  return {
+      {.name = "recovery",
+       .run = RecoverMuch,
+       .metrics = {{"recovery", "Fault to result, " + Size(scale.much.buffer_bytes) + " held", "ms",
+                    kTime, Value(150)},
+                   {"recovery_noticing", "- noticing the fault", "ms", kTime},
+                   {"recovery_restoring", "- Recover; native: restart and upload", "ms", kTime},
+                   {"recovery_uploading", "- of that, the upload", "ms", kTime},
+                   {"recovery_first_result", "- the first result", "ms", kTime}},
+       .note = "Fault to result: native exits, restarts, and uploads from a mapped file in the\n"
+               "page cache, which is ordinary memory and not pinned."},
+      {.name = "many_pooled",
+       .run = RecoverPooled,
+       .metrics = {ManyMetric("many_pooled", scale.pooled, plan)},
+       .grpc = false},
+      {.name = "many_separate",
+       .run = RecoverSeparate,
+       .metrics = {ManyMetric("many_separate", scale.separate, plan)},
+       .grpc = false},
+      {.name = "faults",
+       .run = FaultsInARow,
+       .metrics = {{"faults", row + ", each", "ms", kTime},
+                   {"faults_worst", row + ", the worst", "ms", kAmount},
+                   {"neighbour_quiet", "Neighbour, quiet: median", "us", kTime},
+                   {"neighbour_quiet_p99", "Neighbour, quiet: 99th percentile", "us", kAmount},
+                   {"neighbour_quiet_worst", "Neighbour, quiet: worst", "us", kAmount},
+                   {"neighbour", "Neighbour, meanwhile: median", "us", kTime},
+                   {"neighbour_p99", "Neighbour, meanwhile: 99th percentile", "us", kAmount},
+                   {"neighbour_worst", "Neighbour, meanwhile: worst", "us", kAmount}},
+       .grpc = false,
+       .note =
+           absl::StrFormat("Faults in a row: native has only %d. The neighbour has a context of "
+                           "its own, and\npauses for 1 ms before each launch and wait.",
+                           scale.trials)},
+      {.name = "full_card",
+       .run = FullCard,
+       .metrics = FullCardMetrics(),
+       .native = false,
+       .grpc = false,
+       .note = scale.fill_bytes == SIZE_MAX ? ""
+                                            : "Full card: it was NOT full, as this run stops at " +
+                                                  Size(scale.fill_bytes) + "."},
+  };
+}
+
+}  // namespace
+
+std::vector<Workload> Workloads(const Plan& plan) {
+  const Scale scale = ScaleOf(plan);
+  std::vector<Workload> all = EverydayWorkloads(scale);
+  for (Workload& workload : FaultingWorkloads(plan, scale)) {
+    workload.disturbs = true;
+    all.push_back(std::move(workload));
+  }
+  return all;
 }
 
 }  // namespace outboard::bench

@@ -1,4 +1,4 @@
-// The work that every side runs. To add a workload, write its function and list it in workloads.cc.
+// The work that the sides run. To add a workload, write its function and list it in workloads.cc.
 
 #ifndef OUTBOARD_TESTS_BENCH_WORKLOADS_H_
 #define OUTBOARD_TESTS_BENCH_WORKLOADS_H_
@@ -8,15 +8,21 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "tests/bench/backend.h"
-#include "tests/bench/sampling.h"
+#include "tests/bench/side.h"
 
 namespace outboard::bench {
 
 enum class Kind {
-  kTime,        // Compared with native; the target is the highest ratio allowed.
-  kThroughput,  // Compared with native; the target is the lowest ratio allowed.
-  kAmount,      // Stands alone; the target is a value to stay under.
+  kTime,        // Compared with native; lower is better.
+  kThroughput,  // Compared with native; higher is better.
+  kAmount,      // Stands alone; lower is better.
+};
+
+// A bound for the ring, on a GPU.
+struct Target {
+  enum class Of { kRatio, kValue };
+  Of of;
+  double limit;
 };
 
 // One row of the report.
@@ -25,7 +31,7 @@ struct Metric {
   std::string title;
   std::string unit;
   Kind kind;
-  std::optional<double> target;  // For the ring, on a GPU.
+  std::optional<Target> target;
 };
 
 // One entry for each of a workload's metrics: empty if this side has no such figure.
@@ -33,26 +39,42 @@ using Figures = absl::StatusOr<std::vector<Samples>>;
 
 // A workload checks its results, and fails if they are wrong. It leaves no work or memory behind.
 struct Workload {
-  Figures (*run)(Backend&, const Scale&);
+  std::string name;  // What --only takes.
+  Figures (*run)(const Side&);
   std::vector<Metric> metrics;
+  bool native = true;  // The ring runs them all.
+  bool grpc = true;
+  bool disturbs = false;  // It faults or fills the device, which its other users would feel.
+  std::string note;       // What a reader of its rows must know.
 };
 
 // In the order in which they run.
-std::vector<Workload> Workloads(const Scale& scale);
+std::vector<Workload> Workloads(const Plan& plan);
 
 // idle.cc
-Figures Idle(Backend& backend, const Scale& scale);
+Figures Idle(const Side& side);
 
 // launches.cc
-Figures LaunchAndWait(Backend& backend, const Scale& scale);
-Figures LaunchWaitAndRead(Backend& backend, const Scale& scale);
-Figures SustainedLaunches(Backend& backend, const Scale& scale);
-Figures LaunchCall(Backend& backend, const Scale& scale);
+Figures LaunchAndWait(const Side& side);
+Figures LaunchWaitAndRead(const Side& side);
+Figures SustainedLaunches(const Side& side);
+Figures LaunchCall(const Side& side);
+Figures LaunchesWithTimeLimit(const Side& side);
 
 // memory.cc
-Figures PinnedCopies(Backend& backend, const Scale& scale);
-Figures OrdinaryCopies(Backend& backend, const Scale& scale);
-Figures AllocateAndFree(Backend& backend, const Scale& scale);
+Figures PinnedCopies(const Side& side);
+Figures OrdinaryCopies(const Side& side);
+Figures AllocateAndFree(const Side& side);
+
+// recovery.cc
+Figures Start(const Side& side);
+Figures RecoverMuch(const Side& side);
+Figures RecoverPooled(const Side& side);
+Figures RecoverSeparate(const Side& side);
+Figures FaultsInARow(const Side& side);
+
+// full_card.cc
+Figures FullCard(const Side& side);
 
 }  // namespace outboard::bench
 

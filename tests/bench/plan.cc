@@ -1,0 +1,87 @@
+#include "tests/bench/plan.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <fstream>
+#include <sstream>
+
+#include "absl/strings/str_cat.h"
+#include "proto/base/host.h"
+
+namespace outboard::bench {
+namespace {
+
+constexpr size_t kPooledBytes = 16 * kKiB;
+constexpr size_t kSeparateBytes = 4 * kMiB + 4 * kKiB;  // The pool's largest block has 4 MiB.
+constexpr size_t kGrain = 2 * kMiB;                     // Of a device's allocations.
+
+constexpr Scale kFull = {.warm_up = Seconds(0.05),
+                         .sampling = Seconds(0.2),
+                         .min_samples = 5,
+                         .batch = 100,
+                         .sustained = 4000,
+                         .copy_bytes = 256 * kMiB,
+                         .idle = Seconds(1),
+                         .trials = 5,
+                         .slow_trials = 3,
+                         .faults = 100,
+                         .settle = Seconds(0.1),
+                         .much = {1, 8 * kGiB, 0},
+                         .pooled = {5000, kPooledBytes, 200},
+                         .separate = {5000, kSeparateBytes, 200},
+                         .fill_bytes = SIZE_MAX};
+
+constexpr Scale kQuick = {.warm_up = Seconds(0),
+                          .sampling = Seconds(0),
+                          .min_samples = 3,
+                          .batch = 10,
+                          .sustained = 200,
+                          .copy_bytes = 4 * kMiB,
+                          .idle = Seconds(0.1),
+                          .trials = 2,
+                          .slow_trials = 1,
+                          .faults = 3,
+                          .settle = Seconds(0),
+                          .much = {1, 8 * kMiB, 0},
+                          .pooled = {20, kPooledBytes, 3},
+                          .separate = {3, kSeparateBytes, 3},
+                          .fill_bytes = 16 * kMiB};
+
+// The machine's memory, or the container's if that is less.
+size_t HostBytes() {
+  const size_t machine = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * PageSize();
+  size_t container = 0;
+  std::ifstream("/sys/fs/cgroup/memory.max") >> container;
+  return container == 0 ? machine : std::min(machine, container);
+}
+
+}  // namespace
+
+std::string Plan::ToWord() const {
+  return absl::StrCat(int{quick}, " ", int{gpu}, " ", device_bytes, " ", spares);
+}
+
+std::optional<Plan> Plan::FromWord(const std::string& word) {
+  Plan plan;
+  std::istringstream fields(word);
+  if (fields >> plan.quick >> plan.gpu >> plan.device_bytes >> plan.spares) return plan;
+  return std::nullopt;
+}
+
+Scale ScaleOf(const Plan& plan) {
+  if (plan.quick) return kQuick;
+  // The CPU driver's memory is the host's, and filling that would measure nothing.
+  const size_t room = plan.gpu ? plan.device_bytes / 2 : 256 * kMiB;
+  Scale scale = kFull;
+  // A native process that restarts needs a copy on the host.
+  scale.much.buffer_bytes =
+      std::bit_floor(std::min({scale.much.buffer_bytes, room, HostBytes() / 3}));
+  scale.separate.buffers = std::min(scale.separate.buffers, room / RoundUp(kSeparateBytes, kGrain));
+  if (!plan.gpu) scale.fill_bytes = room;
+  return scale;
+}
+
+}  // namespace outboard::bench
