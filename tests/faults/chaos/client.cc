@@ -1,0 +1,138 @@
+#include "tests/faults/chaos/client.h"
+
+#include <unistd.h>
+
+#include <cstdio>
+#include <mutex>
+#include <thread>
+
+#include "tests/faults/chaos/workload.h"
+#include "tests/support/process.h"
+
+namespace outboard::test::chaos {
+namespace {
+
+// Actors work in bursts with rests between, so that eight clients fit on two cores.
+constexpr uint64_t kMeanBurst = 8;
+constexpr auto kLongestRest = 100ms;
+
+class Company {
+ public:
+  Company(const Session& session, Seat& seat, Tally& tally)
+      : session_(session), seat_(seat), tally_(tally) {}
+
+  void Act(int index, uint64_t seed) {
+    Seat::Report& report = seat_.actors[index];
+    Dice dice(seed);
+    Workload work(session_, dice.Roll(), report, tally_);
+    for (bool sound = false; !seat_.leave;) {
+      const uint32_t round = seat_.round;
+      absl::Status status;
+      if (!sound || round != report.round) {
+        status = work.Audit();
+        if (status.ok()) {
+          report.epoch = work.epoch();
+          report.round = round;
+        }
+      } else if (const Order order = TakeKernelOrder(); order != Order::kNone) {
+        status = work.Misbehave(order);
+      } else {
+        status = work.Step();
+        if (dice.OneIn(kMeanBurst)) Rest(index, dice.Within(kLongestRest));
+      }
+      // While it is not sound, a stream may still owe this thread the report of an earlier loss.
+      if (!status.ok() && (!IsLoss(status) || (sound && session_.loss().epoch < work.epoch()))) {
+        Abandon(std::string("while ") + report.doing.load() + " in epoch " +
+                std::to_string(work.epoch()) + ": " + status.ToString());
+      }
+      sound = status.ok();
+      if (!sound) Recover(work, report);
+    }
+    report.doing = "leaving";
+  }
+
+  // It has a thread of its own, so that it finds the actors in the middle of their calls.
+  void CancelWhenTold(uint64_t seed) {
+    Dice dice(seed);
+    for (; !seat_.leave; std::this_thread::sleep_for(5ms)) {
+      const Order order = seat_.order;
+      if (order != Order::kCancel && order != Order::kCancelRecovery) continue;
+      if (order == Order::kCancelRecovery) {
+        const uint32_t epoch = seat_.actors[0].epoch;
+        while (seat_.lost_epoch < epoch) std::this_thread::sleep_for(1ms);
+        std::this_thread::sleep_for(std::chrono::microseconds(dice.Size(OnGpu() ? 300000 : 30000)));
+      }
+      Must(session_.Cancel());
+      seat_.order = Order::kNone;
+    }
+  }
+
+ private:
+  // The last of several actors never hurries, and so often sleeps through a recovery.
+  void Rest(int index, Clock::duration time) const {
+    const Clock::time_point end = Clock::now() + time;
+    while (Clock::now() < end && (!seat_.hurry || index == kMostActors - 1)) {
+      std::this_thread::sleep_for(10ms);
+    }
+  }
+
+  Order TakeKernelOrder() {
+    Order order = seat_.order;
+    const bool is_kernel = order != Order::kCancel && order != Order::kCancelRecovery;
+    return is_kernel && seat_.order.compare_exchange_strong(order, Order::kNone) ? order
+                                                                                 : Order::kNone;
+  }
+
+  void Recover(Workload& work, Seat::Report& report) {
+    ReportLoss();
+    work.Lose();
+    report.doing = "recovering";
+    absl::StatusOr<Recovery> recovery;
+    do {
+      recovery = session_.Recover();
+      ReportLoss();
+    } while (IsLoss(recovery.status()));
+    for (const Recovery::DroppedModule& module : Must(recovery).dropped_modules) {
+      Abandon("the recovery dropped " + module.name + ": " + module.reason);
+    }
+    work.Resume(recovery->epoch);
+  }
+
+  void ReportLoss() {
+    const Loss loss = session_.loss();
+    const std::lock_guard lock(mutex_);
+    if (loss.epoch <= seat_.lost_epoch) return;
+    seat_.loss(loss.epoch) = loss;
+    seat_.lost_epoch = loss.epoch;
+  }
+
+  const Session& session_;
+  Seat& seat_;
+  Tally& tally_;
+  std::mutex mutex_;
+};
+
+void Perform(const std::string& socket, const Role& role, uint64_t seed, Seat& seat, Tally& tally) {
+  const Session session = Must(Session::Open(Must(Server::Connect(socket)), role.session));
+  Company company(session, seat, tally);
+  InThreads(role.actors + 1, [&](int index) {
+    const uint64_t own_seed = Dice(seed + index).Roll();
+    try {
+      index < role.actors ? company.Act(index, own_seed) : company.CancelWhenTold(own_seed);
+    } catch (const testing::AssertionException&) {
+      std::fflush(nullptr);
+      _exit(1);  // The other threads would go on.
+    }
+  });
+}
+
+}  // namespace
+
+void RunClient(const std::string& socket, const Role& role, uint64_t seed, Seat& seat,
+               Tally& tally) {
+  const int descriptors = CountProcEntries(getpid(), "fd");
+  Perform(socket, role, seed, seat, tally);
+  EXPECT_EQ(CountProcEntries(getpid(), "fd"), descriptors) << "the client has leaked descriptors";
+}
+
+}  // namespace outboard::test::chaos

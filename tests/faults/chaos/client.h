@@ -1,0 +1,26 @@
+// A client process of the chaos test: one session, and threads that work in it through all losses.
+
+#ifndef OUTBOARD_TESTS_FAULTS_CHAOS_CLIENT_H_
+#define OUTBOARD_TESTS_FAULTS_CHAOS_CLIENT_H_
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+
+#include "outboard/session.h"
+#include "tests/faults/chaos/stage.h"
+
+namespace outboard::test::chaos {
+
+struct Role {
+  SessionOptions session;
+  int actors = 1;  // The threads that share the session, and race to recover it.
+};
+
+// The body of a Process. It returns when the seat says to leave, and exits at the first failure.
+void RunClient(const std::string& socket, const Role& role, uint64_t seed, Seat& seat,
+               Tally& tally);
+
+}  // namespace outboard::test::chaos
+
+#endif  // OUTBOARD_TESTS_FAULTS_CHAOS_CLIENT_H_

@@ -1,0 +1,125 @@
+// What the chaos test's processes share. It is plain memory, so a client can die at any moment.
+
+#ifndef OUTBOARD_TESTS_FAULTS_CHAOS_STAGE_H_
+#define OUTBOARD_TESTS_FAULTS_CHAOS_STAGE_H_
+
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <cstdint>
+
+#include "outboard/loss.h"
+
+namespace outboard::test::chaos {
+
+inline constexpr int kClients = 8;
+inline constexpr int kMostActors = 3;
+
+// Nothing else sends this signal, so a loss that names it comes from StrikeSpares.
+inline constexpr int kAmbushSignal = SIGUSR2;
+
+// The faults that a client brings about itself, when it is told to.
+enum class Order {
+  kNone,
+  // An actor launches these, amid its work.
+  kWild,
+  kTrap,
+  kAssert,
+  kRunAway,
+  // The main thread calls Cancel: at once, or as soon as an actor has met a loss.
+  kCancel,
+  kCancelRecovery,
+};
+
+// Between one client and its conductor.
+struct Seat {
+  // The conductor sets it, and the client puts kNone back when it has done as it was told.
+  std::atomic<Order> order{};
+  // Work without pauses: a fault is near.
+  std::atomic<bool> hurry{};
+  // When it grows, each actor compares all of its memory with its model.
+  std::atomic<uint32_t> round{};
+  std::atomic<bool> leave{};
+
+  struct Report {
+    std::atomic<uint32_t> round{};  // The latest for which it has compared all,
+    std::atomic<uint32_t> epoch{};  // and the epoch in which it did.
+    // For the message if it hangs. A literal has one address in all processes, as they are forks.
+    std::atomic<const char*> doing{"starting"};
+  };
+  std::array<Report, kMostActors> actors;
+
+  // The latest epoch whose loss the client has heard of, and the last few losses by their epochs.
+  // The client writes each loss once, before it moves `lost_epoch` there.
+  std::atomic<uint32_t> lost_epoch{};
+  std::array<Loss, 16> losses;
+  Loss& loss(uint32_t epoch) { return losses[epoch % losses.size()]; }
+};
+
+enum Fault {
+  // Each conductor deals these to its own client.
+  kWorkerKilled,
+  kWorkerKilledTwice,
+  kWorkerCrashed,
+  kWorkerPaused,
+  kWorkerStopped,
+  kWildPointer,
+  kTrapped,
+  kAssertion,
+  kPastTimeLimit,
+  kCancelled,
+  kCancelledInRecovery,
+  kClientKilled,
+  kClientKilledInRecovery,
+  // These strike workers that no session has yet.
+  kSpareKilled,
+  kSparePaused,
+  kSpareStopped,
+  kSpareKilledInRecovery,
+  kFaultKinds,
+};
+
+inline constexpr std::array<const char*, kFaultKinds> kFaultNames = {
+    "worker killed",
+    "worker killed, and then its successor",
+    "worker crashed",
+    "worker stopped and continued",
+    "worker stopped for good",
+    "wild pointer",
+    "trap",
+    "failed assertion",
+    "kernel past the time limit",
+    "cancelled",
+    "worker killed, and the recovery cancelled",
+    "client killed",
+    "worker killed, and then the client",
+    "spare killed",
+    "spare stopped and continued",
+    "spare stopped for good",
+    "spare killed as a session takes it",
+};
+
+// Evidence of what a run has covered.
+struct Tally {
+  std::array<std::atomic<uint64_t>, kFaultKinds> faults{};
+  std::atomic<uint64_t> steps{};
+  std::atomic<uint64_t> bytes_compared{};
+  // Over all actors and losses.
+  std::atomic<uint64_t> losses_amid_work{};
+  std::atomic<uint64_t> losses_met_by_another_thread{};
+  std::atomic<uint64_t> bytes_kept{};
+  std::atomic<uint64_t> bytes_unknown{};
+};
+
+struct Stage {
+  std::array<Seat, kClients> seats;
+  Tally tally;
+  // The conductors that have faults left to deal, and one more while spares are struck.
+  std::atomic<int> dealing{kClients + 1};
+  // Uses of kAmbushSignal that no loss has been put down to yet.
+  std::atomic<int> ambushes{};
+};
+
+}  // namespace outboard::test::chaos
+
+#endif  // OUTBOARD_TESTS_FAULTS_CHAOS_STAGE_H_

@@ -1,0 +1,396 @@
+#include "tests/faults/chaos/workload.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "proto/base/status.h"
+
+namespace outboard::test::chaos {
+namespace {
+
+// What stands at each index of places_: modules, host buffers, a buffer that may be too large for
+// the pool, and pooled ones.
+constexpr size_t kFirstHost = 2, kLarge = 4, kPlaces = 9;
+
+constexpr uint64_t kWord = sizeof(uint32_t);
+constexpr uint64_t kSmallSize = 64 * kKiB;
+constexpr uint64_t kLargeSize = 4 * kMiB + kSmallSize;
+constexpr uint64_t kWildAddress = 0x10;
+
+}  // namespace
+
+Workload::Workload(const Session& session, uint64_t seed, Seat::Report& report, Tally& tally)
+    : session_(session),
+      dice_(seed),
+      report_(report),
+      tally_(tally),
+      noise_(RandomBytes(kLargeSize + kSmallSize, dice_.Roll())) {}
+
+// ---- Steps ----
+
+absl::Status Workload::Step() {
+  static constexpr struct {
+    uint64_t percent;
+    const char* name;
+    absl::Status (Workload::*take)();
+  } kSteps[] = {
+      {32, "launching", &Workload::Launch},
+      {16, "writing", &Workload::Write},
+      {14, "copying", &Workload::Copy},
+      {11, "filling", &Workload::Fill},
+      {8, "launching a slow kernel", &Workload::Linger},
+      {6, "reading", &Workload::Read},
+      {5, "querying", &Workload::Query},
+      {4, "replacing a buffer", &Workload::ReplaceBuffer},
+      {2, "touching host memory", &Workload::TouchHostMemory},
+      {1, "replacing a stream", &Workload::ReplaceStream},
+      {1, "replacing a module", &Workload::ReplaceModule},
+  };
+  const auto* step = kSteps;
+  for (uint64_t roll = dice_.Below(100); roll >= step->percent; ++step) roll -= step->percent;
+  report_.doing = step->name;
+  ++tally_.steps;
+  return (this->*step->take)();
+}
+
+absl::Status Workload::Write() {
+  Place& place = AnyPlace();
+  const Range range = AnyRange(place, kLargeSize);
+  return Write(AnyLane(), place, range);
+}
+
+absl::Status Workload::Fill() {
+  Lane& lane = AnyLane();
+  Place& place = AnyPlace();
+  const uint64_t grain = 1 << dice_.Below(3);
+  const Range range = AnyRange(place, kSmallSize, grain);
+  const auto pattern = static_cast<uint32_t>(dice_.Roll());
+  RETURN_IF_ERROR(Claim(lane, place));
+
+  Bytes data(range.size);
+  std::memcpy(data.data(), &pattern, grain);
+  for (uint64_t filled = grain; filled < range.size; filled *= 2) {
+    std::memcpy(&data[filled], data.data(), std::min(filled, range.size - filled));
+  }
+  place.memory->Write(range.offset, data);
+  const Span to = place.at(range);
+  return Queued(lane, {place.memory, range, true},
+                grain == 1   ? lane.stream.Fill(to, static_cast<uint8_t>(pattern))
+                : grain == 2 ? lane.stream.Fill(to, static_cast<uint16_t>(pattern))
+                             : lane.stream.Fill(to, pattern));
+}
+
+absl::Status Workload::Copy() {
+  Lane& lane = AnyLane();
+  Place& to = AnyPlace();
+  Place& from = AnyPlaceBut(to);
+  const Range source = AnyRange(from, to.span.size);
+  const Range range{dice_.Below(to.span.size - source.size + 1), source.size};
+  RETURN_IF_ERROR(Claim(lane, to));
+  RETURN_IF_ERROR(Claim(lane, from));
+  to.memory->Copy(range.offset, from.memory->At(source));
+  return Queued(lane, {to.memory, range}, lane.stream.Copy(to.at(range), from.at(source)));
+}
+
+absl::Status Workload::Launch() {
+  Lane& lane = AnyLane();
+  Place& to = AnyPlace();
+  Place& from = AnyPlaceBut(to);
+  const Range source = AnyRange(from, std::min(to.span.size, kSmallSize), kWord);
+  const auto first = static_cast<uint32_t>(dice_.Below((to.span.size - source.size) / kWord + 1));
+  const auto count = static_cast<uint32_t>(source.size / kWord);
+  const auto salt = static_cast<uint32_t>(dice_.Roll());
+  const Range range{first * kWord, source.size};
+  const LaunchOptions shape{.grid = static_cast<uint32_t>(dice_.Size(4)), .block = 32};
+  RETURN_IF_ERROR(Claim(lane, to));
+  RETURN_IF_ERROR(Claim(lane, from));
+
+  to.memory->Stir(range.offset, from.memory->At(source), salt);
+  const Kernel& stir = places_[dice_.Below(kFirstHost)].stir;
+  return Queued(lane, {to.memory, range},
+                to.memory->is_global() && dice_.OneIn(2)
+                    ? lane.stream.Launch(to.stir_state, shape, first, from.at(source), count, salt)
+                    : lane.stream.Launch(stir, shape, to.at(range), from.at(source), count, salt));
+}
+
+absl::Status Workload::Read() {
+  Place& place = AnyPlace();
+  const Range range = AnyRange(place, kLargeSize);
+  return Read(AnyLane(), place, range);
+}
+
+absl::Status Workload::TouchHostMemory() {
+  Place& place = places_[kFirstHost + dice_.Below(kLarge - kFirstHost)];
+  RETURN_IF_ERROR(Synchronize(*place.lane));
+  const std::span<uint8_t> bytes = place.buffer.As<uint8_t>();
+  Compare(place, 0, bytes);
+  const Range range = AnyRange(place, kSmallSize);
+  const std::span<const uint8_t> data = Noise(range.size);
+  std::memcpy(&bytes[range.offset], data.data(), data.size());
+  place.memory->Write(range.offset, data);
+  return absl::OkStatus();
+}
+
+// Work piles up behind it, for a fault to find. On a GPU it holds up the other clients too.
+absl::Status Workload::Linger() {
+  const int64_t nanoseconds = std::chrono::nanoseconds(dice_.Within(OnGpu() ? 1ms : 8ms)).count();
+  return Checked(
+      AnyLane().stream.Launch(tools_->hold, {}, tools_->flags, nanoseconds, nanoseconds));
+}
+
+absl::Status Workload::Query() {
+  Lane& lane = AnyLane();
+  ASSIGN_OR_RETURN(const bool done, lane.stream.Query());
+  if (done) lane.backlog.DoneUpTo(lane.backlog.queued());
+  return Checked(absl::OkStatus());
+}
+
+absl::Status Workload::ReplaceStream() {
+  Lane& lane = AnyLane();
+  RETURN_IF_ERROR(Synchronize(lane));
+  ASSIGN_OR_RETURN(lane.stream, session_.CreateStream());
+  lane.backlog = {};
+  return Checked(absl::OkStatus());
+}
+
+// These two release the old place while queued work may still use it.
+absl::Status Workload::ReplaceBuffer() {
+  const size_t index = kFirstHost + dice_.Below(kPlaces - kFirstHost);
+  ASSIGN_OR_RETURN(places_[index], NewBuffer(index));
+  return WriteUnknown(places_[index]);
+}
+
+absl::Status Workload::ReplaceModule() {
+  const size_t index = dice_.Below(kFirstHost);
+  ASSIGN_OR_RETURN(places_[index], NewModule());
+  return Checked(absl::OkStatus());
+}
+
+absl::Status Workload::Misbehave(Order order) {
+  report_.doing = "launching a faulty kernel";
+  const Stream& stream = AnyLane().stream;
+  // It ends by itself in time for a GPU, should nothing stop it.
+  const int64_t too_long = std::chrono::nanoseconds(OnGpu() ? 9s : 2 * kPatience).count();
+  switch (order) {
+    case Order::kWild:
+      return Checked(stream.Launch(tools_->wild, {}, kWildAddress));
+    case Order::kTrap:
+      return Checked(stream.Launch(tools_->trap, {}));
+    case Order::kAssert:
+      return Checked(stream.Launch(tools_->insist, {}, 41));
+    default:
+      return Checked(stream.Launch(tools_->hold, {}, tools_->flags, too_long, too_long));
+  }
+}
+
+// ---- Streams, buffers and modules ----
+
+absl::Status Workload::Equip() {
+  for (Lane& lane : lanes_) {
+    if (lane.event.get() != nullptr) continue;
+    ASSIGN_OR_RETURN(lane.stream, session_.CreateStream());
+    ASSIGN_OR_RETURN(lane.event, session_.CreateEvent());
+  }
+  if (!tools_) {
+    Tools tools;
+    ASSIGN_OR_RETURN(const Module basic, session_.LoadModuleFile(ModulePath("basic")));
+    ASSIGN_OR_RETURN(const Module faulty, session_.LoadModuleFile(ModulePath("faulty")));
+    ASSIGN_OR_RETURN(tools.hold, basic.GetKernel("hold"));
+    ASSIGN_OR_RETURN(tools.wild, faulty.GetKernel("wild"));
+    ASSIGN_OR_RETURN(tools.trap, faulty.GetKernel("trap"));
+    ASSIGN_OR_RETURN(tools.insist, faulty.GetKernel("insist"));
+    ASSIGN_OR_RETURN(tools.flags, session_.Allocate(2 * kWord));
+    tools_ = std::move(tools);
+  }
+  while (places_.size() < kPlaces) {
+    const size_t index = places_.size();
+    ASSIGN_OR_RETURN(Place place, index < kFirstHost ? NewModule() : NewBuffer(index));
+    places_.push_back(std::move(place));
+  }
+  return Checked(absl::OkStatus());
+}
+
+absl::StatusOr<Workload::Place> Workload::NewBuffer(size_t index) {
+  const bool is_host = index < kLarge;
+  const uint64_t size = index == kLarge && dice_.OneIn(3) ? kLargeSize - dice_.Below(kSmallSize)
+                                                          : kWord + dice_.Below(kSmallSize);
+  Place place{.memory = std::make_shared<Memory>(Memory::OfBuffer(size)), .lane = &AnyLane()};
+  ASSIGN_OR_RETURN(place.buffer, is_host          ? session_.AllocateHost(size)
+                                 : dice_.OneIn(2) ? session_.Allocate(size)
+                                                  : session_.Allocate(size, place.lane->stream));
+  place.span = place.buffer;
+  if (!is_host) place.memory->Forget({0, size});
+  return place;
+}
+
+absl::StatusOr<Workload::Place> Workload::NewModule() {
+  Place place{.memory = std::make_shared<Memory>(Memory::OfState()), .lane = &AnyLane()};
+  ASSIGN_OR_RETURN(place.module, session_.LoadModuleFile(ModulePath("chaos")));
+  ASSIGN_OR_RETURN(place.stir, place.module.GetKernel("stir"));
+  ASSIGN_OR_RETURN(place.stir_state, place.module.GetKernel("stir_state"));
+  ASSIGN_OR_RETURN(place.span, place.module.GetGlobal("state"));
+  return place;
+}
+
+// ---- Queueing and comparing ----
+
+absl::Status Workload::WriteUnknown(Place& place) {
+  while (!place.memory->unknown().empty()) {
+    RETURN_IF_ERROR(Write(*place.lane, place, place.memory->unknown().front()));
+  }
+  return Checked(absl::OkStatus());
+}
+
+absl::Status Workload::Write(Lane& lane, Place& place, Range range) {
+  RETURN_IF_ERROR(Claim(lane, place));
+  const std::span<const uint8_t> data = Noise(range.size);
+  place.memory->Write(range.offset, data);
+  return Queued(lane, {place.memory, range, true}, lane.stream.Write(place.at(range), data));
+}
+
+absl::Status Workload::Read(Lane& lane, Place& place, Range range) {
+  RETURN_IF_ERROR(Claim(lane, place));
+  const auto storage = std::make_unique_for_overwrite<uint8_t[]>(range.size);
+  const std::span<uint8_t> actual(storage.get(), range.size);
+  std::memset(actual.data(), 0xee, actual.size());  // Malloc might hand back an earlier result.
+  RETURN_IF_ERROR(lane.stream.Read(place.at(range), actual));
+  lane.backlog.DoneUpTo(lane.backlog.queued());
+  const absl::Status status = Checked(absl::OkStatus());
+  // Another thread's recovery may have reset a global just before. It cannot excuse a buffer.
+  if (status.ok() || !place.memory->is_global()) Compare(place, range.offset, actual);
+  return status;
+}
+
+void Workload::Compare(const Place& place, uint64_t offset, std::span<const uint8_t> actual) {
+  tally_.bytes_compared += actual.size();
+  if (const auto matches = place.memory->Matches(offset, actual); !matches) {
+    const char* kind = place.memory->is_global()            ? "global"
+                       : place.buffer.As<uint8_t>().empty() ? "device buffer"
+                                                            : "host buffer";
+    Abandon((testing::Message() << "in epoch " << epoch_ << (audited_ ? "" : ", after a recovery")
+                                << ", a " << kind << " is wrong: " << matches.message())
+                .GetString());
+  }
+}
+
+absl::Status Workload::Claim(Lane& lane, Place& place) {
+  Lane& last = *place.lane;
+  if (&last != &lane && last.backlog.done() < last.backlog.queued()) {
+    RETURN_IF_ERROR(Checked(last.stream.Record(last.event)));
+    if (dice_.OneIn(16)) {
+      RETURN_IF_ERROR(Checked(last.event.Synchronize()));
+      last.backlog.DoneUpTo(last.backlog.queued());
+    } else {
+      RETURN_IF_ERROR(Queued(lane, {}, lane.stream.Wait(last.event)));
+    }
+  }
+  place.lane = &lane;
+  return absl::OkStatus();
+}
+
+absl::Status Workload::Synchronize(Lane& lane) {
+  RETURN_IF_ERROR(lane.stream.Synchronize());
+  lane.backlog.DoneUpTo(lane.backlog.queued());
+  return Checked(absl::OkStatus());
+}
+
+absl::Status Workload::Queued(Lane& lane, Backlog::Work work, const absl::Status& status) {
+  const uint64_t position = lane.stream.position();  // First, so that Checked vouches for it.
+  const absl::Status checked = Checked(status);
+  if (checked.ok()) {
+    lane.backlog.Add(position, std::move(work));
+  } else if (work.memory != nullptr) {
+    // It may have been queued in part, or have run after another thread's recovery.
+    work.memory->Forget(work.range);
+  }
+  return checked;
+}
+
+absl::Status Workload::Checked(const absl::Status& status) {
+  if (!status.ok() || session_.loss().epoch < epoch_) return status;
+  told_ = false;
+  return absl::AbortedError("another thread has met a loss");
+}
+
+// ---- Losses ----
+
+void Workload::Lose() {
+  report_.doing = "looking at a loss";
+  if (!std::exchange(told_, true)) ExpectDroppedWorkToBeReported();
+  TrustReachedPositions();
+  bool amid_work = false;
+  for (Lane& lane : lanes_) {
+    amid_work |= lane.backlog.done() < lane.backlog.queued();
+    lane.backlog.Drop();
+  }
+  for (Place& place : places_) place.memory->Recover();
+  tally_.losses_amid_work += amid_work;
+  audited_ = false;
+}
+
+// Until this thread is told of the loss, a wait that succeeds vouches for its stream's work. The
+// audit holds it to that.
+void Workload::ExpectDroppedWorkToBeReported() {
+  ++tally_.losses_met_by_another_thread;
+  for (Lane& lane : lanes_) {
+    if (lane.stream.get() == nullptr) return;
+    const absl::Status status = lane.stream.Synchronize();
+    if (IsLoss(status)) return;
+    Must(status);
+    lane.backlog.DoneUpTo(lane.backlog.queued());
+  }
+}
+
+void Workload::TrustReachedPositions() {
+  for (Lane& lane : lanes_) {
+    if (lane.backlog.queued() == 0) continue;
+    const uint64_t reached = lane.stream.reached_at_loss();
+    const Loss loss = session_.loss();
+    if (loss.epoch != epoch_) return;  // The positions are those of a later loss.
+    if (reached < lane.backlog.done()) {
+      Abandon("a wait saw a stream get to position " + std::to_string(lane.backlog.done()) +
+              ", but at the loss it had reached " + std::to_string(reached));
+    }
+    if (reached < lane.backlog.queued() && !loss.had_work) {
+      Abandon("the loss dropped work, but says that the session had none");
+    }
+    lane.backlog.DoneUpTo(reached);
+  }
+}
+
+absl::Status Workload::Audit() {
+  report_.doing = "comparing all memory";
+  // The last call before a loss may have queued its work after another thread's recovery.
+  for (Lane& lane : lanes_) {
+    if (lane.stream.get() != nullptr) RETURN_IF_ERROR(Synchronize(lane));
+  }
+  for (Place& place : places_) {
+    RETURN_IF_ERROR(Read(AnyLane(), place, {0, place.span.size}));
+    if (audited_) continue;
+    uint64_t unknown = 0;
+    for (const Range& range : place.memory->unknown()) unknown += range.size;
+    tally_.bytes_unknown += unknown;
+    tally_.bytes_kept += place.span.size - unknown;
+  }
+  audited_ = true;
+  RETURN_IF_ERROR(Equip());
+  for (Place& place : places_) RETURN_IF_ERROR(WriteUnknown(place));
+  return absl::OkStatus();
+}
+
+// ---- Choices ----
+
+Workload::Place& Workload::AnyPlaceBut(const Place& place) {
+  return places_[(&place - places_.data() + 1 + dice_.Below(kPlaces - 1)) % kPlaces];
+}
+
+Range Workload::AnyRange(const Place& place, uint64_t most, uint64_t grain) {
+  const uint64_t size = dice_.Size(std::min(most, place.span.size) / grain) * grain;
+  return {dice_.Below((place.span.size - size) / grain + 1) * grain, size};
+}
+
+std::span<const uint8_t> Workload::Noise(uint64_t size) {
+  return std::span(noise_).subspan(dice_.Below(noise_.size() - size), size);
+}
+
+}  // namespace outboard::test::chaos
