@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -46,6 +47,7 @@ def environment(changes: Environment | None) -> dict[str, str]:
         **os.environ,
         "OUTBOARD_SERVER": "/nonexistent/outboard.sock",
         "OUTBOARD_TRANSPORT": None,
+        "OUTBOARD_SPARE_WORKERS": None,
         "OUTBOARD_DRIVER": "cpu" if DRIVER == "cpu" else "auto",
         **(changes or {}),
     }
@@ -86,11 +88,11 @@ class Program:
         return result
 
     def start(self, *arguments: Argument, env: Environment | None = None) -> subprocess.Popen[str]:
-        """Starts it with its output in pipes. The caller ends it."""
+        """Starts it with its input and output in pipes. The caller ends it."""
         return subprocess.Popen(
             [self.path, *map(str, arguments)],
             env=environment({**self.env, **(env or {})}),
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             encoding="utf-8",
@@ -118,6 +120,19 @@ class Server:
     def token(self) -> str:
         return self.outboard("token").stdout.strip()
 
+    def status(self) -> Any:
+        return json.loads(self.outboard("status", "--json").stdout)
+
+    def await_spares(self, count: int = 1) -> list[int]:
+        """The process ids of its spare workers, once there are that many."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            spares = [worker["pid"] for worker in self.status()["workers"] if worker["spare"]]
+            if len(spares) >= count:
+                return spares
+            time.sleep(0.02)
+        pytest.fail(f"no {count} spare workers came:\n{self.log.read_text(errors='replace')}")
+
     def await_ready(self) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
@@ -137,10 +152,12 @@ class Server:
 
 
 @contextlib.contextmanager
-def running_server(*flags: Argument, env: Environment | None = None) -> Iterator[Server]:
+def running_server(
+    *flags: Argument, env: Environment | None = None, socket_path: Path | None = None
+) -> Iterator[Server]:
     # Not in tmp_path, which can be longer than a socket's path may be.
     with tempfile.TemporaryDirectory(prefix="outboard-") as folder:
-        path, log = Path(folder, "server.sock"), Path(folder, "server.log")
+        path, log = socket_path or Path(folder, "server.sock"), Path(folder, "server.log")
         if "--driver" not in flags:
             flags = ("--driver", "cpu" if DRIVER == "cpu" else "auto", *flags)
         with log.open("wb") as sink:
@@ -193,7 +210,7 @@ def server() -> Iterator[Server]:
 def start_server() -> Iterator[Callable[..., Server]]:
     """Starts servers that end with the test: start_server("--driver", path, env={...})."""
     with contextlib.ExitStack() as stack:
-        yield lambda *flags, env=None: stack.enter_context(running_server(*flags, env=env))
+        yield lambda *flags, **more: stack.enter_context(running_server(*flags, **more))
 
 
 @pytest.fixture(scope="session")

@@ -30,6 +30,7 @@ struct Flags {
   std::string shared = "0";
   bool cooperative = false;
   std::string timeout = "inf";
+  std::string time_limit = "inf";
 
   std::vector<std::string> arguments;  // For a kernel, or for the benchmark.
 };

@@ -1,12 +1,14 @@
-// outboard demo: runs the kernels of kernels/demo.cu, checks them against the host, then kills its
-// own worker and carries on.
+// outboard demo: runs the kernels of kernels/demo.cu, checks them against the host, then faults
+// a kernel, recovers, and finds its data still on the device.
 
 #include <unistd.h>
 
+#include <chrono>
 #include <cstdint>
 #include <numeric>
 #include <random>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "absl/strings/str_format.h"
@@ -21,6 +23,8 @@ namespace outboard::cli {
 namespace {
 
 using Floats = std::vector<float>;
+using Clock = std::chrono::steady_clock;
+using Milliseconds = std::chrono::duration<double, std::milli>;
 
 constexpr uint32_t kBlock = 256;
 constexpr uint32_t kTile = 16;  // As in demo.cu.
@@ -34,6 +38,17 @@ Floats RandomFloats(size_t count, uint32_t seed) {
   Floats values(count);
   for (float& value : values) value = static_cast<float>(random() % 16);
   return values;
+}
+
+// Whether a worker is ready to take over. One may still be starting, as this session took the last.
+absl::StatusOr<bool> AwaitSpare(const Server& server, uint32_t device) {
+  const Clock::time_point deadline = Clock::now() + std::chrono::seconds(2);
+  while (Clock::now() < deadline) {
+    ASSIGN_OR_RETURN(const std::vector<DeviceInfo> devices, server.ListDevices());
+    if (!devices.at(device).spare_workers.empty()) return true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+  return false;
 }
 
 // A session with the demo's module in it.
@@ -112,6 +127,44 @@ class Demo {
         dc, expected);
   }
 
+  absl::Status FaultAndRecover(const Server& server) const {
+    constexpr uint32_t kCount = 1'000'000;
+    const Floats values = RandomFloats(kCount, 6);
+    Floats doubled = values;
+    for (float& value : doubled) value *= 2;
+
+    ASSIGN_OR_RETURN(const Kernel add, module_.GetKernel("vector_add"));
+    ASSIGN_OR_RETURN(const Buffer data, Upload(values));
+    ASSIGN_OR_RETURN(const Buffer sum, session_.Allocate(data.size()));
+    RETURN_IF_ERROR(stream_.Synchronize());  // Only finished work is sure to outlive a fault.
+    ASSIGN_OR_RETURN(const bool has_spare, AwaitSpare(server, session_.device().index));
+
+    absl::PrintF("With %d floats on the device, a kernel writes to an illegal address:\n", kCount);
+    constexpr uint64_t kIllegalAddress = 64;
+    const Clock::time_point launched = Clock::now();
+    absl::Status loss = stream_.Launch(add, {}, data, data, kIllegalAddress, kCount);
+    loss.Update(stream_.Synchronize());
+    if (loss.ok()) return absl::DataLossError("the illegal address went unreported");
+    if (!IsLoss(loss)) return loss;
+    const Clock::time_point noticed = Clock::now();
+    absl::PrintF("  ABORTED: %s\n", PrintableLines(loss.message(), 4));
+
+    RETURN_IF_ERROR(session_.Recover().status());
+    const Clock::time_point recovered = Clock::now();
+    ASSIGN_OR_RETURN(const SessionInfo info, session_.Describe());
+    absl::PrintF(
+        "Recovered %.1f ms after that launch: %.1f ms to notice, %.1f ms in Recover()%s.\n",
+        Milliseconds(recovered - launched).count(), Milliseconds(noticed - launched).count(),
+        Milliseconds(recovered - noticed).count(), has_spare ? "" : ", with no spare worker");
+    absl::PrintF("The driver now runs in worker %d. Nothing was uploaded again.\n",
+                 info.worker_pid);
+
+    RETURN_IF_ERROR(Check("the data from before the fault", data, values));
+    RETURN_IF_ERROR(stream_.Launch(add, {.grid = Blocks(kCount, kBlock), .block = kBlock}, data,
+                                   data, sum, kCount));
+    return Check("vector add of that data", sum, doubled);
+  }
+
  private:
   absl::StatusOr<Buffer> Upload(const Floats& values) const {
     ASSIGN_OR_RETURN(Buffer buffer, session_.Allocate(values.size() * sizeof(float)));
@@ -136,7 +189,11 @@ class Demo {
   Stream stream_;
 };
 
-absl::Status ComputeAndLoseTheWorker(const Server& server, uint32_t device) {
+}  // namespace
+
+absl::Status DemoCommand(const Flags& flags) {
+  ASSIGN_OR_RETURN(const uint32_t device, ParseUint32("--device", flags.device));
+  ASSIGN_OR_RETURN(const Server server, Server::Connect());
   ASSIGN_OR_RETURN(const Demo demo, Demo::Open(server, device));
   ASSIGN_OR_RETURN(const SessionInfo info, demo.session().Describe());
   absl::PrintF("Device %d: %s\n", device, FormatDevice(demo.session().device()));
@@ -144,28 +201,7 @@ absl::Status ComputeAndLoseTheWorker(const Server& server, uint32_t device) {
   RETURN_IF_ERROR(demo.VectorAdd());
   RETURN_IF_ERROR(demo.Reduce());
   RETURN_IF_ERROR(demo.MatrixProduct());
-
-  absl::PrintF("Killing worker %d, and using its session again:\n", info.worker_pid);
-  RETURN_IF_ERROR(demo.session().Cancel());
-  const absl::Status loss = demo.VectorAdd();
-  if (!IsLoss(loss)) {
-    return absl::InternalError("the session should be ABORTED, but it says " + loss.ToString());
-  }
-  absl::PrintF("  ABORTED: %s\n", PrintableLines(loss.message(), 4));
-  return absl::OkStatus();
-}
-
-}  // namespace
-
-absl::Status DemoCommand(const Flags& flags) {
-  ASSIGN_OR_RETURN(const uint32_t device, ParseUint32("--device", flags.device));
-  ASSIGN_OR_RETURN(const Server server, Server::Connect());
-  RETURN_IF_ERROR(ComputeAndLoseTheWorker(server, device));
-
-  ASSIGN_OR_RETURN(const Demo demo, Demo::Open(server, device));
-  ASSIGN_OR_RETURN(const SessionInfo info, demo.session().Describe());
-  absl::PrintF("Process %d lives. A new session has worker %d.\n", getpid(), info.worker_pid);
-  return demo.VectorAdd();
+  return demo.FaultAndRecover(server);
 }
 
 }  // namespace outboard::cli

@@ -20,13 +20,14 @@ absl::Status DevicesCommand(const Flags& flags) {
     return absl::OkStatus();
   }
   std::vector<std::vector<std::string>> rows = {
-      {"DEVICE", "NAME", "ARCHITECTURE", "MEMORY", "MULTIPROCESSORS", "UUID"}};
+      {"DEVICE", "NAME", "ARCHITECTURE", "MEMORY", "MULTIPROCESSORS", "SPARES", "UUID"}};
   for (const DeviceInfo& device : devices) {
     rows.push_back({std::to_string(device.index), device.name, device.architecture,
                     FormatBytes(device.memory_bytes), std::to_string(device.multiprocessors),
-                    device.uuid});
+                    std::to_string(device.spare_workers.size()), device.uuid});
   }
   PrintTable(rows);
+  PrintProblems(devices);
   return absl::OkStatus();
 }
 

@@ -31,6 +31,11 @@ constexpr char kFindADriver[] =
 constexpr char kReadTheLog[] =
     "See the error above, and the server's log, which is its standard error.";
 
+constexpr char kMendTheDevice[] =
+    "Mend what the problem above names; the server's log has more. The server needs no restart, "
+    "as\n"
+    "it tries the device again by itself.";
+
 void Report(absl::string_view label, absl::string_view text) {
   constexpr int kColumn = 10;
   absl::PrintF("%-*s%s\n", kColumn, label, PrintableLines(text, kColumn));
@@ -99,15 +104,23 @@ absl::Status DoctorCommand(const Flags& flags) {
 
   const absl::StatusOr<std::vector<DeviceInfo>> devices = server->ListDevices();
   if (!devices.ok()) return Fail("Device", devices.status(), kReadTheLog, "no list of devices");
+  bool has_problem = false;
   for (const DeviceInfo& each : *devices) {
-    Report(absl::StrCat("Device ", each.index), FormatDevice(each));
+    Report(absl::StrCat("Device ", each.index),
+           absl::StrCat(FormatDevice(each), ", ", FormatSpares(each)));
+    if (each.problem.empty()) continue;
+    Report("Problem", each.problem);
+    has_problem = true;
   }
 
   const absl::StatusOr<Transport> transport = TrySession(*server, device);
-  if (!transport.ok()) return Fail("Session", transport.status(), kReadTheLog, "no session works");
+  if (!transport.ok()) {
+    return Fail("Session", transport.status(), has_problem ? kMendTheDevice : kReadTheLog,
+                "no session works");
+  }
   Report("Session", absl::StrCat("opens on device ", device, ", and moves data over ",
                                  *transport == Transport::kGrpc ? "gRPC" : "the ring"));
-  Report("Next", "All is well. `outboard demo` runs some kernels.");
+  Report("Next", has_problem ? kMendTheDevice : "All is well. `outboard demo` runs some kernels.");
   return absl::OkStatus();
 }
 

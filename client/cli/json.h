@@ -13,6 +13,7 @@ namespace outboard::cli {
 std::string DevicesJson(const std::vector<DeviceInfo>& devices);
 
 std::string StatusJson(const std::string& address, const ServerInfo& server,
+                       const std::vector<DeviceInfo>& devices,
                        const std::vector<SessionInfo>& sessions);
 
 }  // namespace outboard::cli

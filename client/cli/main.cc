@@ -44,7 +44,7 @@ class CommandLine {
     AddJson(Add("devices", DevicesCommand, "List the server's devices"));
     AddJson(Add("status", StatusCommand, "List sessions, their workers and their memory"));
     Add("token", TokenCommand, "Print the token that stock gRPC clients send");
-    AddDevice(Add("demo", DemoCommand, "Run and check real kernels, then outlive a worker"));
+    AddDevice(Add("demo", DemoCommand, "Run and check real kernels, then recover from a fault"));
     AddCompile();
     AddModule(Add("kernels", KernelsCommand, "List a module's kernels, parameters and limits"));
     AddRun();
@@ -145,7 +145,13 @@ class CommandLine {
         ->type_name("BYTES");
     command.add_option("--cluster", flags_.cluster, "Blocks in each cluster")->type_name("X[,Y,Z]");
     command.add_flag("--cooperative", flags_.cooperative, "Make all blocks resident at once");
-    command.add_option("--timeout", flags_.timeout, "Stop the kernel if it runs longer")
+    command
+        .add_option("--timeout", flags_.timeout,
+                    "Stop waiting for the kernel then, and exit with 1")
+        ->type_name("SECONDS");
+    command
+        .add_option("--time-limit", flags_.time_limit,
+                    "Have the server end a kernel that runs longer, and exit with 4")
         ->type_name("SECONDS");
     command.footer(absl::StrCat(kArgumentHelp, "\n\n", kExitCodeHelp));
   }

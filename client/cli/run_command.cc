@@ -4,6 +4,7 @@
 // the launch. No file changes until the kernel has ended and all results are on the disk.
 
 #include <chrono>
+#include <cmath>
 #include <cstdio>
 #include <filesystem>
 #include <optional>
@@ -13,6 +14,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "client/cli/commands.h"
 #include "client/cli/exit_code.h"
 #include "client/cli/files.h"
@@ -20,6 +22,7 @@
 #include "client/cli/npy/npy.h"
 #include "client/cli/parse.h"
 #include "client/cli/status_macros.h"
+#include "client/cli/text.h"
 #include "outboard/session.h"
 
 namespace outboard::cli {
@@ -101,6 +104,20 @@ absl::StatusOr<LaunchOptions> ParseLaunch(const Flags& flags) {
   return launch;
 }
 
+absl::StatusOr<SessionOptions> ParseSession(const Flags& flags) {
+  SessionOptions options;
+  ASSIGN_OR_RETURN(options.device, ParseUint32("--device", flags.device));
+  ASSIGN_OR_RETURN(const double limit, ParseSeconds("--time-limit", flags.time_limit));
+  if (std::isinf(limit)) return options;
+  if (limit < 0.01 || limit > 86400) {
+    return UsageError(
+        absl::StrCat("--time-limit takes from 0.01 to 86400 seconds, not ", flags.time_limit));
+  }
+  options.kernel_time_limit =
+      std::chrono::round<std::chrono::nanoseconds>(std::chrono::duration<double>(limit));
+  return options;
+}
+
 absl::StatusOr<std::vector<Operand>> OpenOperands(const Flags& flags) {
   std::vector<Operand> operands;
   for (const std::string& text : flags.arguments) {
@@ -131,15 +148,31 @@ absl::Status AwaitKernel(const Session& session, const Stream& stream, double se
       absl::StrCat("the kernel ran past the --timeout of ", seconds, " s, and was stopped"));
 }
 
+absl::Status SaveResults(std::vector<Operand>& operands, const Stream& stream) {
+  for (Operand& operand : operands) RETURN_IF_ERROR(operand.StageResult(stream));
+  for (Operand& operand : operands) RETURN_IF_ERROR(operand.CommitResult());
+  return absl::OkStatus();
+}
+
+void Print(const Output& output) {
+  if (output.missed > 0) {
+    absl::FPrintF(stderr,
+                  "outboard: the first %d bytes that the kernel printed are gone; the server keeps "
+                  "the last 1 MiB\n",
+                  output.missed);
+  }
+  absl::PrintF("%s", PrintableOutput(output.text));
+}
+
 }  // namespace
 
 absl::Status RunCommand(const Flags& flags) {
-  ASSIGN_OR_RETURN(const uint32_t device, ParseUint32("--device", flags.device));
+  ASSIGN_OR_RETURN(const SessionOptions options, ParseSession(flags));
   ASSIGN_OR_RETURN(const double timeout, ParseSeconds("--timeout", flags.timeout));
   ASSIGN_OR_RETURN(const LaunchOptions launch, ParseLaunch(flags));
   ASSIGN_OR_RETURN(std::vector<Operand> operands, OpenOperands(flags));
 
-  ASSIGN_OR_RETURN(const Session session, Session::Open({.device = device}));
+  ASSIGN_OR_RETURN(const Session session, Session::Open(options));
   ASSIGN_OR_RETURN(const Module module, LoadModule(session, flags));
   ASSIGN_OR_RETURN(const Kernel kernel, module.GetKernel(flags.kernel));
   ASSIGN_OR_RETURN(const Stream stream, session.CreateStream());
@@ -151,11 +184,15 @@ absl::Status RunCommand(const Flags& flags) {
   }
   RETURN_IF_ERROR(stream.Synchronize());  // The timeout is for the kernel alone.
   RETURN_IF_ERROR(stream.LaunchWith(kernel, launch, arguments));
-  RETURN_IF_ERROR(AwaitKernel(session, stream, timeout));
+  absl::Status status = AwaitKernel(session, stream, timeout);
 
-  for (Operand& operand : operands) RETURN_IF_ERROR(operand.StageResult(stream));
-  for (Operand& operand : operands) RETURN_IF_ERROR(operand.CommitResult());
-  return absl::OkStatus();
+  // The text matters most when the kernel has failed. It is printed last, so that a reader who
+  // closes the pipe costs no result.
+  const absl::StatusOr<Output> output = session.ReadOutput();
+  status.Update(output.status());
+  if (status.ok()) status = SaveResults(operands, stream);
+  if (output.ok()) Print(*output);
+  return status;
 }
 
 }  // namespace outboard::cli

@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 
 namespace outboard::cli {
@@ -55,6 +56,11 @@ std::string PrintableLines(absl::string_view text, size_t indent) {
   return result;
 }
 
+std::string PrintableOutput(absl::string_view text) {
+  const auto append = [](std::string* to, absl::string_view line) { *to += Printable(line); };
+  return absl::StrJoin(absl::StrSplit(text, '\n'), "\n", append);
+}
+
 std::string FormatBytes(uint64_t bytes) {
   if (bytes < 1024) return absl::StrFormat("%d B", bytes);
   const int power = (63 - std::countl_zero(bytes)) / 10;
@@ -67,6 +73,18 @@ std::string FormatDevice(const DeviceInfo& device) {
       device.architecture == "cpu" ? "the CPU driver, not a GPU" : device.architecture;
   return Printable(
       absl::StrFormat("%s (%s; %s)", device.name, kind, FormatBytes(device.memory_bytes)));
+}
+
+std::string FormatSpares(const DeviceInfo& device) {
+  if (device.spare_workers.empty()) return "no spare worker is ready";
+  return "spare workers: " + absl::StrJoin(device.spare_workers, ", ");
+}
+
+void PrintProblems(const std::vector<DeviceInfo>& devices) {
+  for (const DeviceInfo& device : devices) {
+    if (device.problem.empty()) continue;
+    absl::PrintF("Device %d is unavailable: %s\n", device.index, PrintableLines(device.problem, 2));
+  }
 }
 
 void PrintTable(const std::vector<std::vector<std::string>>& rows) {

@@ -1,5 +1,5 @@
 // Text for people. Whatever comes from a module, a server, a file or the command line goes through
-// one of the first two functions before it is printed.
+// one of the first three functions before it is printed.
 
 #ifndef OUTBOARD_CLIENT_CLI_TEXT_H_
 #define OUTBOARD_CLIENT_CLI_TEXT_H_
@@ -20,11 +20,20 @@ std::string Printable(absl::string_view text);
 // The same for a message or a log. Its later lines are indented, so that none can pass for ours.
 std::string PrintableLines(absl::string_view text, size_t indent);
 
+// The same for what a program printed, whose lines stay as they are.
+std::string PrintableOutput(absl::string_view text);
+
 // "512 B", "1.5 KiB", "79.1 GiB".
 std::string FormatBytes(uint64_t bytes);
 
 // The name, and what kind of device it is. Nobody should take the CPU driver for a GPU.
 std::string FormatDevice(const DeviceInfo& device);
+
+// "no spare worker is ready", "spare workers: 70, 71".
+std::string FormatSpares(const DeviceInfo& device);
+
+// Prints a line for each device that has a problem.
+void PrintProblems(const std::vector<DeviceInfo>& devices);
 
 // Prints rows of equal length in aligned columns, each cell made printable.
 void PrintTable(const std::vector<std::vector<std::string>>& rows);

@@ -173,6 +173,12 @@ def test_on_a_shared_server_it_leaves_out_what_disturbs_and_says_so(outboard, me
     assert marked == DISTURBING
 
 
+def test_all_runs_everything_on_a_shared_server(start_server, metrics):
+    assert rows_of(start_server().outboard("bench", "--quick", "--all").stdout, metrics) == set(
+        metrics
+    )
+
+
 def test_only_runs_what_it_names_also_on_a_shared_server(outboard, metrics):
     text = outboard("bench", "--quick", "--only", "full_card,launch_call").stdout
     assert rows_of(text, metrics) == {

@@ -1,6 +1,9 @@
 // Kernels for the tests of the outboard command, which compile this file themselves.
 
+#undef NDEBUG
+#include <cassert>
 #include <cstdint>
+#include <cstdio>
 
 extern "C" __global__ void nothing() {}
 
@@ -35,6 +38,13 @@ extern "C" __global__ void launch_shape(uint32_t* out) {
 extern "C" __global__ void write_then_trap(int32_t* values) {
   values[0] = -1;
   __trap();
+}
+
+// Prints `text`, and then ends well (0), fails an assertion (1) or faults (2).
+extern "C" __global__ void say(const char* text, int32_t ending) {
+  printf("%s", text);
+  assert(ending != 1);
+  if (ending == 2) __trap();
 }
 
 #ifdef __CUDACC__

@@ -17,7 +17,7 @@ def snapshot():
 def test_kernels_lists_names_symbols_layouts_and_limits(outboard, module):
     text = outboard("kernels", module).stdout
     kernels = {entry.split("\n")[0]: entry for entry in re.split(r"\n(?=\S)", text)}
-    assert len(kernels) == 14
+    assert len(kernels) == 15
     assert "parameters  none" in kernels["nothing"]
     assert "symbol      _Z4demohdPd\n" in kernels["demo"]
     assert "parameters  1 at 0, 8 at 8, 8 at 16 " in kernels["demo"]
@@ -107,8 +107,9 @@ def test_a_special_launch_runs_if_the_device_has_it_and_is_refused_if_not(
         assert feature.removesuffix("s") in result.stderr
 
 
-def test_a_kernel_that_ends_in_time_is_not_stopped(run):
-    run("add_index", "--timeout", "600", "out:x.npy:i32:2", "u32:2")
+@pytest.mark.parametrize("option", ["--timeout", "--time-limit"])
+def test_a_kernel_that_ends_in_time_is_not_stopped(run, option):
+    run("add_index", option, "600", "out:x.npy:i32:2", "u32:2")
     assert np.load("x.npy").tolist() == [0, 1]
 
 
@@ -162,6 +163,7 @@ def test_finds_a_cpp_kernel_by_its_plain_name_even_that_of_a_command(run):
         ("write_then_trap inout:a.npy", 4, ["CUDA_ERROR_"]),
         ("write_then_trap out:new.npy:i32:1", 4, ["CUDA_ERROR_"]),
         ("linger inout:a.npy --timeout 0.05", 1, ["--timeout of 0.05 s"]),
+        ("linger inout:a.npy --time-limit 0.05", 4, ["linger", "limit"]),
     ],
 )
 def test_a_run_that_fails_says_why_and_changes_no_file(run, command, code, facts):
@@ -171,6 +173,44 @@ def test_a_run_that_fails_says_why_and_changes_no_file(run, command, code, facts
     for fact in facts:
         assert fact in message
     assert snapshot() == before
+
+
+def say(run, text, ending, **more):
+    np.save("text.npy", np.frombuffer(text + b"\0", "u1"))
+    return run("say", "in:text.npy", f"i32:{ending}", **more)
+
+
+def test_what_a_kernel_prints_goes_to_standard_output_and_not_to_the_log(run, server, transport):
+    text = "\n  first: é\t100%\n\nno final newline "
+    result = say(run, text.encode(), 0, env={"OUTBOARD_TRANSPORT": transport})
+    assert (result.stdout, result.stderr) == (text, "")
+    assert "final newline" not in server.log.read_text(errors="replace")
+
+
+def test_what_a_kernel_prints_cannot_drive_the_terminal(run):
+    assert say(run, b"a\x1b[2J\r\xc2\x9b\xffz\n", 0).stdout == r"a\x1b[2J\x0d\xc2\x9b\xffz" + "\n"
+
+
+def test_what_a_kernel_prints_is_shown_with_its_failed_assertion(run):
+    result = say(run, b"so far, so good\n", 1, expect=4)
+    assert "so far, so good\n" in result.stdout
+    assert "ending != 1" in result.stdout
+    assert "CUDA_ERROR_ASSERT" in result.stderr
+
+
+def test_what_a_kernel_prints_before_a_fault_is_shown(run, driver):
+    if driver == "gpu":
+        pytest.skip("NVIDIA's driver does not promise the text of a kernel that faults")
+    assert say(run, b"so far, so good\n", 2, expect=4).stdout == "so far, so good\n"
+
+
+def test_output_beyond_what_the_server_keeps_is_reported(run, driver):
+    if driver == "gpu":
+        pytest.skip("a GPU's own buffer for printf drops text first")
+    text = "".join(f"{line:07}\n" for line in range(140_000))
+    result = say(run, text.encode(), 0)
+    assert result.stdout == text[-(1 << 20) :]
+    assert f"first {len(text) - (1 << 20)} bytes" in result.stderr
 
 
 def test_a_block_that_is_too_large_is_refused_with_the_limit(run):

@@ -67,8 +67,45 @@ def test_doctor_escapes_what_the_server_says(start_server, tmp_path):
     assert "\x1b" not in report
 
 
-def test_devices_match_what_the_server_tells_a_stock_client(outboard, server):
+def test_doctor_devices_and_status_show_the_spare_workers(start_server):
+    server = start_server("--spare-workers", 2)
+    spares = server.await_spares(2)
+    assert all(Path(f"/proc/{pid}/comm").read_text() == "outboard-worker\n" for pid in spares)
+    assert server.status()["workers"] == [{"pid": p, "device": 0, "spare": True} for p in spares]
+    assert re.split(r"  +", server.outboard("devices").stdout.splitlines()[1])[-2] == "2"
+    for command in ("status", "doctor"):
+        listed = re.search(r"^Device 0.*spare workers: (.*)", server.outboard(command).stdout, re.M)
+        assert sorted(map(int, listed[1].split(", "))) == spares
+
+
+def test_doctor_devices_and_status_show_a_devices_problem(start_server, root, tmp_path):
+    wrapper = shutil.copy(root / "share/outboard/tests/wrapper_driver.so", tmp_path)
+    rules = Path(f"{wrapper}.conf")
+    rules.write_text(f'over "{root / "lib/liboutboard_cpu_driver.so"}"\n')
+    server = start_server("--driver", wrapper, "--spare-workers", 0)
+    assert "no spare worker" in server.outboard("doctor").stdout
+
+    with rules.open("a") as file:
+        file.write("fail cuDevicePrimaryCtxRetain 1 1 999\n")
+    for _ in range(3):
+        server.outboard("doctor", expect=3)
+    problem = server.status()["devices"][0]["problem"]
+    assert "CUDA_ERROR_UNKNOWN" in problem
+    devices = json.loads(server.outboard("devices", "--json").stdout)["devices"]
+    assert "CUDA_ERROR_UNKNOWN" in devices[0]["problem"]
+    for command in ("status", "devices"):
+        text = server.outboard(command).stdout
+        assert re.search(r"^Device 0 is unavailable: .*CUDA_ERROR_UNKNOWN", text, re.M)
+    report = server.outboard("doctor", expect=3).stdout
+    assert re.search(r"^Problem .*CUDA_ERROR_UNKNOWN", report, re.M)
+    assert "needs no restart" in report
+
+
+def test_devices_match_what_the_server_tells_a_stock_client(start_server):
     """This holds `token` to its promise too, as the server accepts it."""
+    server = start_server()
+    outboard = server.outboard
+    server.await_spares(len(server.status()["devices"]))
     auth = [("authorization", f"Bearer {outboard('token').stdout.strip()}")]
     with grpc.insecure_channel(server.target) as channel:
         stub = outboard_pb2_grpc.OutboardStub(channel)
@@ -87,6 +124,8 @@ def test_devices_match_what_the_server_tells_a_stock_client(outboard, server):
                 "max_shared_bytes": device.limits.max_shared_bytes,
                 "clusters": device.limits.clusters,
                 "cooperative": device.limits.cooperative,
+                "problem": "",
+                "spare_workers": list(device.spare_workers),
                 "attributes": {str(key): value for key, value in device.attributes.items()},
             }
             for device in devices
@@ -112,6 +151,7 @@ def test_status_of_an_idle_server_has_every_key(driverless):
     del status["server"]["version"]
     assert status == {
         "server": {"address": str(driverless.socket), "pid": driverless.process.pid, "driver": ""},
+        "devices": [],
         "sessions": [],
         "workers": [],
         "device_bytes": 0,
@@ -121,7 +161,7 @@ def test_status_of_an_idle_server_has_every_key(driverless):
 
 
 def test_status_adds_up_sessions_and_drops_lost_workers(start_server):
-    server = start_server()
+    server = start_server("--spare-workers", 0, "--max-kernel-time", 2.5)
     auth = [("authorization", f"Bearer {server.token()}")]
     with grpc.insecure_channel(server.target) as channel:
         stub = outboard_pb2_grpc.OutboardStub(channel)
@@ -132,16 +172,17 @@ def test_status_adds_up_sessions_and_drops_lost_workers(start_server):
             stub.Allocate(request, metadata=auth)
         stub.Cancel(outboard_pb2.CancelRequest(session=lost.id), metadata=auth)
 
-    status = json.loads(server.outboard("status", "--json").stdout)
-    assert {s["id"]: (s["worker_pid"], s["device_bytes"]) for s in status["sessions"]} == {
-        live.id: (live.worker_pid, 2 * MIB),
-        lost.id: (0, 4 * MIB),
+    status = server.status()
+    keys = ("worker_pid", "lost", "epoch", "kernel_time_limit_seconds", "device_bytes")
+    assert {s["id"]: tuple(s[key] for key in keys) for s in status["sessions"]} == {
+        live.id: (live.worker_pid, False, 1, 2.5, 2 * MIB),
+        lost.id: (0, True, 1, 2.5, 4 * MIB),
     }
-    assert status["workers"] == [{"pid": live.worker_pid}]
+    assert status["workers"] == [{"pid": live.worker_pid, "device": 0, "spare": False}]
     assert status["device_bytes"] == 6 * MIB
     table = server.outboard("status").stdout
     assert re.search(rf"^{re.escape(live.id)} .* {live.worker_pid} .* 2\.0 MiB", table, re.M)
-    assert re.search(rf"^{re.escape(lost.id)} .* lost .* 4\.0 MiB", table, re.M)
+    assert re.search(rf"^{re.escape(lost.id)} .* lost +1 .* 4\.0 MiB", table, re.M)
 
 
 @pytest.fixture
@@ -155,7 +196,7 @@ def busy(start_server, module):
         while not (sessions and sessions[0]["device_bytes"]):
             assert client.poll() is None, client.communicate()
             time.sleep(0.02)
-            sessions = json.loads(server.outboard("status", "--json").stdout)["sessions"]
+            sessions = server.status()["sessions"]
         yield server, client, sessions[0]
         client.kill()
 
@@ -193,12 +234,15 @@ def check_demo(text, driver):
     before, after = text.split("ABORTED")
     for kernel in ("vector add", "reduction", "tiled matrix product"):
         assert re.search(rf"{kernel}.* matches the host", before)
-    assert re.search(r"vector add.* matches the host", after)
-    killed = re.search(r"Killing worker (\d+)", before)[1]
-    assert killed != re.search(r"new session has worker (\d+)", after)[1]
+    assert "CUDA_ERROR_ILLEGAL_ADDRESS" in after
+    assert re.search(r"^Recovered [\d.]+ ms after", after, re.M)
+    for check in ("the data from before the fault", "vector add of that data"):
+        assert re.search(rf"{check} +matches the host", after)
+    first, second = re.findall(r"runs in worker (\d+)", text)
+    assert first != second
 
 
-def test_demo_computes_and_outlives_its_worker(outboard, transport, driver):
+def test_demo_computes_and_recovers_from_a_fault(outboard, transport, driver):
     check_demo(outboard("--transport", transport, "demo").stdout, driver)
 
 
