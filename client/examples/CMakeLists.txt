@@ -6,6 +6,9 @@ target_compile_options(outboard-example-c PRIVATE -Wpedantic)
 add_executable(outboard-example-cpp vector_add.cc)
 target_link_libraries(outboard-example-cpp PRIVATE outboard)
 
+add_executable(outboard-example-service service.cc)
+target_link_libraries(outboard-example-service PRIVATE outboard)
+
 # Python stubs for stock gRPC clients: the package outboard.v1, under share/outboard/python.
 find_program(OUTBOARD_GRPC_PYTHON_PLUGIN grpc_python_plugin REQUIRED)
 set(stub_dir "${OUTBOARD_SHARE_DIR}/python")
