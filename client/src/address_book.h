@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <mutex>
 
-#include "outboard/v1/command.pb.h"
 #include "proto/base/status.h"
 #include "proto/rules/ranges.h"
 
@@ -40,14 +39,6 @@ class AddressBook {
   absl::StatusOr<rules::Region> Find(uint64_t address, uint64_t size) const {
     const std::lock_guard lock(mutex_);
     return regions_.Find(address, size);
-  }
-
-  // Checks a range, and names its start as commands do.
-  absl::Status Locate(uint64_t address, uint64_t size, v1::Place& place) const {
-    ASSIGN_OR_RETURN(const rules::Region region, Find(address, size));
-    place.set_global(region.global);
-    place.set_address(region.global != 0 ? address - region.address : address);
-    return absl::OkStatus();
   }
 
  private:

@@ -15,25 +15,39 @@
 
 namespace outboard::client {
 
-// Safe from many threads.
+// Losses go by the epochs that they ended, with 0 for none. Safe from many threads.
 class DroppedWork {
  public:
-  // The last epoch whose loss the calling thread knows of. If it is new to the session, which is in
-  // `epoch`, earlier losses are none of its business.
-  uint32_t& LastLossHeard(uint32_t epoch) const;
+  // In place of a stream, for a call that waits for them all.
+  static constexpr uint32_t kAllStreams = ipc::kMaxStreams;
 
-  void Note(uint32_t stream, uint32_t epoch) { on_any_ = on_stream_[stream] = epoch; }
-  void Forget(uint32_t stream) { on_stream_[stream] = 0; }
+  // What one thread has to do with the session.
+  struct Witness {
+    uint32_t since;      // The epoch of its first call.
+    uint32_t heard = 0;  // The last loss that it knows of.
+  };
+  Witness& ThisThread(uint32_t epoch) const;
 
-  // The last epoch whose loss dropped work, or 0.
-  uint32_t LastOn(uint32_t stream) const { return on_stream_[stream]; }
-  uint32_t LastOnAny() const { return on_any_; }
+  void NoteDropped(uint32_t stream, uint32_t loss) {
+    streams_[kAllStreams].dropped = streams_[stream].dropped = loss;
+  }
+  void NoteReported(uint32_t stream, uint32_t loss) { streams_[stream].reported = loss; }
+  void Forget(uint32_t stream) { streams_[stream].dropped = 0; }
+
+  // The loss that a call on the stream must report to the thread, if any.
+  uint32_t Owed(uint32_t stream, const Witness& thread);
 
  private:
+  struct Stream {
+    std::atomic<uint32_t> dropped = 0;   // The last loss that cost it work.
+    std::atomic<uint32_t> reported = 0;  // The last that one of its users knew of.
+  };
+
+  bool WasReported(uint32_t stream, uint32_t loss) const;
+
   // Threads outlive sessions, and know by this when to throw their note away.
   const std::shared_ptr<const char> token_ = std::make_shared<const char>();
-  std::array<std::atomic<uint32_t>, ipc::kMaxStreams> on_stream_ = {};
-  std::atomic<uint32_t> on_any_ = 0;
+  std::array<Stream, kAllStreams + 1> streams_;
 };
 
 }  // namespace outboard::client

@@ -32,10 +32,19 @@ absl::StatusOr<uint64_t> ModuleTable::AddGlobal(uint32_t epoch, uint64_t module,
       addresses_.AddGlobal({found.address(), found.size(), found.id()}));
 }
 
-absl::StatusOr<uint64_t> ModuleTable::AddressOf(uint32_t global) const {
+absl::Status ModuleTable::CheckLoaded(uint64_t module) const {
+  if (!any_dropped_) return absl::OkStatus();
   const std::lock_guard lock(mutex_);
-  const auto found = globals_.find(global);
-  if (found != globals_.end() && found->second.address != 0) return found->second.address;
+  const std::string& dropped = modules_.at(module).dropped;
+  return dropped.empty() ? absl::OkStatus() : absl::NotFoundError(dropped);
+}
+
+absl::StatusOr<uint64_t> ModuleTable::Resolve(const rules::Region& region, uint64_t address) const {
+  if (region.global == 0) return address;
+  const std::lock_guard lock(mutex_);
+  const auto found = globals_.find(region.global);
+  if (found != globals_.end() && found->second.address != 0)
+    return found->second.address + (address - region.address);
   return absl::NotFoundError("the global's module could not be loaded again after a loss");
 }
 
@@ -63,6 +72,11 @@ absl::StatusOr<Recovery> ModuleTable::Restore(const v1::RecoverResponse& respons
                                               Transport& transport, Time deadline) {
   constexpr uint32_t kStream = 0;  // Nothing else is in the epoch yet.
   const std::lock_guard lock(mutex_);
+  if (transport.Last(kStream) > 0) {  // An earlier try has failed.
+    v1::Command clear;
+    clear.mutable_clear_error();
+    RETURN_IF_ERROR(transport.Submit(kStream, clear, deadline).status());
+  }
   for (const v1::Global& moved : response.globals()) {
     const auto found = globals_.find(moved.id());
     if (found == globals_.end()) continue;
@@ -78,12 +92,14 @@ Recovery ModuleTable::TakeNews(const v1::RecoverResponse& response) {
   for (const v1::RecoverResponse::Dropped& dropped : response.dropped()) {
     const auto found = modules_.find(dropped.module());
     if (found == modules_.end()) continue;
-    recovery.dropped_modules.push_back({found->second.name, dropped.reason()});
-    found->second.dropped = true;
+    recovery.dropped_modules.push_back({found->first, found->second.name, dropped.reason()});
+    found->second.dropped = dropped.reason();
+    any_dropped_ = true;
     for (const uint32_t id : found->second.globals) globals_[id].address = 0;
   }
   for (const auto& [id, module] : modules_) {
-    if (!module.dropped && !module.globals.empty()) recovery.reset_modules.push_back(module.name);
+    if (module.dropped.empty() && !module.globals.empty())
+      recovery.reset_modules.push_back({id, module.name, ""});
   }
   return recovery;
 }

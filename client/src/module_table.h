@@ -3,6 +3,7 @@
 #ifndef OUTBOARD_CLIENT_SRC_MODULE_TABLE_H_
 #define OUTBOARD_CLIENT_SRC_MODULE_TABLE_H_
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <mutex>
@@ -21,13 +22,14 @@ namespace outboard::client {
 
 // See outboard_recovery.
 struct Recovery {
-  struct Dropped {
+  struct Module {
+    uint64_t id;
     std::string name;
     std::string reason;
   };
   uint32_t epoch = 1;
-  std::vector<std::string> reset_modules;
-  std::vector<Dropped> dropped_modules;
+  std::vector<Module> reset_modules;
+  std::vector<Module> dropped_modules;
 };
 
 // Where a call names an epoch, it fails if that is lost: a recovery may have read the table by now.
@@ -43,8 +45,11 @@ class ModuleTable {
   // Returns the address to give the program.
   absl::StatusOr<uint64_t> AddGlobal(uint32_t epoch, uint64_t module, const v1::Global& global);
 
-  // Where a global is for the kernels of the present worker.
-  absl::StatusOr<uint64_t> AddressOf(uint32_t global) const;
+  // Fails for a module that a recovery has dropped.
+  absl::Status CheckLoaded(uint64_t module) const;
+
+  // Where an address in a region is for the kernels of the present worker.
+  absl::StatusOr<uint64_t> Resolve(const rules::Region& region, uint64_t address) const;
 
   // Call these for each write and fill that has been queued. They ignore those to buffers.
   absl::Status NoteWrite(uint32_t epoch, const v1::Place& to, std::span<const char> data);
@@ -59,7 +64,7 @@ class ModuleTable {
   struct Module {
     std::string name;
     std::vector<uint32_t> globals;
-    bool dropped = false;
+    std::string dropped;  // Why, if it is.
   };
   struct Global {
     uint64_t address = 0;            // 0 once its module has been dropped.
@@ -72,6 +77,7 @@ class ModuleTable {
 
   const Remote& remote_;
   AddressBook& addresses_;
+  std::atomic<bool> any_dropped_ = false;
   mutable std::mutex mutex_;
   std::map<uint64_t, Module> modules_;
   std::map<uint32_t, Global> globals_;

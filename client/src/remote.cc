@@ -40,12 +40,13 @@ Remote::Loss Remote::loss() const {
   return {lost_epoch_, loss_};
 }
 
-uint64_t Remote::ReachedAtLoss(uint32_t stream) const {
+bool Remote::DoneBeforeLoss(uint32_t epoch, ipc::Mark mark) const {
   const std::lock_guard lock(mutex_);
-  for (const v1::Mark& mark : loss_.reached()) {
-    if (mark.stream() == stream && mark.epoch() == lost_epoch_) return mark.number();
-  }
-  return 0;
+  if (epoch == 0 || epoch != lost_epoch_) return false;
+  return mark.number == 0 || std::ranges::any_of(loss_.reached(), [&](const v1::Mark& reached) {
+           return reached.epoch() == epoch && reached.stream() == mark.stream &&
+                  reached.number() >= mark.number;
+         });
 }
 
 }  // namespace outboard::client

@@ -15,6 +15,7 @@
 #include "outboard/v1/outboard.pb.h"
 #include "proto/base/status.h"
 #include "proto/base/time.h"
+#include "proto/ipc/channel.h"
 
 namespace outboard::client {
 
@@ -70,7 +71,7 @@ class Remote {
   Loss loss() const;
   uint32_t lost_epoch() const { return lost_epoch_; }
   absl::Status CheckNotLost(uint32_t epoch) const;
-  uint64_t ReachedAtLoss(uint32_t stream) const;
+  bool DoneBeforeLoss(uint32_t epoch, ipc::Mark mark) const;
 
  private:
   const std::shared_ptr<Link> link_;

@@ -48,26 +48,32 @@ std::shared_ptr<Transport> Session::transport() const {
   return transport_;
 }
 
-absl::Status Session::CheckLive(const Transport& transport) const {
-  RETURN_IF_ERROR(remote_->CheckNotLost(transport.epoch()));
+absl::Status Session::Admit(const Transport& transport, std::optional<uint32_t> stream) {
+  const DroppedWork::Witness& thread = dropped_work_.ThisThread(transport.epoch());
+  const uint32_t owed = stream ? dropped_work_.Owed(*stream, thread) : 0;
+  RETURN_IF_ERROR(remote_->CheckNotLost(owed != 0 ? owed : transport.epoch()));
   return transport.CheckOpen();
 }
 
-absl::Status Session::CheckHeardOf(uint32_t epoch, const Transport& transport) const {
-  if (epoch <= dropped_work_.LastLossHeard(transport.epoch())) return absl::OkStatus();
-  return remote_->CheckNotLost(epoch);
-}
-
-absl::Status Session::Report(absl::Status failure, const Transport& transport, Time deadline) {
+absl::Status Session::Report(absl::Status failure, const Transport& transport,
+                             std::optional<uint32_t> stream, Time deadline) {
   if (!absl::IsAborted(failure)) return failure;
   failure = remote_->Explain(std::move(failure), transport.epoch(), deadline);
-  dropped_work_.LastLossHeard(transport.epoch()) =
-      std::min(remote_->lost_epoch(), transport.epoch());
+  const uint32_t loss = std::min(remote_->lost_epoch(), transport.epoch());
+  dropped_work_.ThisThread(transport.epoch()).heard = loss;
+  if (stream) dropped_work_.NoteReported(*stream, loss);
   return failure;
 }
 
+absl::Status Session::Locate(uint64_t address, uint64_t size, v1::Place& place) const {
+  ASSIGN_OR_RETURN(const rules::Region region, addresses_.Find(address, size));
+  RETURN_IF_ERROR(modules_.Resolve(region, address).status());
+  place.set_global(region.global);
+  place.set_address(region.global != 0 ? address - region.address : address);
+  return absl::OkStatus();
+}
+
 absl::Status Session::Synchronize(Transport& transport, Time deadline) {
-  RETURN_IF_ERROR(CheckHeardOf(dropped_work_.LastOnAny(), transport));
   // Stream 0 is there even if it was never used, so that a loss is always noticed.
   std::vector<Mark> marks = {{0, transport.Last(0)}};
   for (uint32_t id = 1; id < streams_.end(); ++id) marks.push_back({id, transport.Last(id)});
@@ -108,7 +114,7 @@ absl::StatusOr<Recovery> Session::Recover(Time deadline) {
     status = TryRecover(deadline);
   }
   RETURN_IF_ERROR(status);
-  dropped_work_.LastLossHeard(recovery_.epoch) = recovery_.epoch - 1;
+  dropped_work_.ThisThread(recovery_.epoch).heard = recovery_.epoch - 1;
   return recovery_;
 }
 
@@ -131,10 +137,11 @@ absl::Status Session::TryRecover(Time deadline) {
   }
 }
 
-// A call that queues work after this finds the loss when it ends: see RunOn.
+// A call that queues work after this finds the loss when it ends: see RunIn.
 void Session::Retire(const Transport& lost) {
   for (uint32_t id = 0; id < streams_.end(); ++id) {
-    if (remote_->ReachedAtLoss(id) < lost.Last(id)) dropped_work_.Note(id, lost.epoch());
+    if (!remote_->DoneBeforeLoss(lost.epoch(), {id, lost.Last(id)}))
+      dropped_work_.NoteDropped(id, lost.epoch());
   }
 }
 

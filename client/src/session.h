@@ -46,14 +46,16 @@ class Session {
   // The present epoch's. A call keeps to the one that it began with.
   std::shared_ptr<Transport> transport() const;
 
-  // Fails if the transport's worker is known to be lost. It makes no system call.
-  absl::Status CheckLive(const Transport& transport) const;
-
-  // Fails if work was dropped in `epoch`, and the calling thread has not heard of that loss.
-  absl::Status CheckHeardOf(uint32_t epoch, const Transport& transport) const;
+  // Fails if the transport's worker is known to be lost, or if the stream owes the calling thread
+  // word of an earlier loss. It makes no system call.
+  absl::Status Admit(const Transport& transport, std::optional<uint32_t> stream);
 
   // Turns ABORTED into its cause, of which the calling thread has then heard.
-  absl::Status Report(absl::Status failure, const Transport& transport, Time deadline);
+  absl::Status Report(absl::Status failure, const Transport& transport,
+                      std::optional<uint32_t> stream, Time deadline);
+
+  // Checks a range, and names its start as commands do.
+  absl::Status Locate(uint64_t address, uint64_t size, v1::Place& place) const;
 
   absl::Status Synchronize(Transport& transport, Time deadline);
   absl::StatusOr<v1::ReadOutputResponse> ReadOutput(Time deadline);

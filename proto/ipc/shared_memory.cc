@@ -26,7 +26,10 @@ absl::StatusOr<UniqueFd> CreateSharedMemory(const char* name, uint64_t size) {
   return SystemError(errno, "cannot seal shared memory");
 }
 
-void Freeze(int fd) { fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE | F_SEAL_SEAL); }
+bool Freeze(int fd) {
+  // It was frozen before if it takes no more seals.
+  return fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE | F_SEAL_SEAL) == 0 || errno == EPERM;
+}
 
 absl::StatusOr<Mapping> Mapping::Create(int fd, uint64_t size, Access access, uint64_t address) {
   struct stat file;

@@ -19,9 +19,9 @@ absl::StatusOr<UniqueFd> CreateSharedMemory(const char* name, uint64_t size);
 // The same, for memory that must be passed to Freeze before anybody untrusted gets it.
 absl::StatusOr<UniqueFd> CreateFreezableMemory(const char* name, uint64_t size);
 
-// From now on, only the mappings that exist can write to it. That takes Linux 5.1; without, this
-// does nothing.
-void Freeze(int fd);
+// From now on, only the mappings that exist can write to it. Returns false if the kernel cannot do
+// that, as before Linux 5.1.
+bool Freeze(int fd);
 
 class Mapping {
  public:

@@ -97,7 +97,8 @@ absl::StatusOr<v1::Buffer> Buffers::Allocate(const Caller& caller, Worker& worke
     const auto first = departures_.First();
     const bool dying = first && !HasPassed(std::min(first->due, patience));
     absl::StatusOr<v1::Buffer> buffer = TryAllocate(caller, worker, request);
-    if (!absl::IsResourceExhausted(buffer.status()) || (releasing == 0 && !dying)) return buffer;
+    if (!absl::IsResourceExhausted(buffer.status()) || (releasing == 0 && !dying) || worker.lost())
+      return buffer;
     if (dying) departures_.Await(patience);
     while (!dying && usage_->releasing == releasing && !caller.has_gone() && !worker.lost()) {
       std::this_thread::sleep_for(std::chrono::milliseconds(2));

@@ -2,9 +2,27 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <tuple>
 
+#include "server/supervisor/log.h"
+
 namespace outboard::supervisor {
+namespace {
+
+// Fences go on past a refusal, which the client may not have heard of. Skipped work is not done.
+uint64_t Done(const ipc::StatusPage& status, uint32_t stream) {
+  const uint64_t reached = status.fences[stream].reached.load();
+  const ipc::StreamError& error = status.errors[stream];
+  const uint64_t version = error.version.load();
+  const uint64_t from = error.details.from;
+  const bool skipping = version != 0 && error.details.until == 0;
+  std::atomic_thread_fence(std::memory_order_acquire);
+  if (version % 2 != 0 || error.version.load() != version) return 0;
+  return skipping ? std::min(reached, from - 1) : reached;
+}
+
+}  // namespace
 
 absl::StatusOr<std::shared_ptr<Channel>> Channel::Create(uint32_t epoch) {
   auto channel = std::make_shared<Channel>();
@@ -33,7 +51,12 @@ Channel::Ends Channel::WorkerEnds() const {
 
 Channel::Ends Channel::ProducerEnds() const {
   // The watchdog believes what the status page says.
-  ipc::Freeze(producer_ends_[ipc::kStatusMemory].get());
+  if (static std::atomic<bool> warned = false;
+      !ipc::Freeze(producer_ends_[ipc::kStatusMemory].get()) && !warned.exchange(true)) {
+    LogWarning(
+        "this kernel cannot seal shared memory against writes, so a client could hide a long "
+        "kernel from the watchdog");
+  }
   Ends ends;
   for (size_t i = 0; i < ends.size(); ++i) ends[i] = producer_ends_[i].get();
   return ends;
@@ -58,7 +81,7 @@ void Channel::NoteProgress() {
     v1::Mark& mark = *progress_.add_reached();
     mark.set_epoch(epoch_);
     mark.set_stream(stream);
-    mark.set_number(status.fences[stream].reached.load());
+    mark.set_number(Done(status, stream));
     had_work |= mark.number() < accepted;
   }
   progress_.set_had_work(had_work);

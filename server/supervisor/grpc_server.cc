@@ -105,8 +105,9 @@ class Service final : public v1::Outboard::Service {
 
   grpc::Status Cancel(Context* context, const v1::CancelRequest* request,
                       v1::CancelResponse*) override {
-    return InSession(context, request->session(),
-                     [](const Caller&, Session& session) { return session.Cancel(); });
+    return InSession(context, request->session(), [&](const Caller&, Session& session) {
+      return session.Cancel(request->epoch());
+    });
   }
 
   grpc::Status Recover(Context* context, const v1::RecoverRequest* request,
@@ -142,8 +143,9 @@ class Service final : public v1::Outboard::Service {
 
   grpc::Status Free(Context* context, const v1::FreeRequest* request, v1::FreeResponse*) override {
     return InSession(context, request->session(), [&](const Caller&, Session& session) {
-      return session.Release(
-          [&](Worker& worker) { return session.buffers().Free(worker, request->buffer()); });
+      return session.Release([&session, id = request->buffer()](Worker& worker) {
+        return session.buffers().Free(worker, id);
+      });
     });
   }
 
@@ -168,8 +170,9 @@ class Service final : public v1::Outboard::Service {
   grpc::Status UnloadModule(Context* context, const v1::UnloadModuleRequest* request,
                             v1::UnloadModuleResponse*) override {
     return InSession(context, request->session(), [&](const Caller&, Session& session) {
-      return session.Release(
-          [&](Worker& worker) { return session.modules().Unload(worker, request->module()); });
+      return session.Release([&session, id = request->module()](Worker& worker) {
+        return session.modules().Unload(worker, id);
+      });
     });
   }
 

@@ -21,7 +21,7 @@ absl::Status CheckName(const char* what, const std::string& name, size_t limit) 
       absl::StrFormat("%s has %d bytes; the limit is %d", what, name.size(), limit));
 }
 
-// A worker that is lost once during a load may have been lost for another reason.
+// The image has loaded before, so one failure is more likely the worker's.
 constexpr int kMostWorkersPerModule = 2;
 
 bool MayBeTheModulesDoing(const v1::Loss& loss) {
@@ -86,29 +86,33 @@ absl::StatusOr<Worker::Reply> Upload::SendTo(Worker& worker) const {
 }
 
 absl::Status Modules::Restore(Worker& worker) {
+  absl::Status outcome;
   for (auto& [id, module] : by_id_) {
     if (module.response.has_error()) continue;
     const absl::Status status = Reload(worker, module);
-    if (status.ok()) {
-      module.workers_cost = 0;
-      continue;
-    }
+    if (status.ok()) module.workers_failed = 0;
+    if (status.ok()) continue;
+    if (absl::IsResourceExhausted(status)) return status;
+
     const std::optional<v1::Loss> loss = worker.loss();
-    const bool hopeless =
-        loss ? MayBeTheModulesDoing(*loss) && ++module.workers_cost == kMostWorkersPerModule
-             : !absl::IsResourceExhausted(status);
-    if (hopeless) {
-      const std::lock_guard lock(mutex_);
-      rules::SetError(module.response,
-                      absl::NotFoundError(absl::StrCat(
-                          module.upload.load_.name(), " could not be loaded again after a loss: ",
-                          OneLine(std::string(status.message()), 400))));
-      module.globals.clear();
+    if ((!loss || MayBeTheModulesDoing(*loss)) &&
+        ++module.workers_failed == kMostWorkersPerModule) {
+      Drop(module, status);
+    } else {
+      outcome.Update(absl::AbortedError(status.message()));
     }
     if (loss) return rules::LossStatus(*loss);
-    if (!hopeless) return status;
   }
-  return absl::OkStatus();
+  return outcome;
+}
+
+void Modules::Drop(Module& module, const absl::Status& why) {
+  const std::lock_guard lock(mutex_);
+  rules::SetError(module.response,
+                  absl::NotFoundError(absl::StrCat(module.upload.load_.name(),
+                                                   " could not be loaded again after a loss: ",
+                                                   OneLine(std::string(why.message()), 400))));
+  module.globals.clear();
 }
 
 absl::Status Modules::Reload(Worker& worker, Module& module) {

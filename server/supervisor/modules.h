@@ -41,6 +41,7 @@ class Upload {
 class Modules {
  public:
   // Loads all modules in a new worker, and gives their kernels and globals the ids that they had.
+  // ABORTED if another worker is worth a try.
   absl::Status Restore(Worker& worker);
   void DescribeRestored(v1::RecoverResponse& response) const;
 
@@ -60,10 +61,11 @@ class Modules {
     // The first request that gave each id, and the latest answers about globals.
     std::map<uint32_t, wire::WorkerRequest> lookups;
     std::map<uint32_t, v1::Global> globals;
-    int workers_cost = 0;  // In a row.
+    int workers_failed = 0;  // In a row.
   };
 
   absl::Status Reload(Worker& worker, Module& module);
+  void Drop(Module& module, const absl::Status& why);
   // A client may use a module's id again at once, so the worker has ids of its own.
   absl::StatusOr<uint64_t> WorkersId(uint64_t id) const;
   absl::StatusOr<wire::WorkerReply> LookUp(Worker& worker, uint64_t id, const std::string& name,

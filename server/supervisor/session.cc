@@ -1,5 +1,6 @@
 #include "server/supervisor/session.h"
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "proto/rules/error.h"
@@ -12,11 +13,12 @@ namespace {
 // How many workers one call tries. A module that crashes them is dropped at the second.
 constexpr int kMostWorkersTried = 4;
 
+constexpr size_t kMostPutOff = 65536;
+
 absl::Status Closed() { return absl::NotFoundError("the session has been closed"); }
 
-// In requests, 0 stands for 1.
-absl::StatusOr<uint32_t> EpochAsked(uint32_t number, const Epoch& latest) {
-  if (number <= latest.number()) return std::max(number, 1U);
+absl::Status CheckBegun(uint32_t number, const Epoch& latest) {
+  if (number <= latest.number()) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrFormat(
       "the call is for epoch %d, but the session is in epoch %d", number, latest.number()));
 }
@@ -88,7 +90,8 @@ absl::Status Session::CheckLive(const Epoch& epoch) const {
 
 absl::StatusOr<std::shared_ptr<const Epoch>> Session::FindEpoch(uint32_t number) const {
   std::shared_ptr<const Epoch> latest = epoch();
-  ASSIGN_OR_RETURN(number, EpochAsked(number, *latest));
+  number = std::max(number, 1U);
+  RETURN_IF_ERROR(CheckBegun(number, *latest));
   if (number == latest->number()) return latest;
   return absl::AbortedError(
       absl::StrFormat("the call is for epoch %d, whose worker is lost; the session is in epoch %d",
@@ -116,7 +119,11 @@ absl::Status Session::InWorker(const Caller& caller,
   });
 }
 
-absl::Status Session::Release(absl::FunctionRef<absl::Status(Worker&)> call) {
+absl::Status Session::Release(const Releaser& call) {
+  if (const std::lock_guard lock(mutex_); put_off_ && put_off_->size() < kMostPutOff) {
+    put_off_->push_back(call);
+    return absl::OkStatus();
+  }
   const std::shared_lock lock(records_mutex_);
   const absl::Status status = call(epoch()->worker());
   return absl::IsAborted(status) ? absl::OkStatus() : status;  // There was nobody to tell.
@@ -132,12 +139,13 @@ absl::StatusOr<v1::ReadOutputResponse> Session::ReadOutput(const Caller& caller,
 }
 
 absl::StatusOr<v1::RecoverResponse> Session::Recover(const Caller& caller, uint32_t lost_epoch) {
+  if (lost_epoch == 0) lost_epoch = epoch()->number();
   std::unique_lock recovering(recovering_, std::defer_lock);
   RETURN_IF_ERROR(caller.Patiently([&](Time deadline) {
     return recovering.try_lock_until(deadline) ? absl::OkStatus() : CallerHasGone();
   }));
   const std::shared_ptr<const Epoch> latest = epoch();
-  ASSIGN_OR_RETURN(lost_epoch, EpochAsked(lost_epoch, *latest));
+  RETURN_IF_ERROR(CheckBegun(lost_epoch, *latest));
   if (lost_epoch == latest->number() && latest->worker().lost()) {
     RETURN_IF_ERROR(WithContext(Replace(*latest), "cannot recover"));
   }
@@ -155,7 +163,6 @@ absl::Status Session::Replace(const Epoch& lost) {
   // The old worker's kernels can write until the kernel driver has torn its context down.
   RETURN_IF_ERROR(lost.worker().AwaitReaped());
 
-  const std::unique_lock lock(records_mutex_);
   const absl::Status begun = BeginEpoch(session, lost.number() + 1);
   if (closed_) return Closed();
   if (!begun.ok() && session.has_gone()) return absl::AbortedError("the client cancelled its work");
@@ -169,26 +176,23 @@ absl::Status Session::BeginEpoch(const Caller& caller, uint32_t number) {
   for (int tried = 1;; ++tried) {
     if (caller.has_gone()) return CallerHasGone();
     ASSIGN_OR_RETURN(const Spare spare, pool_.Take(caller));
-    absl::StatusOr<std::shared_ptr<Epoch>> next = Furnish(caller, number, spare);
-    if (next.ok()) {
-      const std::lock_guard lock(mutex_);
-      if (epoch_ != nullptr) previous_loss_ = epoch_->loss();
-      epoch_.swap(*next);
-      return absl::OkStatus();
-    }
-    spare.worker->End(v1::Loss::CAUSE_CANCELLED, "it could not take the session over");
-    if (!absl::IsAborted(next.status()) || tried == kMostWorkersTried) return next.status();
+    absl::Status status = TakeOver(caller, number, spare);
+    if (!status.ok())
+      spare.worker->End(v1::Loss::CAUSE_CANCELLED, "it could not take the session over");
+    if (!absl::IsAborted(status) || tried == kMostWorkersTried) return status;
   }
 }
 
-// Gives a new worker all that the session has.
-absl::StatusOr<std::shared_ptr<Epoch>> Session::Furnish(const Caller& caller, uint32_t number,
-                                                        const Spare& spare) {
+// Gives a new worker all that the session has, and makes it the session's.
+absl::Status Session::TakeOver(const Caller& caller, uint32_t number, const Spare& spare) {
+  const std::unique_lock records(records_mutex_);
+  const absl::Cleanup catch_up = [&] { RunPutOff(); };
   Worker& worker = *spare.worker;
   {
     std::shared_ptr<Worker> replaced = spare.worker;
     const std::lock_guard lock(mutex_);
     newest_worker_.swap(replaced);
+    put_off_.emplace();
   }
   if (caller.has_gone()) return CallerHasGone();  // From here on, a cancel or a close ends it.
   worker.SendOutputTo(output_);
@@ -196,7 +200,19 @@ absl::StatusOr<std::shared_ptr<Epoch>> Session::Furnish(const Caller& caller, ui
   ASSIGN_OR_RETURN(auto epoch, Epoch::Begin(number, setup_.epochs, spare.worker, buffers_));
   RETURN_IF_ERROR(buffers_.Restore(worker, spare.device_page_size));
   RETURN_IF_ERROR(modules_.Restore(worker));
-  return epoch;
+
+  const std::lock_guard lock(mutex_);
+  if (epoch_ != nullptr) previous_loss_ = epoch_->loss();
+  epoch_.swap(epoch);
+  return absl::OkStatus();
+}
+
+void Session::RunPutOff() {
+  std::unique_lock lock(mutex_);
+  const std::vector<Releaser> calls =
+      std::exchange(put_off_, std::nullopt).value_or(std::vector<Releaser>());
+  lock.unlock();
+  for (const Releaser& call : calls) call(epoch()->worker()).IgnoreError();
 }
 
 std::shared_ptr<Worker> Session::EndWorker(const std::string& reason) {
@@ -207,7 +223,10 @@ std::shared_ptr<Worker> Session::EndWorker(const std::string& reason) {
   return worker;
 }
 
-absl::Status Session::Cancel() {
+absl::Status Session::Cancel(uint32_t number) {
+  const std::shared_ptr<const Epoch> latest = epoch();
+  RETURN_IF_ERROR(CheckBegun(number, *latest));
+  if (number != 0 && number < latest->number()) return absl::OkStatus();
   ++cancels_;
   return EndWorker("the client cancelled its work")->AwaitReaped();
 }

@@ -4,11 +4,13 @@
 #define OUTBOARD_SERVER_SUPERVISOR_SESSION_H_
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <shared_mutex>
 #include <string>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "outboard/v1/outboard.pb.h"
@@ -56,15 +58,17 @@ class Session {
   // For a call that makes something in the worker, or looks it up. It fails while that is lost.
   absl::Status InWorker(const Caller& caller, absl::FunctionRef<absl::Status(Worker&)> call);
 
-  // For a release, which must happen even if the worker is lost or the caller has gone.
-  absl::Status Release(absl::FunctionRef<absl::Status(Worker&)> call);
+  // For a release, which must happen even if the worker is lost or the caller has gone. During a
+  // recovery it is put off, and succeeds.
+  using Releaser = std::function<absl::Status(Worker&)>;
+  absl::Status Release(const Releaser& call);
 
   absl::StatusOr<v1::ReadOutputResponse> ReadOutput(const Caller& caller, uint64_t from);
 
+  // For these two, epoch 0 is the present one.
   absl::StatusOr<v1::RecoverResponse> Recover(const Caller& caller, uint32_t lost_epoch);
-
-  // Returns when no kernel of the session runs any more.
-  absl::Status Cancel();
+  // Returns when no kernel of that epoch runs any more.
+  absl::Status Cancel(uint32_t number);
 
   // Ends the worker, and with it all calls. It does not wait for the worker.
   void Close(const std::string& reason);
@@ -74,8 +78,8 @@ class Session {
   absl::Status CheckLive(const Epoch& epoch) const;
   absl::Status Replace(const Epoch& lost);
   absl::Status BeginEpoch(const Caller& caller, uint32_t number);
-  absl::StatusOr<std::shared_ptr<Epoch>> Furnish(const Caller& caller, uint32_t number,
-                                                 const Spare& spare);
+  absl::Status TakeOver(const Caller& caller, uint32_t number, const Spare& spare);
+  void RunPutOff();
   std::shared_ptr<Worker> EndWorker(const std::string& reason);
 
   const std::string id_;
@@ -97,6 +101,7 @@ class Session {
   std::shared_ptr<Epoch> epoch_;
   std::shared_ptr<Worker> newest_worker_;  // The epoch's, or one that a recovery has taken since.
   std::optional<v1::Loss> previous_loss_;
+  std::optional<std::vector<Releaser>> put_off_;  // Set while a worker takes over.
 };
 
 }  // namespace outboard::supervisor

@@ -33,25 +33,54 @@ std::optional<v1::Loss> Watchdog::Tick() {
   return std::nullopt;
 }
 
-std::optional<v1::Loss> Watchdog::Judge(const wire::Pulse& pulse, Time now) {
-  silence_ = {};
+// A kernel that has its turn may still wait for another stream's to leave the device. So its time
+// starts again when one of those ends that were there with it. Later ones cannot keep it young.
+std::optional<v1::Loss> Watchdog::JudgeKernels(const wire::Pulse& pulse) {
+  std::vector<uint64_t> launches;
+  for (const wire::Pulse::Kernel& kernel : pulse.kernels()) launches.push_back(kernel.launch());
+  const auto has_ended = [&](uint64_t launch) { return std::ranges::count(launches, launch) == 0; };
+  std::erase_if(running_, [&](const auto& entry) { return has_ended(entry.first); });
+
   for (const wire::Pulse::Kernel& kernel : pulse.kernels()) {
-    if (std::chrono::nanoseconds(kernel.nanoseconds()) <= kernel_limit_) continue;
+    Running& running =
+        running_.try_emplace(kernel.launch(), Running{pulse.after_ns(), launches}).first->second;
+    if (std::erase_if(running.rivals, has_ended) > 0) running.since_ns = pulse.after_ns();
+    if (std::chrono::nanoseconds(pulse.before_ns() - running.since_ns) <= kernel_limit_) continue;
     v1::Loss loss = Hang(absl::StrFormat("kernel %s ran past the session's time limit of %g s",
                                          kernel.name(), Seconds(kernel_limit_)));
     loss.set_past_time_limit(true);
     return loss;
   }
+  return std::nullopt;
+}
 
-  if (pulse.device_busy()) device_was_busy_ = now;
+// An ordinary call waits at most for the work that the device had when it began. That takes two
+// spells, and we allow a third, but a stream that is kept fed must not excuse it for ever. A slow
+// one may come to wait at any time.
+Time Watchdog::ExcusedUntil(const wire::Pulse::Step& step, Time began) const {
+  const auto first = std::ranges::lower_bound(spells_, began);
+  const ptrdiff_t count =
+      step.slow() ? spells_.end() - first : std::min<ptrdiff_t>(spells_.end() - first, 3);
+  const Time by_device = count == 0 ? began : first[count - 1];
+  return step.slow() ? by_device : std::max(by_device, slow_step_ran_);
+}
+
+std::optional<v1::Loss> Watchdog::Judge(const wire::Pulse& pulse, Time now) {
+  silence_ = {};
+  if (std::optional<v1::Loss> late = JudgeKernels(pulse)) return late;
+
+  Time oldest_step = now;
   for (const wire::Pulse::Step& step : pulse.steps()) {
     if (step.slow()) slow_step_ran_ = now;
+    oldest_step = std::min(oldest_step, now - std::chrono::nanoseconds(step.nanoseconds()));
   }
+  if (!in_spell_) std::erase_if(spells_, [&](Time end) { return end < oldest_step; });
+  if (pulse.device_busy()) (in_spell_ ? spells_.back() : spells_.emplace_back()) = now;
+  in_spell_ = pulse.device_busy();
   for (const wire::Pulse::Step& step : pulse.steps()) {
-    const Time excused =
-        step.slow() ? device_was_busy_ : std::max(device_was_busy_, slow_step_ran_);
+    const Time began = now - std::chrono::nanoseconds(step.nanoseconds());
     const Duration limit = step.slow() ? timeout_ * kSlowFactor : timeout_;
-    if (std::chrono::nanoseconds(step.nanoseconds()) > limit && now - excused > limit) {
+    if (now - ExcusedUntil(step, began) > limit) {
       return Hang(absl::StrFormat("it hung for %g s while %s", Seconds(limit), step.what()));
     }
   }

@@ -3,8 +3,10 @@
 #ifndef OUTBOARD_SERVER_SUPERVISOR_WATCHDOG_H_
 #define OUTBOARD_SERVER_SUPERVISOR_WATCHDOG_H_
 
+#include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "outboard/wire/worker.pb.h"
 #include "proto/base/time.h"
@@ -28,12 +30,23 @@ class Watchdog {
   std::optional<v1::Loss> Judge(const wire::Pulse& pulse, Time now);
 
  private:
+  struct Running {
+    int64_t since_ns;
+    std::vector<uint64_t> rivals;  // The launches that ran when it was first seen.
+  };
+
+  std::optional<v1::Loss> JudgeKernels(const wire::Pulse& pulse);
+  Time ExcusedUntil(const wire::Pulse::Step& step, Time began) const;
+
   const Duration timeout_;
   Duration kernel_limit_{};
+  std::map<uint64_t, Running> running_;  // By launch.
   // Counted in ticks, so that a supervisor that was itself stopped blames nobody.
   Duration silence_{};
-  // When we last saw a reason for any step to wait, and a reason for ordinary ones.
-  Time device_was_busy_;
+  // When we last saw a reason for steps to wait: the end of each spell in which the device was busy
+  // with the same work, and a slow step.
+  std::vector<Time> spells_;
+  bool in_spell_ = false;
   Time slow_step_ran_;
 };
 

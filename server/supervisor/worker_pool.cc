@@ -56,11 +56,16 @@ v1::Device WorkerPool::Describe() const {
 
 bool WorkerPool::backing_off() const { return failures_ >= kFailuresBeforeBackoff; }
 
-absl::Status WorkerPool::CheckAvailable() const {
+absl::Status WorkerPool::CheckUsable() const {
   if (shut_down_) return absl::UnavailableError("the server is shutting down");
   if (const auto first = departures_.First(); first && HasPassed(first->due)) {
     return WillNotDie(first->pid);
   }
+  return absl::OkStatus();
+}
+
+absl::Status WorkerPool::CheckAvailable() const {
+  RETURN_IF_ERROR(CheckUsable());
   if (!backing_off()) return absl::OkStatus();
   return WithCudaError(
       absl::UnavailableError(absl::StrCat(
@@ -117,11 +122,12 @@ void WorkerPool::Keep() {
       spare = spares_.erase(spare);
       next_start_ = std::max(next_start_, now + kPauseAfterDeath);
     }
-    while (!waiters_.empty() && !available.ok()) AnswerFirst(available);
-    for (; !waiters_.empty() && !spares_.empty(); spares_.pop_front()) {
+    // Spares that started before a back-off are as good as ever.
+    for (; !waiters_.empty() && !spares_.empty() && CheckUsable().ok(); spares_.pop_front()) {
       AnswerFirst(std::move(spares_.front()));
-      next_start_ = now + kPauseAfterTake;
+      if (next_start_ <= now && !backing_off()) next_start_ = now + kPauseAfterTake;
     }
+    while (!waiters_.empty() && !available.ok()) AnswerFirst(available);
     for (; spares_.size() > (shut_down_ ? 0 : size_); spares_.pop_back()) {
       surplus.push_back(std::move(spares_.back()));
     }
@@ -151,8 +157,7 @@ void WorkerPool::Keep() {
 }
 
 size_t WorkerPool::StartsWanted() const {
-  const auto first = departures_.First();
-  if (shut_down_ || (first && HasPassed(first->due))) return 0;
+  if (!CheckUsable().ok()) return 0;
   const size_t needed = std::min(waiters_.size(), kMostStarting);
   if (needed > 0) return needed - std::min(needed, starting_);
   // Nobody waits for these, so they go one at a time.

@@ -73,7 +73,8 @@ class WorkerPool {
   absl::StatusOr<Spare> Start(const std::string& driver);
 
   // Call these with the lock held.
-  absl::Status CheckAvailable() const;
+  absl::Status CheckUsable() const;     // By a worker that has started.
+  absl::Status CheckAvailable() const;  // By a new one too.
   bool backing_off() const;
   size_t StartsWanted() const;
   Time NextAlarm(Time now) const;

@@ -8,6 +8,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "proto/base/host.h"
 #include "proto/base/text.h"
 #include "server/worker/device.h"
 
@@ -44,6 +45,11 @@ absl::StatusOr<std::unique_ptr<Context>> Context::Create(const Driver& driver, i
   context->zeroing_queue_ = streams.front();
   context->work_queues_.assign(streams.begin() + 1, streams.end() - 1);
   context->idle_stream_ = streams.back();
+
+  // Every session pins its status page. A driver that crashes at that must count as one that fails
+  // to start.
+  alignas(64 * kKiB) static char page[64 * kKiB];
+  context->Pin(page, sizeof page).IgnoreError();
   return context;
 }
 

@@ -198,7 +198,13 @@ void Executor::Report(wire::Pulse& pulse) {
   for (const std::atomic<Stream*>& entry : stream_by_id_) {
     if (Stream* stream = entry.load()) stream->Report(pulse);
   }
-  if (context_.in_doubt()) pulse.set_device_busy(false);
+  for (const std::atomic<Stream*>& entry : stream_by_id_) {
+    if (Stream* stream = entry.load(); stream != nullptr && !pulse.device_busy()) stream->Latch();
+  }
+  if (context_.in_doubt()) {
+    pulse.clear_device_busy();
+    pulse.clear_kernels();
+  }
 }
 
 }  // namespace outboard::worker

@@ -121,14 +121,4 @@ void Fences::Watch(CUstream stream) {
   });
 }
 
-// A stream of short kernels is never done, but no driver call waits long for it.
-void Fences::Report(wire::Pulse& pulse) {
-  if (published_.load() < promised_at_pulse_) {
-    pulse.set_device_busy(true);
-  } else {
-    promised_at_pulse_ = promised_.load(std::memory_order_relaxed);
-  }
-  watcher_.Report(pulse);
-}
-
 }  // namespace outboard::worker

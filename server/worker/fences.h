@@ -76,9 +76,13 @@ class Fences {
   // Sees to it that the executor is woken when the next fence is reached or the context fails.
   void Watch(CUstream stream);
 
-  // These two are for the thread that takes the pulse.
-  const std::atomic<uint64_t>& published() const { return published_; }
-  void Report(wire::Pulse& pulse);
+  // These are for the thread that takes the pulse. Latch notes the work that the device has now.
+  uint64_t published() const { return published_.load(); }
+  void Latch() { latched_ = promised_.load(std::memory_order_relaxed); }
+  void Report(wire::Pulse& pulse) const {
+    if (published() < latched_) pulse.set_device_busy(true);
+    watcher_.Report(pulse);
+  }
 
  private:
   struct Fence {
@@ -99,7 +103,7 @@ class Fences {
   std::deque<Fence> pending_;
   uint64_t last_ = 0;                   // The number of the last fence.
   std::atomic<uint64_t> promised_ = 0;  // What `published_` will come to, by a fence or a mark.
-  uint64_t promised_at_pulse_ = 0;
+  uint64_t latched_ = 0;
   bool has_unmarked_work_ = false;
   uint64_t reached_ = 0;
   uint64_t observed_ = 0;

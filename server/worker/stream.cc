@@ -128,13 +128,14 @@ absl::Status Stream::LaunchTimed(const Work& work) {
   const uint64_t start = fences_.Mark(device_queue_, issued_);
   fences_.BeforeWork(device_queue_, work.weight);
   RETURN_IF_ERROR(issuer_.Issue(work, device_queue_));
-  kernel_clock_.Add(*work.kernel, start, fences_.Mark(device_queue_, issued_ + 1));
+  timed_launches_.Add(*work.kernel, start, issued_ + 1);
+  fences_.Mark(device_queue_, issued_ + 1);
   return absl::OkStatus();
 }
 
 bool Stream::Observe() {
   if (!fences_.Observe()) return false;
-  if (time_kernels_) kernel_clock_.Forget(reached());
+  if (time_kernels_) timed_launches_.Forget(reached());
   if (device_queue_ != nullptr && fences_.weight_in_flight() == 0 && !host_work_.started()) {
     queues_.Return(std::exchange(device_queue_, nullptr));
   }

@@ -15,7 +15,7 @@
 #include "server/worker/device_queues.h"
 #include "server/worker/fences.h"
 #include "server/worker/host_work.h"
-#include "server/worker/kernel_clock.h"
+#include "server/worker/timed_launches.h"
 #include "server/worker/work.h"
 
 namespace outboard::worker {
@@ -57,9 +57,10 @@ class Stream {
   bool idle() const { return reached() == accepted(); }
 
   // For the thread that takes the pulse.
+  void Latch() { fences_.Latch(); }
   void Report(wire::Pulse& pulse) {
     fences_.Report(pulse);
-    kernel_clock_.Report(fences_.published(), pulse);
+    timed_launches_.Report(fences_.published(), pulse);
     host_work_.Report(pulse);
   }
 
@@ -78,7 +79,7 @@ class Stream {
   const std::vector<Stream*>& active_;  // The session's streams that are not idle.
   const bool time_kernels_;
   Fences fences_;
-  KernelClock kernel_clock_;
+  TimedLaunches timed_launches_;
   HostWork host_work_;
   CUstream device_queue_ = nullptr;  // Ours while any weight is in flight.
   uint64_t weight_on_queue_ = 0;     // Since we borrowed it.

@@ -244,7 +244,10 @@ absl::Status Worker::TakePulse(Call& call) {
   wire::Pulse& pulse = *call.reply.mutable_pulse();
   memory_lane_.activity().Report(pulse);
   module_lane_.activity().Report(pulse);
+  const auto now = [] { return std::chrono::nanoseconds(Clock::now().time_since_epoch()).count(); };
+  pulse.set_before_ns(now());
   if (has_executor_.load()) executor_->Report(pulse);
+  pulse.set_after_ns(now());
   return absl::OkStatus();
 }
 

@@ -54,7 +54,7 @@ TEST(StatusPages, CannotBeWrittenThroughADescriptorOnceFrozen) {
     return Mapping::Create(page.get(), sizeof(StatusPage), access);
   };
   const Mapping workers = Must(map(Mapping::Access::kReadWrite));
-  Freeze(page.get());
+  ASSERT_TRUE(Freeze(page.get()));
 
   EXPECT_ERROR(map(Mapping::Access::kReadWrite), Code::kPermissionDenied);
   EXPECT_EQ(pwrite(page.get(), "x", 1, 0), -1);

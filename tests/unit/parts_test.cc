@@ -110,6 +110,22 @@ TEST(Watchdog, ExcusesAStepOnlyWhileSomethingMayBeHoldingItUp) {
   EXPECT_EQ(verdict(PulseOf({{999, false}}), seconds(11)), "it hung for 10 s while launching");
 }
 
+TEST(Watchdog, DoesNotCountTheTimeThatAKernelMayHaveWaitedForAnotherStreams) {
+  supervisor::Watchdog watchdog(seconds(100));
+  watchdog.set_kernel_limit(seconds(10));
+  const auto is_late = [&](int64_t second, std::initializer_list<uint64_t> launches) {
+    wire::Pulse pulse;
+    pulse.set_before_ns(second * 1'000'000'000);
+    pulse.set_after_ns(pulse.before_ns());
+    for (const uint64_t launch : launches) pulse.add_kernels()->set_launch(launch);
+    return watchdog.Judge(pulse, Time()).has_value();
+  };
+  EXPECT_FALSE(is_late(0, {1, 2}));
+  EXPECT_FALSE(is_late(9, {2, 3}));
+  EXPECT_FALSE(is_late(18, {2, 4}));
+  EXPECT_TRUE(is_late(20, {2, 5}));
+}
+
 TEST(GrpcResponses, GiveWholeMessagesHoweverTheyAreCut) {
   const std::string wire("\0\0\0\0\3abc\0\0\0\0\0\0\0\0\0\1z", 19);
   for (size_t cut = 1; cut <= wire.size(); ++cut) {
@@ -134,11 +150,8 @@ TEST(AddressBooks, KeepAGlobalsOldAddressApartFromAnotherThatMovesThere) {
   const uint64_t moved = book.AddGlobal({0xff8, 16, /*global=*/2});
   EXPECT_EQ(moved % client::AddressBook::kTagUnit, 0xff8);
 
-  v1::Place place;
-  ASSERT_OK(book.Locate(0x1004, 4, place));
-  EXPECT_EQ(std::pair(place.global(), place.address()), std::pair(1U, uint64_t{4}));
-  ASSERT_OK(book.Locate(moved + 12, 4, place));
-  EXPECT_EQ(std::pair(place.global(), place.address()), std::pair(2U, uint64_t{12}));
+  EXPECT_EQ(Must(book.Find(0x1004, 4)).global, 1);
+  EXPECT_EQ(Must(book.Find(moved + 12, 4)).global, 2);
 }
 
 TEST(GrpcResponses, RefuseHugeMessagesAndMakeSenseOfAnyStatus) {

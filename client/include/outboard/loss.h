@@ -24,22 +24,23 @@ struct Loss {
   int32_t cuda_error = 0;        // For a fault: a CUresult.
   int32_t signal = 0;            // For a crash or a kill.
   bool past_time_limit = false;  // For a hang: a kernel ran past the session's limit.
-  bool had_work = false;         // Some work was not known to be done: see Stream::reached_at_loss.
+  bool had_work = false;         // Some work was not known to be done: see Stream::DoneBeforeLoss.
   bool recovered = false;        // The session has a new worker since.
   uint32_t epoch = 0;            // The one that it ended.
 };
 
 struct Recovery {
-  struct DroppedModule {
+  struct AffectedModule {
+    uint64_t id = 0;  // Module::id().
     std::string name;
-    std::string reason;
+    std::string reason;  // Why it was dropped; empty if it was not.
   };
   uint32_t epoch = 0;  // The session's from now on. Threads that race to recover get the same.
   // The modules in which a global has been looked up. Their globals may have moved, and what
-  // kernels wrote there is gone.
-  std::vector<std::string> reset_modules;
+  // kernels wrote there is gone. The rest are reset too.
+  std::vector<AffectedModule> reset_modules;
   // Those that could not be loaded again. Their kernels and globals are gone.
-  std::vector<DroppedModule> dropped_modules;
+  std::vector<AffectedModule> dropped_modules;
 };
 
 namespace internal {
@@ -55,14 +56,13 @@ inline Loss FromC(const outboard_loss& c) {
 }
 
 inline Recovery FromC(const outboard_recovery& c) {
-  Recovery recovery{c.epoch, {}, {}};
-  for (const auto* name = c.reset_modules; *name != nullptr; ++name) {
-    recovery.reset_modules.emplace_back(*name);
-  }
-  for (const auto* module = c.dropped_modules; *module != nullptr; ++module) {
-    recovery.dropped_modules.push_back({(*module)->name, (*module)->reason});
-  }
-  return recovery;
+  const auto list = [](const outboard_affected_module* const* next) {
+    std::vector<Recovery::AffectedModule> modules;
+    for (; *next != nullptr; ++next)
+      modules.push_back({(*next)->id, (*next)->name, (*next)->reason});
+    return modules;
+  };
+  return {c.epoch, list(c.reset_modules), list(c.dropped_modules)};
 }
 
 }  // namespace internal

@@ -59,7 +59,7 @@ class Module {
   }
 
   // A __device__ or __constant__ variable. Calls take the span for as long as the module lasts,
-  // though a recovery moves the variable: see outboard_module_get_global().
+  // though a recovery moves the variable: see Session::Resolve.
   absl::StatusOr<Span> GetGlobal(const std::string& symbol, Deadline deadline = {}) const {
     Span span;
     if (auto code = outboard_module_get_global(get(), symbol.c_str(), deadline.timeout_ns(),
@@ -73,6 +73,9 @@ class Module {
   absl::StatusOr<std::vector<std::string>> ListKernels(Deadline deadline = {}) const {
     return internal::List<std::string>(outboard_module_list_kernels, get(), deadline);
   }
+
+  // No other module of its session has this number.
+  uint64_t id() const { return outboard_module_id(get()); }
 
   // What the driver's compiler said.
   std::string log() const { return outboard_module_log(get()); }

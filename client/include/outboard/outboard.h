@@ -129,7 +129,7 @@ typedef struct outboard_device_info {
   size_t attribute_count;
   const outboard_device_attribute* attributes;
   /* These are as they were when the description was made. */
-  const char* problem; /* Why no session can be opened or recovered on it; "" if all is well. */
+  const char* problem; /* Why no worker can be started on it; "" if all is well. */
   size_t spare_worker_count;
   const int32_t* spare_workers; /* The process ids of the workers that wait for a session. */
 } outboard_device_info;
@@ -205,7 +205,8 @@ typedef struct outboard_output {
 } outboard_output;
 
 /* What the session's finished kernels have printed since the last call, failed assertions included.
- * It works on a lost session too. Hand the result to outboard_info_release(). */
+ * It works on a lost session too, but a worker that is killed takes along what the driver has not
+ * yet printed. Hand the result to outboard_info_release(). */
 outboard_code outboard_session_read_output(outboard_session* session, int64_t timeout_ns,
                                            const outboard_output** output);
 
@@ -238,17 +239,18 @@ typedef struct outboard_loss {
  * Until a recovery, every call that needs the worker reports it again. */
 void outboard_session_loss(const outboard_session* session, outboard_loss* loss);
 
-typedef struct outboard_dropped_module {
+typedef struct outboard_affected_module {
+  uint64_t id; /* As outboard_module_id() gives it. */
   const char* name;
-  const char* reason;
-} outboard_dropped_module;
+  const char* reason; /* Why it was dropped; "" if it was not. */
+} outboard_affected_module;
 
 typedef struct outboard_recovery {
   uint32_t epoch; /* The session's from now on. Threads that race to recover get the same. */
-  /* The names of the modules in which a global has been looked up, and then NULL. */
-  const char* const* reset_modules;
+  /* The modules in which a global has been looked up, and then NULL. The rest are reset too. */
+  const outboard_affected_module* const* reset_modules;
   /* Those that could not be loaded again, and then NULL. Their kernels and globals are gone. */
-  const outboard_dropped_module* const* dropped_modules;
+  const outboard_affected_module* const* dropped_modules;
 } outboard_recovery;
 
 /* Gives a lost session a new worker, in which its handles work again.
@@ -262,8 +264,9 @@ typedef struct outboard_recovery {
  * Any number of threads may call it at once. On a session that is not lost it only describes the
  * latest recovery. If it fails, the session stays lost, and it can be called again.
  *
- * One thread's recovery hides nothing from another. If a thread has used the session before a loss
- * and has not heard of it, its first call on a stream whose work was dropped still reports it.
+ * One thread's recovery hides nothing from another. A stream whose work was dropped still reports
+ * the loss, once, to each thread that used the session before it and has not heard of it. It also
+ * does to a later thread, if that is the first to use the stream since.
  *
  * `recovery` may be NULL. Otherwise hand the result to outboard_info_release(). */
 outboard_code outboard_session_recover(outboard_session* session, int64_t timeout_ns,
@@ -288,10 +291,15 @@ outboard_code outboard_stream_query(outboard_stream* stream, int64_t timeout_ns,
  * later, the stream skips the work behind it, and waits report the error, until this call. */
 outboard_code outboard_stream_clear_error(outboard_stream* stream, int64_t timeout_ns);
 
-/* A number that grows with the work that is queued, and starts afresh after a recovery. */
-uint64_t outboard_stream_position(const outboard_stream* stream);
-/* The position up to which work is known to have been done at the session's latest loss. */
-uint64_t outboard_stream_reached_at_loss(const outboard_stream* stream);
+typedef struct outboard_position {
+  uint32_t epoch;
+  uint64_t number;
+} outboard_position;
+
+/* Stands for all work that has been queued on the stream in this epoch. */
+outboard_position outboard_stream_position(const outboard_stream* stream);
+/* Whether the session's latest loss ended that position's epoch, with its work known to be done. */
+bool outboard_stream_done_before_loss(const outboard_stream* stream, outboard_position position);
 
 /* ---- Memory ---- */
 
@@ -381,6 +389,8 @@ outboard_code outboard_module_load_file(outboard_session* session, const char* p
 /* The module stays loaded while one of its kernels is held or queued. */
 void outboard_module_release(outboard_module* module);
 
+/* No other module of its session has this number. */
+uint64_t outboard_module_id(const outboard_module* module);
 /* What the driver's compiler said. Valid as long as the handle. */
 const char* outboard_module_log(const outboard_module* module);
 
@@ -389,13 +399,15 @@ outboard_code outboard_module_list_kernels(outboard_module* module, int64_t time
                                            const char* const** symbols);
 
 /* Finds a __device__ or __constant__ variable. Calls take its address for as long as the module
- * lasts. But a recovery moves the variable, so an address that reaches kernels in another way than
- * as an argument with `is_address` must be looked up again. OUTBOARD_GLOBAL_TAG is then set in it
- * if it would pass for one that another variable had before; clear those bits for such a use. */
-#define OUTBOARD_GLOBAL_TAG UINT64_C(0xffff000000000000)
+ * lasts, also as an argument with `is_address`. But a recovery moves the variable: from then on, an
+ * address that reaches kernels in any other way must come from outboard_session_resolve(). */
 outboard_code outboard_module_get_global(outboard_module* module, const char* symbol,
                                          int64_t timeout_ns, outboard_address* address,
                                          uint64_t* size);
+
+/* Where an address in a buffer or a global is for kernels, until the next loss. */
+outboard_code outboard_session_resolve(outboard_session* session, outboard_address address,
+                                       outboard_address* resolved);
 
 /* `name` is a symbol, or a C++ name that fits one kernel alone: "ns::scale<float>", "scale". */
 outboard_code outboard_module_get_kernel(outboard_module* module, const char* name,

@@ -43,7 +43,7 @@ struct DeviceInfo {
   bool cooperative = false;
   std::map<int32_t, int32_t> attributes;  // By cuda.h's CUdevice_attribute.
   // These are as they were when the description was made.
-  std::string problem;  // Why no session can be opened or recovered on it; empty if all is well.
+  std::string problem;                 // Why no worker can be started on it; empty if all is well.
   std::vector<int32_t> spare_workers;  // The process ids of the workers that wait for a session.
 };
 

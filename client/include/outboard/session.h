@@ -120,6 +120,15 @@ class Session {
     return internal::Allocate(get(), size, OUTBOARD_MEMORY_HOST, nullptr, deadline);
   }
 
+  // Where a span starts for kernels, until the next loss. After a recovery, the address of a global
+  // must come from here, unless it reaches kernels as a Span argument.
+  absl::StatusOr<outboard_address> Resolve(Span span) const {
+    outboard_address address = 0;
+    if (auto code = outboard_session_resolve(get(), span.address, &address))
+      return internal::ToStatus(code);
+    return address;
+  }
+
   absl::StatusOr<Stream> CreateStream() const {
     outboard_stream* stream = nullptr;
     if (auto code = outboard_stream_create(get(), &stream)) return internal::ToStatus(code);

@@ -193,10 +193,12 @@ class Stream {
     return internal::ToStatus(outboard_stream_clear_error(get(), deadline.timeout_ns()));
   }
 
-  // A number that grows with the work that is queued, and starts afresh after a recovery.
-  uint64_t position() const { return outboard_stream_position(get()); }
-  // The position up to which work is known to have been done at the session's latest loss.
-  uint64_t reached_at_loss() const { return outboard_stream_reached_at_loss(get()); }
+  // Stands for all work that has been queued in this epoch.
+  outboard_position position() const { return outboard_stream_position(get()); }
+  // Whether the session's latest loss ended that position's epoch, with its work known to be done.
+  bool DoneBeforeLoss(outboard_position position) const {
+    return outboard_stream_done_before_loss(get(), position);
+  }
 
   outboard_stream* get() const { return handle_.get(); }
 

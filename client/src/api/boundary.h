@@ -9,6 +9,7 @@
 #include <cstring>
 #include <exception>
 #include <memory>
+#include <optional>
 #include <type_traits>
 
 #include "client/src/fork.h"
@@ -66,18 +67,20 @@ outboard_code Run(Body body) noexcept {
 }
 
 // Runs `body` with a handle's session and its present transport, unless that is lost. A loss comes
-// out with its cause.
+// out with its cause. `stream` is for a call that queues work or waits for it.
 template <typename Body>
-outboard_code RunIn(const SessionHandle* handle, const char* what, int64_t timeout_ns,
-                    Body body) noexcept {
+outboard_code RunIn(const SessionHandle* handle, const char* what, int64_t timeout_ns, Body body,
+                    std::optional<uint32_t> stream = std::nullopt) noexcept {
   const Time deadline = DeadlineOf(timeout_ns);
   return Run([&] {
     RETURN_IF_ERROR(CheckHandle(handle, what));
     Session& session = *handle->session;
     const std::shared_ptr<Transport> transport = session.transport();
-    absl::Status status = session.CheckLive(*transport);
+    absl::Status status = session.Admit(*transport, stream);
     if (status.ok()) status = body(session, *transport);
-    return status.ok() ? status : session.Report(status, *transport, deadline);
+    // Otherwise a recovery on another thread may have missed what was just queued.
+    if (status.ok() && stream) status = session.remote().CheckNotLost(transport->epoch());
+    return status.ok() ? status : session.Report(status, *transport, stream, deadline);
   });
 }
 

@@ -17,7 +17,7 @@ outboard_code Transfer(outboard_stream* stream, outboard_address address, const 
     if (size == 0) return absl::OkStatus();
     RETURN_IF_ERROR(CheckGiven(ordinary, "pointer"));
     v1::Place start;
-    RETURN_IF_ERROR(session.addresses().Locate(address, size, start));
+    RETURN_IF_ERROR(session.Locate(address, size, start));
     return ForEachChunk(size, [&](uint64_t offset, uint64_t length) {
       v1::Place place = start;
       place.set_address(start.address() + offset);
@@ -32,8 +32,8 @@ absl::Status SubmitCopy(const outboard_stream& stream, Transport& transport, v1:
   v1::Copy& copy = *command.mutable_copy();
   ASSIGN_OR_RETURN(const rules::Extents extents, rules::ExtentsOf(copy));
   if (extents.to == 0) return absl::OkStatus();
-  RETURN_IF_ERROR(session.addresses().Locate(to, extents.to, *copy.mutable_to()));
-  RETURN_IF_ERROR(session.addresses().Locate(from, extents.from, *copy.mutable_from()));
+  RETURN_IF_ERROR(session.Locate(to, extents.to, *copy.mutable_to()));
+  RETURN_IF_ERROR(session.Locate(from, extents.from, *copy.mutable_from()));
   RETURN_IF_ERROR(rules::CheckNoOverlap(copy, to, from));
   return transport.Submit(stream.id, command, DeadlineOf(timeout_ns)).status();
 }
@@ -96,7 +96,7 @@ outboard_code outboard_stream_fill(outboard_stream* stream, outboard_address to,
     if (size == 0) return absl::OkStatus();
     v1::Command command;
     v1::Fill& fill = *command.mutable_fill();
-    RETURN_IF_ERROR(session.addresses().Locate(to, size, *fill.mutable_to()));
+    RETURN_IF_ERROR(session.Locate(to, size, *fill.mutable_to()));
     fill.set_size(size);
     fill.set_pattern(pattern, pattern_size);
     RETURN_IF_ERROR(transport.Submit(stream->id, command, DeadlineOf(timeout_ns)).status());

@@ -107,15 +107,9 @@ struct outboard_kernel : outboard::client::SessionHandle {
 
 namespace outboard::client {
 
-// Like RunIn, for a call that queues work on a stream or waits for it.
 template <typename Body>
 outboard_code RunOn(const outboard_stream* stream, int64_t timeout_ns, Body body) noexcept {
-  return RunIn(stream, "stream", timeout_ns, [&](Session& session, Transport& transport) {
-    RETURN_IF_ERROR(session.CheckHeardOf(session.dropped_work().LastOn(stream->id), transport));
-    RETURN_IF_ERROR(body(session, transport));
-    // Otherwise a recovery on another thread may have missed what was just queued.
-    return session.remote().CheckNotLost(transport.epoch());
-  });
+  return RunIn(stream, "stream", timeout_ns, body, stream != nullptr ? stream->id : 0);
 }
 
 }  // namespace outboard::client

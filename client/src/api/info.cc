@@ -66,8 +66,8 @@ const outboard_session_info* InfoArena::Copy(const v1::Session& session) {
            });
 }
 
-const outboard_dropped_module* InfoArena::Copy(const Recovery::Dropped& module) {
-  return &(*New<outboard_dropped_module>() = {Copy(module.name), Copy(module.reason)});
+const outboard_affected_module* InfoArena::Copy(const Recovery::Module& module) {
+  return &(*New<outboard_affected_module>() = {module.id, Copy(module.name), Copy(module.reason)});
 }
 
 const outboard_driver_attempt* InfoArena::Copy(const v1::Driver::Attempt& attempt) {

@@ -26,7 +26,7 @@ class InfoArena {
   const char* Copy(const std::string& text);
   const outboard_device_info* Copy(const v1::Device& device);
   const outboard_session_info* Copy(const v1::Session& session);
-  const outboard_dropped_module* Copy(const Recovery::Dropped& module);
+  const outboard_affected_module* Copy(const Recovery::Module& module);
   const outboard_driver_attempt* Copy(const v1::Driver::Attempt& attempt);
 
   template <typename Items>

@@ -32,11 +32,8 @@ absl::Status ResolveAddress(Session& session, std::span<char> argument) {
   std::memcpy(&address, argument.data(), sizeof address);
   if (address == 0) return absl::OkStatus();
   ASSIGN_OR_RETURN(const rules::Region region, session.addresses().Find(address, 0));
-  if (region.global != 0) {
-    ASSIGN_OR_RETURN(const uint64_t start, session.modules().AddressOf(region.global));
-    address += start - region.address;
-    std::memcpy(argument.data(), &address, sizeof address);
-  }
+  ASSIGN_OR_RETURN(address, session.modules().Resolve(region, address));
+  std::memcpy(argument.data(), &address, sizeof address);
   if (region.kernels_can_use) return absl::OkStatus();
   return absl::FailedPreconditionError(
       "the driver could not pin this host buffer, so kernels cannot use it; copy it to the device");
@@ -81,6 +78,7 @@ outboard_code outboard_stream_launch(outboard_stream* stream, const outboard_ker
                                      int64_t timeout_ns) {
   return RunOn(stream, timeout_ns, [&](Session& session, Transport& transport) {
     RETURN_IF_ERROR(CheckHandleIn(session, kernel, "kernel"));
+    RETURN_IF_ERROR(session.modules().CheckLoaded(kernel->module->id()));
     RETURN_IF_ERROR(CheckGiven(options, "launch's options"));
     if (argument_count > 0) RETURN_IF_ERROR(CheckGiven(arguments, "list of arguments"));
     ASSIGN_OR_RETURN(const outboard_launch_options known, ReadStruct(options));

@@ -9,8 +9,6 @@ using namespace outboard::client;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-static_assert(OUTBOARD_GLOBAL_TAG == ~(AddressBook::kTagUnit - 1));
-
 outboard_loss_cause CauseOf(const v1::Loss& loss) {
   switch (loss.cause()) {
     case v1::Loss::CAUSE_UNSPECIFIED:
@@ -36,10 +34,11 @@ outboard_code outboard_session_cancel(outboard_session* session, int64_t timeout
     Session& live = *session->session;
     const Time deadline = DeadlineOf(timeout_ns);
     const std::shared_ptr<const Transport> transport = live.transport();
-    RETURN_IF_ERROR(
-        live.remote().Call<v1::CancelResponse>("Cancel", v1::CancelRequest(), deadline).status());
+    v1::CancelRequest request;
+    request.set_epoch(transport->epoch());
+    RETURN_IF_ERROR(live.remote().Call<v1::CancelResponse>("Cancel", request, deadline).status());
     // Calls that do not ask the server must fail from now on too.
-    live.Report(absl::AbortedError(""), *transport, deadline).IgnoreError();
+    live.Report(absl::AbortedError(""), *transport, std::nullopt, deadline).IgnoreError();
     return absl::OkStatus();
   });
 }
@@ -78,13 +77,14 @@ outboard_code outboard_session_recover(outboard_session* session, int64_t timeou
   });
 }
 
-uint64_t outboard_stream_position(const outboard_stream* stream) {
-  if (stream == nullptr || stream->inherited()) return 0;
+outboard_position outboard_stream_position(const outboard_stream* stream) {
+  if (stream == nullptr || stream->inherited()) return {};
   const Uncancellable uncancellable;
-  return stream->session->transport()->Last(stream->id);
+  const std::shared_ptr<const Transport> transport = stream->session->transport();
+  return {transport->epoch(), transport->Last(stream->id)};
 }
 
-uint64_t outboard_stream_reached_at_loss(const outboard_stream* stream) {
-  if (stream == nullptr || stream->inherited()) return 0;
-  return stream->session->remote().ReachedAtLoss(stream->id);
+bool outboard_stream_done_before_loss(const outboard_stream* stream, outboard_position position) {
+  if (stream == nullptr || stream->inherited()) return false;
+  return stream->session->remote().DoneBeforeLoss(position.epoch, {stream->id, position.number});
 }

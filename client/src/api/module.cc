@@ -131,6 +131,10 @@ outboard_code outboard_module_load_file(outboard_session* session, const char* p
 
 void outboard_module_release(outboard_module* module) { Release(module); }
 
+uint64_t outboard_module_id(const outboard_module* module) {
+  return module != nullptr ? module->module->id() : 0;
+}
+
 const char* outboard_module_log(const outboard_module* module) {
   return module != nullptr ? module->module->log().c_str() : "";
 }
@@ -165,6 +169,16 @@ outboard_code outboard_module_get_global(outboard_module* module, const char* sy
     ASSIGN_OR_RETURN(*address, session.modules().AddGlobal(transport.epoch(), module->module->id(),
                                                            response.global()));
     *size = response.global().size();
+    return absl::OkStatus();
+  });
+}
+
+outboard_code outboard_session_resolve(outboard_session* session, outboard_address address,
+                                       outboard_address* resolved) {
+  return RunIn(session, "session", /*timeout_ns=*/0, [&](Session& live, Transport&) {
+    RETURN_IF_ERROR(CheckGiven(resolved, "output"));
+    ASSIGN_OR_RETURN(const rules::Region region, live.addresses().Find(address, 0));
+    ASSIGN_OR_RETURN(*resolved, live.modules().Resolve(region, address));
     return absl::OkStatus();
   });
 }

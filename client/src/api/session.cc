@@ -66,7 +66,8 @@ outboard_code outboard_session_open(outboard_server* server,
 void outboard_session_release(outboard_session* session) { Release(session); }
 
 const outboard_device_info* outboard_session_device(const outboard_session* session) {
-  static constexpr outboard_device_info kNone = {.name = "", .uuid = "", .architecture = ""};
+  static constexpr outboard_device_info kNone = {
+      .name = "", .uuid = "", .architecture = "", .problem = ""};
   return session != nullptr ? session->device : &kNone;
 }
 
@@ -88,9 +89,12 @@ outboard_code outboard_session_describe(outboard_session* session, int64_t timeo
 }
 
 outboard_code outboard_session_synchronize(outboard_session* session, int64_t timeout_ns) {
-  return RunIn(session, "session", timeout_ns, [&](Session& live, Transport& transport) {
-    return live.Synchronize(transport, DeadlineOf(timeout_ns));
-  });
+  return RunIn(
+      session, "session", timeout_ns,
+      [&](Session& live, Transport& transport) {
+        return live.Synchronize(transport, DeadlineOf(timeout_ns));
+      },
+      DroppedWork::kAllStreams);
 }
 
 outboard_code outboard_session_descriptor(outboard_session* session, int64_t timeout_ns,

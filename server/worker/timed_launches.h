@@ -1,7 +1,7 @@
-// How long one stream's present kernel has been running, for the watchdog to judge.
+// Which kernel one stream is running, for the watchdog to time.
 
-#ifndef OUTBOARD_SERVER_WORKER_KERNEL_CLOCK_H_
-#define OUTBOARD_SERVER_WORKER_KERNEL_CLOCK_H_
+#ifndef OUTBOARD_SERVER_WORKER_TIMED_LAUNCHES_H_
+#define OUTBOARD_SERVER_WORKER_TIMED_LAUNCHES_H_
 
 #include <atomic>
 #include <deque>
@@ -9,19 +9,19 @@
 
 #include "outboard/wire/worker.pb.h"
 #include "proto/base/text.h"
-#include "proto/base/time.h"
 #include "server/worker/modules.h"
 
 namespace outboard::worker {
 
 // It makes no driver call, so it works while the executor is stuck in one. Safe from many threads.
-class KernelClock {
+class TimedLaunches {
  public:
   // The kernel has its turn while the stream's number in the status page is from `start` up to
   // before `end`.
   void Add(const Kernel& kernel, uint64_t start, uint64_t end) {
+    static std::atomic<uint64_t> last_id = 0;
     const std::lock_guard lock(mutex_);
-    launches_.push_back({&kernel, start, end});
+    launches_.push_back({++last_id, &kernel, start, end});
   }
 
   // Call it before the modules of finished kernels can be unloaded.
@@ -30,30 +30,22 @@ class KernelClock {
     while (!launches_.empty() && launches_.front().end <= reached) launches_.pop_front();
   }
 
-  // A kernel's time counts from the first report that finds it running. The clock is read after the
-  // page that time, and before it later, so a delay of ours never makes a kernel seem older.
-  void Report(const std::atomic<uint64_t>& published, wire::Pulse& pulse) {
-    const Time now = Clock::now();
+  void Report(uint64_t published, wire::Pulse& pulse) {
     const std::lock_guard lock(mutex_);
-    const uint64_t number = published.load();
-    for (Launch& launch : launches_) {
-      if (number < launch.start) return;
-      if (number >= launch.end) continue;
-      if (launch.seen == kNever) {
-        launch.seen = Clock::now();
-        return;
-      }
+    for (const Launch& launch : launches_) {
+      if (published < launch.start) return;
+      if (published >= launch.end) continue;
       wire::Pulse::Kernel& report = *pulse.add_kernels();
+      report.set_launch(launch.id);
       report.set_name(Quote(launch.kernel->info.name().name()));
-      report.set_nanoseconds(std::chrono::nanoseconds(now - launch.seen).count());
     }
   }
 
  private:
   struct Launch {
+    uint64_t id;
     const Kernel* kernel;
     uint64_t start, end;
-    Time seen = kNever;
   };
 
   std::mutex mutex_;
@@ -62,4 +54,4 @@ class KernelClock {
 
 }  // namespace outboard::worker
 
-#endif  // OUTBOARD_SERVER_WORKER_KERNEL_CLOCK_H_
+#endif  // OUTBOARD_SERVER_WORKER_TIMED_LAUNCHES_H_
