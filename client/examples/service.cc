@@ -44,8 +44,9 @@ void Log(const std::string& text) { std::fprintf(stderr, "%s\n", text.c_str()); 
 
 template <typename T>
 absl::Status Assign(T& target, absl::StatusOr<T> result) {
-  if (result.ok()) target = *std::move(result);
-  return result.status();
+  if (!result.ok()) return result.status();
+  target = *std::move(result);
+  return absl::OkStatus();
 }
 
 // A session with the kernel and the bias in it.
