@@ -101,7 +101,7 @@ void Print(const Tally& tally) {
   line(tally.steps, "steps of work");
   line(tally.bytes_compared, "bytes read and compared");
   line(tally.losses_amid_work, "times that a thread had work dropped");
-  line(tally.losses_met_by_another_thread, "times that another thread met the loss first");
+  line(tally.losses_slept_through, "times that a thread slept while another recovered");
   line(tally.bytes_kept, "bytes found intact after a recovery");
   line(tally.bytes_unknown, "bytes that dropped work had left unknown");
 }

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <thread>
 
+#include "proto/base/status.h"
 #include "tests/faults/chaos/workload.h"
 #include "tests/support/process.h"
 
@@ -36,9 +37,11 @@ class Company {
         }
       } else if (const Order order = TakeKernelOrder(); order != Order::kNone) {
         status = work.Misbehave(order);
+      } else if (index == kMostActors - 1 && seat_.hurry && round % 2 == 0) {
+        status = SleepThroughFault(work);
       } else {
         status = work.Step();
-        if (dice.OneIn(kMeanBurst)) Rest(index, dice.Within(kLongestRest));
+        if (dice.OneIn(kMeanBurst)) Rest(dice.Within(kLongestRest));
       }
       // While it is not sound, a stream may still owe this thread the report of an earlier loss.
       if (!status.ok() && (!IsLoss(status) || (sound && session_.loss().epoch < work.epoch()))) {
@@ -68,12 +71,20 @@ class Company {
   }
 
  private:
-  // The last of several actors never hurries, and so often sleeps through a recovery.
-  void Rest(int index, Clock::duration time) const {
+  void Rest(Clock::duration time) const {
     const Clock::time_point end = Clock::now() + time;
-    while (Clock::now() < end && (!seat_.hurry || index == kMostActors - 1)) {
-      std::this_thread::sleep_for(10ms);
-    }
+    while (Clock::now() < end && !seat_.hurry) std::this_thread::sleep_for(10ms);
+  }
+
+  // Leaves work for the coming fault to drop, and makes no call until the first actor has recovered
+  // from it. The loss must then still be reported.
+  absl::Status SleepThroughFault(Workload& work) const {
+    const uint32_t round = seat_.actors[0].round;
+    if (!seat_.hurry) return absl::OkStatus();
+    RETURN_IF_ERROR(work.PileUp(50ms));
+    while (seat_.actors[0].round == round) std::this_thread::sleep_for(10ms);
+    tally_.losses_slept_through += seat_.actors[0].epoch > work.epoch();
+    return absl::OkStatus();
   }
 
   Order TakeKernelOrder() {
@@ -92,7 +103,7 @@ class Company {
       recovery = session_.Recover();
       ReportLoss();
     } while (IsLoss(recovery.status()));
-    for (const Recovery::DroppedModule& module : Must(recovery).dropped_modules) {
+    for (const Recovery::AffectedModule& module : Must(recovery).dropped_modules) {
       Abandon("the recovery dropped " + module.name + ": " + module.reason);
     }
     work.Resume(recovery->epoch);

@@ -56,7 +56,7 @@ class Memory {
   std::vector<Range> unknown_;
 };
 
-// The work of one stream that is not known to be done. Positions are Stream::position().
+// The work of one stream that is not known to be done. Positions are numbers in one epoch.
 class Backlog {
  public:
   struct Work {
@@ -65,7 +65,7 @@ class Backlog {
     bool is_write = false;  // Or a fill.
   };
 
-  // A wait for an event is work with no memory.
+  // Work that writes nothing has no memory.
   void Add(uint64_t position, Work work);
 
   // The position of the latest work that was queued, and of the latest that was seen to be done.

@@ -106,7 +106,7 @@ struct Tally {
   std::atomic<uint64_t> bytes_compared{};
   // Over all actors and losses.
   std::atomic<uint64_t> losses_amid_work{};
-  std::atomic<uint64_t> losses_met_by_another_thread{};
+  std::atomic<uint64_t> losses_slept_through{};
   std::atomic<uint64_t> bytes_kept{};
   std::atomic<uint64_t> bytes_unknown{};
 };

@@ -132,11 +132,7 @@ absl::Status Workload::TouchHostMemory() {
 }
 
 // Work piles up behind it, for a fault to find. On a GPU it holds up the other clients too.
-absl::Status Workload::Linger() {
-  const int64_t nanoseconds = std::chrono::nanoseconds(dice_.Within(OnGpu() ? 1ms : 8ms)).count();
-  return Checked(
-      AnyLane().stream.Launch(tools_->hold, {}, tools_->flags, nanoseconds, nanoseconds));
-}
+absl::Status Workload::Linger() { return Hold(AnyLane(), dice_.Within(OnGpu() ? 1ms : 8ms)); }
 
 absl::Status Workload::Query() {
   Lane& lane = AnyLane();
@@ -166,20 +162,26 @@ absl::Status Workload::ReplaceModule() {
   return Checked(absl::OkStatus());
 }
 
+absl::Status Workload::PileUp(std::chrono::nanoseconds time) {
+  report_.doing = "piling work up";
+  for (Lane& lane : lanes_) RETURN_IF_ERROR(Hold(lane, time));
+  RETURN_IF_ERROR(Launch());
+  RETURN_IF_ERROR(Fill());
+  return Copy();
+}
+
 absl::Status Workload::Misbehave(Order order) {
   report_.doing = "launching a faulty kernel";
-  const Stream& stream = AnyLane().stream;
-  // It ends by itself in time for a GPU, should nothing stop it.
-  const int64_t too_long = std::chrono::nanoseconds(OnGpu() ? 9s : 2 * kPatience).count();
+  Lane& lane = AnyLane();
   switch (order) {
     case Order::kWild:
-      return Checked(stream.Launch(tools_->wild, {}, kWildAddress));
+      return Queued(lane, {}, lane.stream.Launch(tools_->wild, {}, kWildAddress));
     case Order::kTrap:
-      return Checked(stream.Launch(tools_->trap, {}));
+      return Queued(lane, {}, lane.stream.Launch(tools_->trap, {}));
     case Order::kAssert:
-      return Checked(stream.Launch(tools_->insist, {}, 41));
-    default:
-      return Checked(stream.Launch(tools_->hold, {}, tools_->flags, too_long, too_long));
+      return Queued(lane, {}, lane.stream.Launch(tools_->insist, {}, 41));
+    default:  // It ends by itself in time for a GPU, should nothing stop it.
+      return Hold(lane, OnGpu() ? 9s : 2 * kPatience);
   }
 }
 
@@ -233,6 +235,12 @@ absl::StatusOr<Workload::Place> Workload::NewModule() {
 }
 
 // ---- Queueing and comparing ----
+
+absl::Status Workload::Hold(Lane& lane, std::chrono::nanoseconds time) {
+  const int64_t nanoseconds = time.count();
+  return Queued(lane, {},
+                lane.stream.Launch(tools_->hold, {}, tools_->flags, nanoseconds, nanoseconds));
+}
 
 absl::Status Workload::WriteUnknown(Place& place) {
   while (!place.memory->unknown().empty()) {
@@ -295,7 +303,8 @@ absl::Status Workload::Synchronize(Lane& lane) {
 }
 
 absl::Status Workload::Queued(Lane& lane, Backlog::Work work, const absl::Status& status) {
-  const uint64_t position = lane.stream.position();  // First, so that Checked vouches for it.
+  const uint64_t position =
+      lane.stream.position().number;  // First, so that Checked vouches for it.
   const absl::Status checked = Checked(status);
   if (checked.ok()) {
     lane.backlog.Add(position, std::move(work));
@@ -317,13 +326,16 @@ absl::Status Workload::Checked(const absl::Status& status) {
 void Workload::Lose() {
   report_.doing = "looking at a loss";
   if (!std::exchange(told_, true)) ExpectDroppedWorkToBeReported();
-  TrustReachedPositions();
+  TrustWhatWasDoneBeforeTheLoss();
   bool amid_work = false;
   for (Lane& lane : lanes_) {
     amid_work |= lane.backlog.done() < lane.backlog.queued();
     lane.backlog.Drop();
   }
   for (Place& place : places_) place.memory->Recover();
+  if (const Loss loss = session_.loss(); amid_work && loss.epoch == epoch_ && !loss.had_work) {
+    Abandon("the loss has dropped work, but says that the session had none");
+  }
   tally_.losses_amid_work += amid_work;
   audited_ = false;
 }
@@ -331,7 +343,6 @@ void Workload::Lose() {
 // Until this thread is told of the loss, a wait that succeeds vouches for its stream's work. The
 // audit holds it to that.
 void Workload::ExpectDroppedWorkToBeReported() {
-  ++tally_.losses_met_by_another_thread;
   for (Lane& lane : lanes_) {
     if (lane.stream.get() == nullptr) return;
     const absl::Status status = lane.stream.Synchronize();
@@ -341,20 +352,12 @@ void Workload::ExpectDroppedWorkToBeReported() {
   }
 }
 
-void Workload::TrustReachedPositions() {
+// The audit holds the library to this too.
+void Workload::TrustWhatWasDoneBeforeTheLoss() {
   for (Lane& lane : lanes_) {
-    if (lane.backlog.queued() == 0) continue;
-    const uint64_t reached = lane.stream.reached_at_loss();
-    const Loss loss = session_.loss();
-    if (loss.epoch != epoch_) return;  // The positions are those of a later loss.
-    if (reached < lane.backlog.done()) {
-      Abandon("a wait saw a stream get to position " + std::to_string(lane.backlog.done()) +
-              ", but at the loss it had reached " + std::to_string(reached));
+    for (uint64_t position = lane.backlog.queued(); position > lane.backlog.done(); --position) {
+      if (lane.stream.DoneBeforeLoss({epoch_, position})) lane.backlog.DoneUpTo(position);
     }
-    if (reached < lane.backlog.queued() && !loss.had_work) {
-      Abandon("the loss dropped work, but says that the session had none");
-    }
-    lane.backlog.DoneUpTo(reached);
   }
 }
 

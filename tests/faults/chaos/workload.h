@@ -27,6 +27,8 @@ class Workload {
   uint32_t epoch() const { return epoch_; }
 
   absl::Status Step();
+  // Queues work that cannot start for this long.
+  absl::Status PileUp(std::chrono::nanoseconds time);
   // Queues the kernel for an order, behind other work.
   absl::Status Misbehave(Order order);
   // Compares all memory, writes what was unknown, and gets what the steps need.
@@ -77,6 +79,7 @@ class Workload {
   absl::Status Equip();
   absl::StatusOr<Place> NewBuffer(size_t index);
   absl::StatusOr<Place> NewModule();
+  absl::Status Hold(Lane& lane, std::chrono::nanoseconds time);
   absl::Status WriteUnknown(Place& place);
   absl::Status Write(Lane& lane, Place& place, Range range);
   absl::Status Read(Lane& lane, Place& place, Range range);
@@ -91,7 +94,7 @@ class Workload {
   // then nobody knows in which epoch the call was made.
   absl::Status Checked(const absl::Status& status);
   void ExpectDroppedWorkToBeReported();
-  void TrustReachedPositions();
+  void TrustWhatWasDoneBeforeTheLoss();
 
   Lane& AnyLane() { return lanes_[dice_.Below(lanes_.size())]; }
   Place& AnyPlace() { return places_[dice_.Below(places_.size())]; }
