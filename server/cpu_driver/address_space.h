@@ -22,13 +22,11 @@ inline constexpr uint64_t kGranularity = uint64_t{2} << 20;
 struct Allocation {
   Allocation(Descriptor file, uint64_t size, std::atomic<uint64_t>* charged_to, bool exportable)
       : file(std::move(file)), size(size), charged_to(charged_to), exportable(exportable) {}
-  ~Allocation() {
-    if (charged_to != nullptr) *charged_to -= size;
-  }
+  ~Allocation() { *charged_to -= size; }
 
   Descriptor file;
   uint64_t size;
-  std::atomic<uint64_t>* charged_to;  // Null if it was imported.
+  std::atomic<uint64_t>* charged_to;
   bool exportable;
 };
 

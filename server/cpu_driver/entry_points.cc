@@ -102,6 +102,7 @@ constexpr ErrorText kErrors[] = {
     TEXT(CUDA_ERROR_OUT_OF_MEMORY, "out of memory"),
     TEXT(CUDA_ERROR_NOT_INITIALIZED, "the driver is not initialized"),
     TEXT(CUDA_ERROR_STUB_LIBRARY, "the driver is a stub library"),
+    TEXT(CUDA_ERROR_DEVICE_UNAVAILABLE, "the device is busy or unavailable"),
     TEXT(CUDA_ERROR_NO_DEVICE, "there is no device"),
     TEXT(CUDA_ERROR_INVALID_DEVICE, "invalid device ordinal"),
     TEXT(CUDA_ERROR_INVALID_IMAGE, "the module's image is invalid"),

@@ -155,7 +155,12 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle, vo
       size % kGranularity != 0) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  *handle = Allocations().Add(std::make_shared<const Allocation>(std::move(file), size, nullptr,
+  // Or else a session would find the whole device free again after each recovery.
+  Context* context = nullptr;
+  RETURN_IF_FAILED(CurrentContext(&context));
+  if (!Charge(context->memory_in_use(), size)) return CUDA_ERROR_OUT_OF_MEMORY;
+  *handle = Allocations().Add(std::make_shared<const Allocation>(std::move(file), size,
+                                                                 &context->memory_in_use(),
                                                                  /*exportable=*/true));
   return CUDA_SUCCESS;
 }
