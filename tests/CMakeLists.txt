@@ -25,7 +25,7 @@ function(outboard_add_suite name folder)
   file(GLOB sources CONFIGURE_DEPENDS "${folder}/*_test.cc")
   set(program outboard-${name}-test)
   add_executable(${program} ${sources})
-  target_link_libraries(${program} PRIVATE test_support cuda_headers)
+  target_link_libraries(${program} PRIVATE test_support GTest::gmock cuda_headers)
   add_dependencies(${program} basic_kernels outboard-server outboard-worker outboard_cpu_driver)
   file(GLOB modules CONFIGURE_DEPENDS "${folder}/*.cu")
   foreach(source IN LISTS modules)
@@ -38,6 +38,9 @@ endfunction()
 
 outboard_add_suite(conformance conformance)
 outboard_add_suite(fault faults)
+
+file(GLOB chaos_sources CONFIGURE_DEPENDS faults/chaos/*.cc)
+target_sources(outboard-fault-test PRIVATE ${chaos_sources})
 
 # A client in strict C11.
 target_sources(outboard-conformance-test PRIVATE conformance/c_client.c)

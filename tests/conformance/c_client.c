@@ -56,6 +56,68 @@ const char* RunVectorAddInC(const char* socket, outboard_transport transport,
   return NULL;
 }
 
+const char* RecoverInC(outboard_server* server, outboard_transport transport,
+                       const char* module_path) {
+  outboard_session* session;
+  outboard_module* module;
+  outboard_stream* stream;
+  outboard_buffer* buffer;
+  outboard_address factor;
+  uint64_t size;
+  const outboard_session_options options = {
+      .struct_size = sizeof options, .transport = transport, .kernel_time_limit_ns = kTimeout};
+  const outboard_module_options named = {.struct_size = sizeof named, .name = "symbols"};
+  SUCCEEDS(outboard_session_open(server, &options, kTimeout, &session));
+  SUCCEEDS(outboard_module_load_file(session, module_path, &named, kTimeout, &module));
+  SUCCEEDS(outboard_module_get_global(module, "factor", kTimeout, &factor, &size));
+  SUCCEEDS(outboard_stream_create(session, &stream));
+  uint32_t values[2] = {41, 42};
+  SUCCEEDS(outboard_buffer_allocate(session, sizeof *values, NULL, kTimeout, &buffer));
+  const outboard_address address = outboard_buffer_address(buffer);
+  SUCCEEDS(outboard_stream_write(stream, address, &values[0], sizeof *values, kTimeout));
+  SUCCEEDS(outboard_stream_write(stream, factor, &values[1], size, kTimeout));
+  SUCCEEDS(outboard_stream_synchronize(stream, kTimeout));
+  const outboard_position position = outboard_stream_position(stream);
+
+  SUCCEEDS(outboard_session_cancel(session, kTimeout));
+  CHECK(outboard_stream_read(stream, values, address, size, kTimeout) == OUTBOARD_ABORTED);
+  outboard_loss loss = {.struct_size = sizeof loss};
+  outboard_session_loss(session, &loss);
+  CHECK(loss.cause == OUTBOARD_LOSS_CANCELLED && loss.epoch == 1 && !loss.recovered);
+  CHECK(position.epoch == 1 && outboard_stream_done_before_loss(stream, position));
+  const outboard_output* output;
+  SUCCEEDS(outboard_session_read_output(session, kTimeout, &output));
+  CHECK(output->size == 0 && output->missed == 0 && *output->text == '\0');
+  outboard_info_release(output);
+
+  const outboard_recovery* recovery;
+  SUCCEEDS(outboard_session_recover(session, kTimeout, NULL));
+  SUCCEEDS(outboard_session_recover(session, kTimeout, &recovery));
+  CHECK(recovery->epoch == 2 && recovery->dropped_modules[0] == NULL);
+  CHECK(recovery->reset_modules[0] != NULL && recovery->reset_modules[1] == NULL);
+  CHECK(strcmp(recovery->reset_modules[0]->name, "symbols") == 0);
+  CHECK(recovery->reset_modules[0]->id == outboard_module_id(module));
+  outboard_info_release(recovery);
+  const outboard_session_info* info;
+  SUCCEEDS(outboard_session_describe(session, kTimeout, &info));
+  CHECK(info->epoch == 2 && info->kernel_time_limit_ns == kTimeout);
+  outboard_info_release(info);
+
+  outboard_address resolved;
+  SUCCEEDS(outboard_session_resolve(session, address, &resolved));
+  CHECK(resolved == address);
+  REFUSED(outboard_session_resolve(session, address, NULL));
+  REFUSED(outboard_session_resolve(session, 256, &resolved));
+  SUCCEEDS(outboard_stream_read(stream, &values[0], factor, size, kTimeout));
+  SUCCEEDS(outboard_stream_read(stream, &values[1], address, sizeof *values, kTimeout));
+  CHECK(values[0] == 42 && values[1] == 41);
+  outboard_buffer_release(buffer);
+  outboard_stream_release(stream);
+  outboard_module_release(module);
+  outboard_session_release(session);
+  return NULL;
+}
+
 const char* PassNullHandlesInC(void) {
   /* A call that fails leaves its outputs alone. */
   struct {
@@ -63,6 +125,8 @@ const char* PassNullHandlesInC(void) {
     const outboard_device_info* const* devices;
     const outboard_session_info* const* sessions;
     const outboard_session_info* session_info;
+    const outboard_output* output;
+    const outboard_recovery* recovery;
     const char* const* symbols;
     outboard_session* session;
     outboard_stream* stream;
@@ -90,6 +154,9 @@ const char* PassNullHandlesInC(void) {
   REFUSED(outboard_session_descriptor(NULL, kTimeout, &out.descriptor));
   REFUSED(outboard_session_acknowledge(NULL));
   REFUSED(outboard_session_cancel(NULL, kTimeout));
+  REFUSED(outboard_session_recover(NULL, kTimeout, &out.recovery));
+  REFUSED(outboard_session_read_output(NULL, kTimeout, &out.output));
+  REFUSED(outboard_session_resolve(NULL, 256, &out.address));
   REFUSED(outboard_stream_create(NULL, &out.stream));
   REFUSED(outboard_stream_synchronize(NULL, kTimeout));
   REFUSED(outboard_stream_query(NULL, kTimeout, &out.done));
@@ -114,6 +181,8 @@ const char* PassNullHandlesInC(void) {
   REFUSED(outboard_event_elapsed(NULL, NULL, kTimeout, &out.elapsed));
   CHECK(memcmp(before, (const unsigned char*)&out, sizeof out) == 0);
 
+  CHECK(!outboard_stream_done_before_loss(NULL, outboard_stream_position(NULL)));
+  CHECK(outboard_module_id(NULL) == 0);
   CHECK(outboard_buffer_address(NULL) == 0);
   CHECK(outboard_buffer_host_pointer(NULL) == NULL);
   outboard_server_release(NULL);
@@ -151,6 +220,7 @@ const char* PassNullPointersInC(outboard_server* server, outboard_session* sessi
   REFUSED(outboard_session_open(server, NULL, kTimeout, NULL));
   REFUSED(outboard_session_describe(session, kTimeout, NULL));
   REFUSED(outboard_session_descriptor(session, kTimeout, NULL));
+  REFUSED(outboard_session_read_output(session, kTimeout, NULL));
   REFUSED(outboard_stream_create(session, NULL));
   REFUSED(outboard_stream_query(stream, kTimeout, NULL));
   REFUSED(outboard_buffer_allocate(session, 4, NULL, kTimeout, NULL));
@@ -216,9 +286,14 @@ const char* PassStructsOfOtherSizesInC(outboard_session* session, outboard_strea
   CHECK(*counter == 6);
 
   /* Nor is it written. */
-  outboard_loss loss = {offsetof(outboard_loss, signal), OUTBOARD_LOSS_HANG, -1, -1};
+  outboard_loss loss = {.struct_size = offsetof(outboard_loss, signal),
+                        .cause = OUTBOARD_LOSS_HANG,
+                        .cuda_error = -1,
+                        .signal = -1,
+                        .epoch = 7};
   outboard_session_loss(session, &loss);
   CHECK(loss.cause == OUTBOARD_LOSS_NONE && loss.cuda_error == 0 && loss.signal == -1);
+  CHECK(loss.epoch == 7);
 
   older.struct_size = 0;
   REFUSED(outboard_stream_launch(stream, increment, &older, &argument, 1, kTimeout));

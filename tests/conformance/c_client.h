@@ -9,9 +9,11 @@
 extern "C" {
 #endif
 
-/* `module_path` names the module of basic.cu. */
+/* `module_path` names the module of basic.cu, or for RecoverInC that of symbols.cu. */
 const char* RunVectorAddInC(const char* socket, outboard_transport transport,
                             const char* module_path);
+const char* RecoverInC(outboard_server* server, outboard_transport transport,
+                       const char* module_path);
 const char* PassNullHandlesInC(void);
 const char* PassNullPointersInC(outboard_server* server, outboard_session* session,
                                 const char* module_path);

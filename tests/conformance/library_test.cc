@@ -73,6 +73,13 @@ TEST_P(Library, RunsAVectorAddFromC) {
       nullptr);
 }
 
+TEST_P(Library, RecoversFromC) {
+  EXPECT_STREQ(
+      RecoverInC(SharedServer().Connect().get(), static_cast<outboard_transport>(GetParam()),
+                 ModulePath("symbols").c_str()),
+      nullptr);
+}
+
 TEST_P(Library, RefusesNullPointersAndUnknownEnumerators) {
   EXPECT_STREQ(PassNullPointersInC(SharedServer().Connect().get(), session().get(),
                                    ModulePath("basic").c_str()),
@@ -122,6 +129,9 @@ TEST_P(Library, LeavesNoDescriptorBehind) {
     const Client fresh = NewClient();
     ASSERT_OK(fresh.session().Descriptor());
     ASSERT_OK(fresh.session().AllocateHost(4));
+    ASSERT_OK(fresh.Add());
+    fresh.KillWorker();
+    fresh.Recover();
     ASSERT_OK(fresh.Add());
   }
   EXPECT_EQ(CountProcEntries(getpid(), "fd"), before);

@@ -1,4 +1,4 @@
-// A lost worker costs its own session an error, and nobody else anything.
+// A lost worker costs its own session an error until it recovers, and nobody else anything.
 
 #include <cuda.h>
 #include <gmock/gmock.h>
@@ -29,12 +29,12 @@ class Containment : public SessionTest {
   Kernel Faulty(const std::string& name) const { return Must(module_.GetKernel(name)); }
 
   // Strikes while a thread waits for a held stream and an event loop watches, and returns what the
-  // thread was told.
+  // thread was told. The session has recovered by then.
   absl::Status Suffer(const std::function<void()>& queue,
                       const std::function<void(Gate&)>& strike) const {
     const Buffer neighbours = client().Upload(Words{1});
     const pid_t neighbours_worker = client().Describe().worker_pid;
-    const Buffer buffer = victim().Zeros(8);
+    const Buffer buffer = victim().Upload(Words{5, 6});
     const Event event = victim().NewEvent();
     const int descriptor = Must(victim().session().Descriptor());
 
@@ -59,7 +59,17 @@ class Containment : public SessionTest {
 
     EXPECT_EQ(client().Download(neighbours), Words{2});
     EXPECT_EQ(client().Describe().worker_pid, neighbours_worker);
+    EXPECT_EQ(client().session().loss().cause, Loss::Cause::kNone);
     EXPECT_OK(NewClient().Add());
+
+    EXPECT_TRUE(loss().had_work);
+    EXPECT_FALSE(loss().past_time_limit);
+    EXPECT_FALSE(loss().recovered);
+    EXPECT_EQ(victim().Recover().epoch, 2U);
+    EXPECT_TRUE(loss().recovered);
+    EXPECT_EQ(loss().epoch, 1U);
+    EXPECT_EQ(victim().Download(buffer), (Words{5, 6}));
+    EXPECT_OK(victim().Add());
     return told;
   }
 

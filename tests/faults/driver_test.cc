@@ -105,7 +105,8 @@ TEST_F(DriverSearch, NamesAndSkipsEachUnfitCandidate) {
 TEST_F(DriverSearch, GivesUpOnACandidateThatHangsAndLeavesNoProcessBehind) {
   const Wrapper hanging({Hang("cuInit")}), sound;
   ServerOptions options = Searching({hanging.folder(), sound.folder()});
-  options.flags.insert(options.flags.end(), {"--driver-timeout", kShortTimeout});
+  options.flags.insert(options.flags.end(),
+                       {"--driver-timeout", kShortTimeout, "--spare-workers", "0"});
   TestServer server(options);
   EXPECT_ERROR(Session::Open(server.Connect(), {}, kMoment), Code::kDeadlineExceeded);
   ExpectServes(server, sound.path());
@@ -311,30 +312,14 @@ TEST_P(Drivers, ThatCrashInAModuleLoadCostThatSessionAlone) {
   EXPECT_OK(NewClient(server).Add());
 }
 
-TEST_P(Drivers, ThatHangInACallLoseTheirWorker) {
-  const Wrapper wrapper({Hang("cuLaunchKernelEx", {.first = 2})});
-  const TestServer server({.driver = wrapper.path(), .flags = {"--driver-timeout", kShortTimeout}});
-  const Client victim = NewClient(server);
-  const pid_t worker = victim.Describe().worker_pid;
-  EXPECT_OK(victim.Add());
-  EXPECT_ERROR(victim.Add(), Code::kAborted);
-  EXPECT_EQ(victim.session().loss().cause, Loss::Cause::kHang);
-  EXPECT_TRUE(Eventually([&] { return !IsRunning(worker); }));
-  EXPECT_OK(NewClient(server).Add());
-}
-
-TEST_P(Drivers, ThatFailOrCrashAtAWorkersStartCostThatOneOpen) {
+TEST_P(Drivers, ThatCrashAtOneWorkersStartCostNothing) {
   const Wrapper wrapper;
-  const TestServer server({.driver = wrapper.path()});
+  const TestServer server({.driver = wrapper.path(), .flags = {"--spare-workers", "0"}});
   const Client neighbour = NewClient(server);
-  const auto open = [&] { return Session::Open(server.Connect(), {.transport = GetParam()}); };
-  wrapper.SetRules({Fail("cuDevicePrimaryCtxRetain", CUDA_ERROR_OUT_OF_MEMORY)});
-  EXPECT_ERROR(open(), Code::kResourceExhausted, "CUDA_ERROR_OUT_OF_MEMORY");
-  wrapper.SetRules({Crash("cuDevicePrimaryCtxRetain")});
-  EXPECT_ERROR(open(), Code::kUnavailable, "SEGV");
-  EXPECT_EQ(Must(server.Connect().ListSessions()).size(), 1U);
-  wrapper.SetRules({});
+  wrapper.SetRules({Crash("cuDevicePrimaryCtxRetain"), Once()});
   EXPECT_OK(NewClient(server).Add());
+  EXPECT_EQ(wrapper.strikes().size(), 1U);
+  EXPECT_EQ(server.device().problem, "");
   EXPECT_OK(neighbour.Add());
 }
 

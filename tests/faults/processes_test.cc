@@ -57,7 +57,8 @@ TEST_P(Forks, GiveTheChildErrorsOnInheritedHandlesAndLeaveTheParentAlone) {
           parent->stream().Record(event), event.Query().status(),
           parent->session().Allocate(4).status(), parent->session().CreateStream().status(),
           parent->session().Describe().status(), parent->session().Acknowledge(),
-          parent->session().Cancel(), server->ListDevices().status(),
+          parent->session().Cancel(), parent->session().Recover().status(),
+          parent->session().ReadOutput().status(), server->ListDevices().status(),
           Session::Open(*server).status()}) {
       EXPECT_ERROR(status, Code::kFailedPrecondition, "fork");
     }
@@ -114,7 +115,7 @@ using Clients = SessionTest;
 OUTBOARD_ON_BOTH_TRANSPORTS(Clients);
 
 TEST_P(Clients, KilledAtAnyMomentLeaveNothingBehind) {
-  TestServer server;
+  TestServer server({.flags = {"--spare-workers", "0"}});
   const pid_t server_pid = server.process().pid();
   Work(NewClient(server));
   ASSERT_TRUE(Eventually([&] { return ChildrenOf(server_pid).empty(); }));
@@ -213,6 +214,7 @@ class Servers : public TransportTest {
       EXPECT_ERROR(client.Add(), Code::kUnavailable);
       EXPECT_ERROR(idle.Add(), Code::kUnavailable);
       EXPECT_ERROR(client.session().AllocateHost(4), Code::kUnavailable);
+      EXPECT_ERROR(client.session().Recover(kPatience), Code::kUnavailable);
       EXPECT_ERROR(connection.ListDevices(), Code::kUnavailable);
     }
     return result;

@@ -1,7 +1,8 @@
 #include "tests/faults/wrapper.h"
 
-#include <fstream>
+#include <filesystem>
 #include <iomanip>
+#include <sstream>
 
 #include "tests/support/status.h"
 
@@ -24,6 +25,8 @@ std::string Crash(const std::string& function, Calls calls) {
   return Rule("crash", function, calls);
 }
 std::string Hang(const std::string& function, Calls calls) { return Rule("hang", function, calls); }
+std::string Hold(const std::string& function, Calls calls) { return Rule("hold", function, calls); }
+std::string Once() { return "once"; }
 
 Wrapper::Wrapper(const std::vector<std::string>& rules) {
   WriteFile(path(), ReadFile(DataPath("wrapper_driver.so")));
@@ -31,9 +34,30 @@ Wrapper::Wrapper(const std::vector<std::string>& rules) {
 }
 
 void Wrapper::SetRules(const std::vector<std::string>& rules) const {
-  std::ofstream settings(path() + ".conf");
+  // In this order no old rule strikes once more, and no strike of a new one is forgotten.
+  Publish({});
+  std::filesystem::remove(path() + ".struck");
+  Publish(rules);
+}
+
+void Wrapper::Publish(const std::vector<std::string>& rules) const {
+  std::ostringstream settings;
   settings << "over " << std::quoted(TreePath("lib/liboutboard_cpu_driver.so")) << '\n';
   for (const std::string& rule : rules) settings << rule << '\n';
+  WriteFile(folder_ / "draft", settings.str());
+  std::filesystem::rename(folder_ / "draft", path() + ".conf");
+}
+
+std::vector<pid_t> Wrapper::strikes() const {
+  std::istringstream lines(ReadFile(path() + ".struck"));
+  std::vector<pid_t> pids;
+  for (pid_t pid = 0; lines >> pid;) pids.push_back(pid);
+  return pids;
+}
+
+pid_t Wrapper::AwaitStrike() const {
+  if (!Eventually([this] { return !strikes().empty(); })) Abandon("no call has met the rule");
+  return strikes().front();
 }
 
 void Wrapper::Rename(const std::string& old_name, const std::string& new_name) const {

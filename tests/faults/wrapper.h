@@ -4,6 +4,7 @@
 #define OUTBOARD_TESTS_FAULTS_WRAPPER_H_
 
 #include <cuda.h>
+#include <sys/types.h>
 
 #include <cstdint>
 #include <string>
@@ -25,6 +26,10 @@ std::string Lack(const std::string& function);
 std::string Fail(const std::string& function, CUresult error, Calls calls = {});
 std::string Crash(const std::string& function, Calls calls = {});
 std::string Hang(const std::string& function, Calls calls = {});
+// Like Hang, but the call goes on once the rule is lifted.
+std::string Hold(const std::string& function, Calls calls = {});
+// Of all the calls that the other rules name, in whichever worker, only the first misbehaves.
+std::string Once();
 
 // A libcuda.so.1 in a folder of its own, over the CPU driver.
 class Wrapper {
@@ -34,8 +39,14 @@ class Wrapper {
   const std::string& folder() const { return folder_.path(); }
   std::string path() const { return folder_ / "libcuda.so.1"; }
 
-  // For workers that start from now on.
+  // For all calls from now on, also those of running workers. It forgets earlier strikes.
   void SetRules(const std::vector<std::string>& rules) const;
+  void Mend() const { SetRules({}); }
+
+  // The process of each call that has misbehaved, in order.
+  std::vector<pid_t> strikes() const;
+  // The first of them. It ends the test if none comes.
+  pid_t AwaitStrike() const;
 
   // Changes a name in the library's file, such as that of a symbol, for one of the same length.
   void Rename(const std::string& old_name, const std::string& new_name) const;
@@ -44,6 +55,8 @@ class Wrapper {
   void MarkAsDropIn() const;
 
  private:
+  void Publish(const std::vector<std::string>& rules) const;
+
   TempFolder folder_;
 };
 

@@ -1,5 +1,5 @@
 // A driver library for tests. It passes calls on to another driver, and misbehaves as told by the
-// file PATH.conf beside it, which each process reads as it loads the library:
+// file PATH.conf beside it, which it reads afresh for each call:
 //
 //   over "LIBRARY"                 the driver that does the work
 //   version NUMBER                 claims this version, and has no function that is newer
@@ -7,8 +7,11 @@
 //   fail NAME FIRST LAST CODE      these calls, counted from 1, return this CUresult
 //   crash NAME FIRST LAST          ... raise SIGSEGV
 //   hang NAME FIRST LAST           ... never return
+//   hold NAME FIRST LAST           ... wait for as long as this rule stays
+//   once                           no call misbehaves while PATH.struck exists
 //
-// NAME is a function of driver_functions.h, or "constructor". wrapper.h writes such files.
+// NAME is a function of driver_functions.h, or "constructor". Each call that misbehaves first adds
+// its process id to PATH.struck. wrapper.h writes and reads these files.
 
 #include <cuda.h>
 #include <cudaTypedefs.h>
@@ -23,59 +26,101 @@
 #include <fstream>
 #include <iomanip>
 #include <map>
+#include <memory>
 #include <string>
 
 #include "server/worker/driver_functions.h"
 
 namespace {
 
-struct Function {
-  void* real = nullptr;
+std::string OwnPath() {
+  Dl_info self;
+  dladdr(reinterpret_cast<void*>(&OwnPath), &self);
+  return self.dli_fname;
+}
+
+const std::string kOwnPath = OwnPath();
+
+struct Rule {
   std::string action;  // Empty for a function that behaves.
   uint64_t first = 0;
   uint64_t last = 0;
   int code = 0;
+};
+
+struct Settings {
+  Settings() {
+    std::ifstream file(kOwnPath + ".conf");
+    for (std::string word, name; file >> word;) {
+      if (word == "over") {
+        file >> std::quoted(over);
+      } else if (word == "version") {
+        file >> version;
+      } else if (word == "once") {
+        once = true;
+      } else {
+        file >> name;
+        Rule& rule = rules[name];
+        rule.action = word;
+        if (word != "lack") file >> rule.first >> rule.last;
+        if (word == "fail") file >> rule.code;
+      }
+    }
+    if (file.eof()) return;
+    std::fprintf(stderr, "%s.conf is wrong or missing\n", kOwnPath.c_str());
+    std::abort();
+  }
+
+  std::string over;
+  int version = CUDA_VERSION;
+  bool once = false;
+  std::map<std::string, Rule> rules;
+};
+
+// False if this was to be the only strike, and is not the first.
+bool NoteStrike(bool only) {
+  const auto close = [](std::FILE* file) { std::fclose(file); };
+  const std::unique_ptr<std::FILE, decltype(close)> file(
+      std::fopen((kOwnPath + ".struck").c_str(), only ? "ax" : "a"));
+  if (file != nullptr) std::fprintf(file.get(), "%d\n", getpid());
+  return file != nullptr || !only;
+}
+
+struct Function {
+  std::string name;
+  void* real = nullptr;
   std::atomic<uint64_t> calls = 0;
 
   // Counts a call, and returns its error if it is to fail.
   CUresult Enter() {
     const uint64_t call = ++calls;
-    if (call < first || call > last) return CUDA_SUCCESS;
-    if (action == "crash") raise(SIGSEGV);
-    while (action == "hang") pause();
-    return static_cast<CUresult>(code);
+    Settings settings;
+    const Rule& rule = settings.rules[name];
+    if (call < rule.first || call > rule.last || !NoteStrike(settings.once)) return CUDA_SUCCESS;
+    if (rule.action == "crash") raise(SIGSEGV);
+    while (rule.action == "hang") pause();
+    while (rule.action == "hold" && Settings().rules[name].action == "hold") usleep(5000);
+    return static_cast<CUresult>(rule.code);
   }
 };
 
 class Wrapper {
  public:
-  Wrapper() {
-    Dl_info self;
-    dladdr(this, &self);
-    std::ifstream settings(std::string(self.dli_fname) + ".conf");
-    for (std::string word, name; settings >> word;) {
-      if (word == "over") {
-        settings >> std::quoted(name);
-        driver_ = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
-      } else if (word == "version") {
-        settings >> version_;
-      } else {
-        settings >> name;
-        Function& function = functions_[name];
-        function.action = word;
-        if (word != "lack") settings >> function.first >> function.last;
-        if (word == "fail") settings >> function.code;
-      }
-    }
-    if (driver_ == nullptr || !settings.eof()) {
-      std::fprintf(stderr, "%s.conf is wrong or missing\n", self.dli_fname);
+  Wrapper() : driver_(dlopen(at_load_.over.c_str(), RTLD_NOW | RTLD_LOCAL)) {
+    if (driver_ == nullptr) {
+      std::fprintf(stderr, "%s\n", dlerror());
       std::abort();
     }
-    functions_["constructor"].Enter();
+    function("constructor").Enter();
   }
 
-  int version() const { return version_; }
-  Function& function(const std::string& name) { return functions_[name]; }
+  int version() const { return at_load_.version; }
+  bool Lacks(const std::string& name) { return at_load_.rules[name].action == "lack"; }
+  Function& function(const std::string& name) {
+    Function& function = functions_[name];
+    function.name = name;
+    return function;
+  }
 
   template <typename Pointer>
   Pointer Real(const char* symbol) const {
@@ -83,8 +128,8 @@ class Wrapper {
   }
 
  private:
-  void* driver_ = nullptr;
-  int version_ = CUDA_VERSION;
+  Settings at_load_;
+  void* driver_;
   std::map<std::string, Function> functions_;
 };
 
@@ -132,11 +177,11 @@ extern "C" CUresult cuGetProcAddress(const char* symbol, void** pfn, int version
   *pfn = nullptr;
   // As cuda.h says of a version beyond the driver's.
   if (version > wrapper.version()) return CUDA_ERROR_INVALID_VALUE;
-  Function& function = wrapper.function(symbol);
-  if (function.action == "lack") {
+  if (wrapper.Lacks(symbol)) {
     if (status != nullptr) *status = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
     return CUDA_SUCCESS;
   }
+  Function& function = wrapper.function(symbol);
   const CUresult result = wrapper.Real<PFN_cuGetProcAddress_v12000>("cuGetProcAddress_v2")(
       symbol, &function.real, version, flags, status);
   if (function.real != nullptr) *pfn = HookFor(symbol, function);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <csignal>
 #include <cstring>
 
 namespace outboard::test {
@@ -43,9 +44,8 @@ testing::AssertionResult SameBytes(std::span<const uint8_t> actual,
                                      << " is " << int{*got} << ", not " << int{*wanted};
 }
 
-Client::Client(const Server& server, Transport transport, uint32_t device)
-    : session_(Must(Session::Open(server, {.device = device, .transport = transport}, kPatience))),
-      stream_(NewStream()) {
+Client::Client(const Server& server, const SessionOptions& options)
+    : session_(Must(Session::Open(server, options, kPatience))), stream_(NewStream()) {
   const Module module = Must(session_.LoadModuleFile(ModulePath("basic"), {}, kPatience));
   for (const std::string& name : Must(module.ListKernels(kPatience))) {
     kernels_[name] = Must(module.GetKernel(name, kPatience));
@@ -65,6 +65,21 @@ absl::Status Client::Increment(const Stream& stream, Span counter, Deadline dead
 
 absl::Status Client::Store(const Stream& stream, Span word, uint32_t value) const {
   return stream.Launch(kernel("store"), {.deadline = kPatience}, word, value);
+}
+
+absl::Status Client::Linger(const Stream& stream, Span scratch,
+                            std::chrono::nanoseconds time) const {
+  return stream.Launch(kernel("hold"), {.deadline = kPatience}, scratch, time.count(),
+                       time.count());
+}
+
+void Client::KillWorker() const {
+  const pid_t worker = Describe().worker_pid;
+  if (worker <= 0) Abandon("the session has no worker");
+  kill(worker, SIGKILL);
+  if (!Eventually([this] { return IsLoss(session_.Synchronize(kMoment)); })) {
+    Abandon("the session does not report the loss");
+  }
 }
 
 absl::Status Client::Add() const {

@@ -28,7 +28,9 @@ testing::AssertionResult SameBytes(std::span<const uint8_t> actual,
 // Its calls end the test if they fail.
 class Client {
  public:
-  Client(const Server& server, Transport transport, uint32_t device = 0);
+  Client(const Server& server, Transport transport, uint32_t device = 0)
+      : Client(server, {.device = device, .transport = transport}) {}
+  Client(const Server& server, const SessionOptions& options);
 
   const Session& session() const { return session_; }
   const Stream& stream() const { return stream_; }
@@ -63,6 +65,13 @@ class Client {
   // Queues `*counter += 1` and `*word = value`.
   absl::Status Increment(const Stream& stream, Span counter, Deadline deadline = kPatience) const;
   absl::Status Store(const Stream& stream, Span word, uint32_t value) const;
+
+  // Queues a kernel that runs for this long. It writes to 8 bytes of `scratch`.
+  absl::Status Linger(const Stream& stream, Span scratch, std::chrono::nanoseconds time) const;
+
+  // Kills the worker, and returns once the session has reported that.
+  void KillWorker() const;
+  Recovery Recover() const { return Must(session_.Recover(kPatience)); }
 
   // Whether a vector add, from allocation to read, gives the right sums.
   absl::Status Add() const;

@@ -9,6 +9,14 @@ std::map<Transport, Client> shared_clients;
 
 }  // namespace
 
+void OnBothTransportsAtOnce(const std::function<void(Transport)>& body) {
+  InChildren(2, 2, [&](int i) {
+    const Transport transport = i == 0 ? Transport::kRing : Transport::kGrpc;
+    SCOPED_TRACE(testing::PrintToString(transport));
+    body(transport);
+  });
+}
+
 void SessionTest::CloseSharedSessions() { shared_clients.clear(); }
 
 void SessionTest::SetUp() {

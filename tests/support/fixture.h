@@ -13,6 +13,7 @@
 
 #include <gtest/gtest.h>
 
+#include <functional>
 #include <ostream>
 #include <string>
 
@@ -31,6 +32,10 @@ inline void PrintTo(Transport transport, std::ostream* out) {
 }  // namespace outboard
 
 namespace outboard::test {
+
+// For tests that mostly wait: runs the body for each transport at the same time, in a child each.
+// It must start its own server.
+void OnBothTransportsAtOnce(const std::function<void(Transport)>& body);
 
 // For tests that open their own sessions.
 class TransportTest : public testing::TestWithParam<Transport> {

@@ -8,7 +8,9 @@
 #include <csignal>
 #include <cstdio>
 #include <filesystem>
+#include <list>
 #include <sstream>
+#include <thread>
 
 #include "tests/support/status.h"
 
@@ -107,6 +109,21 @@ void Exec(std::vector<std::string> command, const std::string& output_path) {
 void InChild(const std::function<void()>& body) {
   EXPECT_EQ(Process(body).Wait(2 * kPatience), 0) << "the child process failed";
 }
+
+void InChildren(int count, int at_once, const std::function<void(int)>& body) {
+  std::list<Process> children;
+  for (int next = 0; next < count || !children.empty(); std::this_thread::sleep_for(5ms)) {
+    if (next < count && std::ssize(children) < at_once) {
+      children.emplace_back([&body, i = next++] { body(i); });
+    }
+    children.remove_if([](Process& child) {
+      EXPECT_EQ(child.Poll().value_or(0), 0) << "a child process failed";
+      return child.reaped();
+    });
+  }
+}
+
+bool Exists(pid_t pid) { return std::filesystem::exists("/proc/" + std::to_string(pid)); }
 
 bool IsRunning(pid_t pid) {
   const char state = ReadStat("/proc/" + std::to_string(pid)).state;

@@ -45,8 +45,13 @@ class Process {
 // Runs the body in a child, and fails the test if it failed there.
 void InChild(const std::function<void()>& body);
 
+// Runs body(0) to body(count - 1) likewise, `at_once` at a time: for cases that mostly wait.
+void InChildren(int count, int at_once, const std::function<void(int)>& body);
+
 // False also for a process that has ended and is not yet reaped.
 bool IsRunning(pid_t pid);
+// False only once it is reaped.
+bool Exists(pid_t pid);
 // Whether all of its threads are stopped.
 bool IsStopped(pid_t pid);
 

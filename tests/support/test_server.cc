@@ -63,6 +63,21 @@ TestServer::~TestServer() {
 
 Server TestServer::Connect() const { return Must(Server::Connect(socket_, kPatience)); }
 
+DeviceInfo TestServer::device(uint32_t index) const {
+  return Must(Connect().ListDevices(kPatience)).at(index);
+}
+
+std::vector<pid_t> TestServer::AwaitSpares(size_t count, uint32_t index) const {
+  const Server server = Connect();
+  std::vector<pid_t> spares;
+  const auto ready = [&] {
+    spares = Must(server.ListDevices(kPatience)).at(index).spare_workers;
+    return spares.size() == count;
+  };
+  if (!Eventually(ready)) Abandon("the device has " + std::to_string(spares.size()) + " spares");
+  return spares;
+}
+
 void TestServer::ExpectNoSanitizerReport() {
   for (const auto& file : std::filesystem::directory_iterator(folder_.path())) {
     if (file.path().stem() != "sanitizer") continue;

@@ -36,6 +36,10 @@ class TestServer {
   const std::string& socket() const { return socket_; }
   Server Connect() const;
 
+  DeviceInfo device(uint32_t index = 0) const;
+  // Waits until the device has this many spare workers, and returns them.
+  std::vector<pid_t> AwaitSpares(size_t count, uint32_t index = 0) const;
+
   // A test that sees the process end through this answers for how it ended.
   Process& process() { return process_; }
 
