@@ -41,6 +41,7 @@ class Session:
         self.api = api
         self.opened = api.OpenSession(**options)
         self.id = self.opened.session.id
+        self.epoch = 1
         self.numbers: Counter[int] = Counter()
         self.names = itertools.count(1)
         self.kernels: dict[str, Any] = {}
@@ -50,6 +51,12 @@ class Session:
 
     def describe(self) -> Any:
         return self.GetSession().session
+
+    def recover(self) -> Any:
+        response = self.Recover(epoch=self.epoch)
+        self.epoch = response.session.epoch
+        self.numbers.clear()
+        return response
 
     def allocate(self, size: int) -> int:
         return int(self.Allocate(buffer=next(self.names), size=size).buffer.address)
@@ -89,10 +96,10 @@ class Session:
         """Returns the mark of the last command."""
         first = self.numbers[stream] + 1
         last = self.Submit(
-            epoch=1, stream=stream, first_number=first, commands=commands, **fields
+            epoch=self.epoch, stream=stream, first_number=first, commands=commands, **fields
         ).last
         self.numbers[stream] += len(commands)
-        assert (last.stream, last.number) == (stream, self.numbers[stream])
+        assert (last.stream, last.number, last.epoch) == (stream, self.numbers[stream], self.epoch)
         return last
 
     def run(self, *commands: Any, stream: int = 0) -> None:

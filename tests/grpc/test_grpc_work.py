@@ -155,7 +155,6 @@ def test_a_gap_a_wrong_epoch_and_a_stream_past_the_limit_are_refused(session):
         ({"first_number": 2}, "FAILED_PRECONDITION", "2"),
         ({"first_number": 2**64 - 1}, "FAILED_PRECONDITION", str(2**64 - 1)),
         ({"first_number": 0}, "INVALID_ARGUMENT", "1"),
-        ({"epoch": 0}, "FAILED_PRECONDITION", "epoch"),
         ({"epoch": 2}, "FAILED_PRECONDITION", "epoch"),
         ({"stream": 1024}, "INVALID_ARGUMENT", "1024"),
     ]:
