@@ -58,7 +58,7 @@ absl::StatusOr<uint64_t> Producer::Push(uint32_t id, std::string_view command, b
       if (fence) stream.fenced = number;
       const uint16_t flags = RecordHeader::kCommand | (fence ? RecordHeader::kFence : 0);
       Append({static_cast<uint32_t>(command.size()), static_cast<uint16_t>(id), flags}, command);
-      if (hung_up_) return Closed();
+      RETURN_IF_ERROR(CheckOpen());  // Or else the supervisor sees the command when it closes.
       return number;
     }
 
@@ -161,8 +161,7 @@ absl::Status Producer::SleepUntil(absl::FunctionRef<bool()> condition, uint32_t 
 }
 
 absl::Status Producer::CheckOpen() const {
-  return status_.closed.load(std::memory_order_acquire) != 0 || hung_up_ ? Closed()
-                                                                         : absl::OkStatus();
+  return status_.closed.load() != 0 || hung_up_ ? Closed() : absl::OkStatus();
 }
 
 absl::Status Producer::CheckAlive() const {
