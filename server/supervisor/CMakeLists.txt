@@ -7,6 +7,7 @@ add_executable(outboard-server
   devices.cc
   driver_search.cc
   epoch.cc
+  exit_status.cc
   flags.cc
   grpc_server.cc
   launcher.cc

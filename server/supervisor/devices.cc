@@ -6,22 +6,23 @@ namespace outboard::supervisor {
 
 void Devices::Start(std::function<void(bool)> set_healthy) {
   set_healthy_ = std::move(set_healthy);
-  search_.Start([this](const DriverSearch::Result& found) { AddPools(found); });
+  search_.Start([this](const DriverSearch::Result& found) { AddPools(found); },
+                [this] { CountAvailable(0); });
 }
 
 void Devices::AddPools(const DriverSearch::Result& found) {
   const WorkerPool::Hooks hooks{[this] { return search_.SearchAgain(); },
-                                [this](bool available) {
-                                  const std::lock_guard lock(mutex_);
-                                  available ? ++available_ : --available_;
-                                  set_healthy_(available_ > 0);
-                                }};
+                                [this](bool available) { CountAvailable(available ? 1 : -1); }};
   const std::lock_guard lock(mutex_);
   for (const v1::Device& device : found.devices) {
     pools_.emplace_back(commons_, device, found.library, hooks);
   }
-  available_ = pools_.size();
-  set_healthy_(true);
+  available_ = static_cast<int>(pools_.size());
+}
+
+void Devices::CountAvailable(int change) {
+  const std::lock_guard lock(mutex_);
+  set_healthy_((available_ += change) > 0);
 }
 
 absl::StatusOr<std::shared_ptr<const DriverSearch::Result>> Devices::AwaitSearch(

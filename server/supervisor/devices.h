@@ -35,6 +35,7 @@ class Devices {
  private:
   absl::StatusOr<std::shared_ptr<const DriverSearch::Result>> AwaitSearch(const Caller& caller);
   void AddPools(const DriverSearch::Result& found);
+  void CountAvailable(int change);
 
   Commons& commons_;
   DriverSearch search_;
@@ -42,7 +43,7 @@ class Devices {
 
   std::mutex mutex_;
   std::deque<WorkerPool> pools_;  // It does not change once the search has a result that works.
-  size_t available_ = 0;
+  int available_ = 0;
 };
 
 }  // namespace outboard::supervisor

@@ -65,8 +65,12 @@ bool UsesCpuDriver(const Options& options) {
   return options.driver == "cpu" || fs::equivalent(options.driver, CpuDriver(), ignored);
 }
 
-void DriverSearch::Start(std::function<void(const Result&)> on_found) {
-  std::thread([this, on_found = std::move(on_found)] { Run(on_found); }).detach();
+void DriverSearch::Start(std::function<void(const Result&)> on_found,
+                         std::function<void()> on_published) {
+  std::thread([this, on_found = std::move(on_found), on_published = std::move(on_published)] {
+    Run(on_found);
+    on_published();
+  }).detach();
 }
 
 void DriverSearch::Run(const std::function<void(const Result&)>& on_found) {

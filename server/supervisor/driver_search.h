@@ -37,8 +37,9 @@ class DriverSearch {
   DriverSearch(const Options& options, Launcher& launcher)
       : options_(options), launcher_(launcher) {}
 
-  // Searches on a thread of its own, for as long as it takes. `on_found` is the first to hear.
-  void Start(std::function<void(const Result&)> on_found);
+  // Searches on a thread of its own, for as long as it takes. `on_found` runs before Await gives
+  // the result that works, and `on_published` after.
+  void Start(std::function<void(const Result&)> on_found, std::function<void()> on_published);
 
   // For when the driver has stopped working. Returns a library that works for the same devices.
   std::optional<std::string> SearchAgain();

@@ -13,6 +13,7 @@
 #include "proto/base/text.h"
 #include "proto/ipc/message_socket.h"
 #include "proto/rules/error.h"
+#include "server/supervisor/exit_status.h"
 #include "server/supervisor/output.h"
 #include "server/supervisor/watchdog.h"
 
@@ -22,9 +23,6 @@ namespace {
 // How much of a worker's output goes into its loss, which must fit a gRPC status.
 constexpr size_t kOutputKept = 1500;
 
-// A dying process closes its socket before it can be waited for: by 60 ms, with a GPU context.
-constexpr Duration kExitTime = std::chrono::milliseconds(700);
-
 // However short the driver's timeout, tearing a context down takes a while.
 constexpr Duration kShortestReapTime = std::chrono::seconds(2);
 
@@ -32,28 +30,6 @@ v1::Loss MakeLoss(v1::Loss::Cause cause, const std::string& message) {
   v1::Loss loss;
   loss.set_cause(cause);
   loss.set_message(message);
-  return loss;
-}
-
-// Why a worker has closed its socket. It leaves the process to be reaped.
-v1::Loss ExplainExit(pid_t pid) {
-  siginfo_t end = {};
-  for (const Time deadline = In(kExitTime); end.si_pid == 0;) {
-    if (HasPassed(deadline)) return MakeLoss(v1::Loss::CAUSE_CRASH, "it broke off");
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    waitid(P_PID, pid, &end, WEXITED | WNOHANG | WNOWAIT);
-  }
-  const int status = end.si_status;
-  if (end.si_code == CLD_EXITED) {
-    return MakeLoss(v1::Loss::CAUSE_CRASH, absl::StrCat("it exited with status ", status));
-  }
-  const bool killed =
-      status == SIGKILL || status == SIGTERM || status == SIGINT || status == SIGHUP;
-  const char* name = sigabbrev_np(status);
-  v1::Loss loss = MakeLoss(killed ? v1::Loss::CAUSE_KILLED : v1::Loss::CAUSE_CRASH,
-                           absl::StrCat(killed ? "it was killed by" : "it crashed with", " signal ",
-                                        status, " (SIG", name != nullptr ? name : "RT", ")"));
-  loss.set_signal(status);
   return loss;
 }
 
@@ -126,7 +102,7 @@ void Worker::ServeUntilLost() {
     Reply reply;
     const absl::Status received = reader.Receive(reply.message, &reply.descriptors, kAtOnce);
     if (!received.ok()) {
-      if (!absl::IsDeadlineExceeded(received) && !loss()) LoseWithOutput(ExplainExit(pid_));
+      if (!absl::IsDeadlineExceeded(received) && !loss()) LoseWithOutput(AwaitExit());
     } else if (reply.message.has_loss()) {
       LoseWithOutput(reply.message.loss());
     } else if (reply.message.has_pulse()) {
@@ -146,6 +122,15 @@ void Worker::ServeUntilLost() {
     }
     if (verdict) LoseWithOutput(*verdict);
   }
+}
+
+v1::Loss Worker::AwaitExit() const {
+  for (const Time deadline = In(std::max(timeout_, kShortestReapTime));
+       !HasPassed(deadline) && !lost();) {
+    if (std::optional<v1::Loss> loss = ExplainExit(pid_)) return *loss;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return MakeLoss(v1::Loss::CAUSE_CRASH, "it broke off");
 }
 
 void Worker::Deliver(Reply reply) {

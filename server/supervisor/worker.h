@@ -78,6 +78,7 @@ class Worker {
  private:
   void Monitor();
   void ServeUntilLost();
+  v1::Loss AwaitExit() const;
   void Deliver(Reply reply);
   absl::Status Send(const wire::WorkerRequest& request, std::span<const int> descriptors);
   void ReadOutput();
