@@ -9,6 +9,7 @@ add_library(outboard SHARED
   src/api/launch.cc
   src/api/loss.cc
   src/api/module.cc
+  src/api/published.cc
   src/api/server.cc
   src/api/session.cc
   src/api/stream.cc

@@ -41,6 +41,18 @@ absl::Status Allocation::Allocate(Kind kind, uint64_t size, uint64_t hint, Time 
   return absl::OkStatus();
 }
 
+absl::StatusOr<v1::Published> Allocation::Attach(v1::AttachRequest request, Time deadline) {
+  request.set_buffer(id_);
+  const auto response = remote_.Call<v1::AttachResponse>("Attach", request, deadline);
+  if (absl::IsDeadlineExceeded(response.status())) release_time_ = {};
+  refused_ = !response.ok() && !absl::IsDeadlineExceeded(response.status());
+  RETURN_IF_ERROR(response.status());
+  region_ = {.address = response->published().address(),
+             .size = response->published().size(),
+             .read_only = !request.writable()};
+  return response->published();
+}
+
 absl::Status Allocation::Map(Time deadline) {
   wire::SideRequest request;
   request.mutable_share_buffer()->set_session(remote_.id());

@@ -26,6 +26,10 @@ class Allocation {
   explicit Allocation(Remote& remote) : remote_(remote), id_(remote.NewId()) {}
   ~Allocation();
 
+  // In place of Create: makes it a published buffer.
+  absl::StatusOr<v1::Published> Attach(v1::AttachRequest request, Time deadline);
+
+  uint64_t id() const { return id_; }
   const rules::Region& region() const { return region_; }
   const ipc::Mapping& mapping() const { return mapping_; }
 

@@ -74,7 +74,7 @@ absl::StatusOr<std::shared_ptr<Link>> Link::Greet(const std::string& path, Time 
 }
 
 Link::Link(std::string path, PrivateFd side)
-    : path_(std::move(path)), side_(std::move(side)), side_reader_(side_.get(), 64 * kKiB) {}
+    : path_(std::move(path)), side_(std::move(side)), side_reader_(side_.get(), 1 * kMiB) {}
 
 absl::StatusOr<wire::SideReply> Link::Ask(wire::SideRequest request,
                                           std::vector<ipc::UniqueFd>& descriptors, Time deadline) {
@@ -91,12 +91,13 @@ absl::StatusOr<wire::SideReply> Link::Ask(wire::SideRequest request,
 }
 
 absl::StatusOr<std::vector<ipc::UniqueFd>> Link::Fetch(wire::SideRequest request, size_t count,
-                                                       Time deadline) {
+                                                       Time deadline, wire::SideReply* answer) {
   std::vector<ipc::UniqueFd> descriptors;
   const absl::StatusOr<wire::SideReply> reply = Ask(std::move(request), descriptors, deadline);
   if (!reply.ok()) return Explain(reply.status());
   RETURN_IF_ERROR(rules::GetError(*reply));
   if (descriptors.size() != count) return SystemError(EMFILE, "cannot receive shared memory");
+  if (answer != nullptr) *answer = *reply;
   return descriptors;
 }
 

@@ -38,7 +38,8 @@ class Link {
 
   // Asks the side connection for exactly `count` descriptors.
   absl::StatusOr<std::vector<ipc::UniqueFd>> Fetch(wire::SideRequest request, size_t count,
-                                                   Time deadline);
+                                                   Time deadline,
+                                                   wire::SideReply* answer = nullptr);
 
   absl::Status Call(std::string_view method, const Message& request, Message& response,
                     Time deadline);

@@ -65,9 +65,10 @@ absl::Status Session::Report(absl::Status failure, const Transport& transport,
   return failure;
 }
 
-absl::Status Session::Locate(uint64_t address, uint64_t size, v1::Place& place) const {
+absl::Status Session::Locate(uint64_t address, uint64_t size, Use use, v1::Place& place) const {
   ASSIGN_OR_RETURN(const rules::Region region, addresses_.Find(address, size));
   RETURN_IF_ERROR(modules_.Resolve(region, address).status());
+  if (use == Use::kWrite) RETURN_IF_ERROR(rules::CheckWritable(region));
   place.set_global(region.global);
   place.set_address(region.global != 0 ? address - region.address : address);
   return absl::OkStatus();

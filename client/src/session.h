@@ -55,7 +55,8 @@ class Session {
                       std::optional<uint32_t> stream, Time deadline);
 
   // Checks a range, and names its start as commands do.
-  absl::Status Locate(uint64_t address, uint64_t size, v1::Place& place) const;
+  enum class Use { kRead, kWrite };
+  absl::Status Locate(uint64_t address, uint64_t size, Use use, v1::Place& place) const;
 
   absl::Status Synchronize(Transport& transport, Time deadline);
   absl::StatusOr<v1::ReadOutputResponse> ReadOutput(Time deadline);

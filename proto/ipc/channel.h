@@ -118,6 +118,9 @@ struct StatusPage {
   // The number of each stream's last command that was taken from the ring:
   alignas(kCacheLine) std::atomic<uint64_t> accepted[kMaxStreams];
   StreamError errors[kMaxStreams];
+  // What the driver has been given, for operators to watch:
+  alignas(kCacheLine) std::atomic<uint64_t> launches;
+  std::atomic<uint64_t> bytes_moved;
 };
 
 static_assert(std::atomic<uint64_t>::is_always_lock_free, "locks would not work across processes");

@@ -32,10 +32,17 @@ struct Region {
   uint32_t global = 0;  // Global.id, or 0 for a buffer.
   bool host = false;
   bool kernels_can_use = true;
+  bool read_only = false;
 };
 
 // Refuses `size` bytes at `offset` unless they lie within the region.
 absl::Status CheckWithin(const Region& region, uint64_t offset, uint64_t size);
+
+inline absl::Status CheckWritable(const Region& region) {
+  if (!region.read_only) return absl::OkStatus();
+  return absl::PermissionDeniedError(
+      "the buffer is attached read-only; attach it as writable to change it");
+}
 
 // A session's regions, by address.
 class Regions {

@@ -2,20 +2,26 @@ find_package(spdlog REQUIRED)
 find_library(OUTBOARD_GRPC_REFLECTION grpc++_reflection HINTS ${GRPC_LIBRARY_DIRS} REQUIRED)
 
 add_executable(outboard-server
+  accounts.cc
   buffers.cc
   channel.cc
+  context_limits.cc
   devices.cc
   driver_search.cc
   epoch.cc
   exit_status.cc
   flags.cc
+  groups.cc
   grpc_server.cc
   launcher.cc
   listener.cc
   log.cc
   main.cc
+  meter.cc
   modules.cc
+  publications.cc
   relay.cc
+  seat.cc
   session.cc
   sessions.cc
   side_service.cc

@@ -30,6 +30,9 @@ class Channel {
   // part of a loss that says how far the work had got at the first call.
   const v1::Loss& Close();
 
+  uint64_t launches() const { return status_.As<ipc::StatusPage>().launches; }
+  uint64_t bytes_moved() const { return status_.As<ipc::StatusPage>().bytes_moved; }
+
  private:
   void NoteProgress();
 

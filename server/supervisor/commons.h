@@ -3,22 +3,27 @@
 #ifndef OUTBOARD_SERVER_SUPERVISOR_COMMONS_H_
 #define OUTBOARD_SERVER_SUPERVISOR_COMMONS_H_
 
+#include "server/supervisor/accounts.h"
 #include "server/supervisor/address_window.h"
 #include "server/supervisor/launcher.h"
 #include "server/supervisor/options.h"
+#include "server/supervisor/publications.h"
 
 namespace outboard::supervisor {
 
 struct Commons {
   explicit Commons(const Options& options)
       : options(options),
+        accounts(options),
         device_window(options.device_window_base, kWindowSize),
         host_window(options.host_window_base, kWindowSize) {}
 
   const Options& options;
+  Accounts accounts;
   Launcher launcher;
   AddressWindow device_window;
   AddressWindow host_window;
+  Publications publications;
 };
 
 }  // namespace outboard::supervisor

@@ -1,6 +1,9 @@
 #include "server/supervisor/devices.h"
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "proto/base/text.h"
 
 namespace outboard::supervisor {
 
@@ -35,21 +38,67 @@ absl::StatusOr<v1::Driver> Devices::DescribeDriver(const Caller& caller) {
   return found->driver;
 }
 
-absl::StatusOr<std::vector<v1::Device>> Devices::List(const Caller& caller) {
+absl::StatusOr<std::vector<WorkerPool*>> Devices::Allowed(const Caller& caller) {
   ASSIGN_OR_RETURN(const auto found, AwaitSearch(caller));
   RETURN_IF_ERROR(found->status);
+  const auto& rules = commons_.options.allowed_devices;
+  const auto rule =
+      rules.find(rules.contains(caller.user) ? std::optional(caller.user) : std::nullopt);
+  std::vector<WorkerPool*> allowed;
+  for (WorkerPool& pool : pools_) {
+    if (rule == rules.end() || rule->second.contains(pool.device().index()))
+      allowed.push_back(&pool);
+  }
+  return allowed;
+}
+
+absl::StatusOr<std::vector<v1::Device>> Devices::List(const Caller& caller) {
+  ASSIGN_OR_RETURN(const auto allowed, Allowed(caller));
   std::vector<v1::Device> list;
-  list.reserve(pools_.size());
-  for (const WorkerPool& pool : pools_) list.push_back(pool.Describe());
+  list.reserve(allowed.size());
+  for (const WorkerPool* pool : allowed) list.push_back(pool->Describe());
   return list;
 }
 
 absl::StatusOr<WorkerPool*> Devices::Find(const Caller& caller, uint32_t index) {
-  ASSIGN_OR_RETURN(const auto found, AwaitSearch(caller));
-  RETURN_IF_ERROR(found->status);
-  if (index < pools_.size()) return &pools_[index];
+  ASSIGN_OR_RETURN(const auto allowed, Allowed(caller));
+  if (index >= pools_.size()) {
+    return absl::NotFoundError(
+        absl::StrFormat("there is no device %d; the server has %d, from 0", index, pools_.size()));
+  }
+  if (std::ranges::count(allowed, &pools_[index]) > 0) return &pools_[index];
+  const std::string others =
+      absl::StrJoin(allowed, ", ", [](std::string* out, const WorkerPool* pool) {
+        absl::StrAppend(out, pool->device().index());
+      });
+  return absl::PermissionDeniedError(absl::StrFormat("user %d may not use device %d; it may use %s",
+                                                     caller.user, index,
+                                                     allowed.empty() ? "none" : others));
+}
+
+absl::StatusOr<WorkerPool*> Devices::FindByUuid(const Caller& caller, const std::string& uuid) {
+  RETURN_IF_ERROR(Allowed(caller).status());
+  for (const WorkerPool& pool : pools_) {
+    if (absl::EqualsIgnoreCase(pool.device().uuid(), uuid))
+      return Find(caller, pool.device().index());
+  }
   return absl::NotFoundError(
-      absl::StrFormat("there is no device %d; the server has %d, from 0", index, pools_.size()));
+      absl::StrFormat("there is no device %s; `outboard devices` lists them", Quote(uuid)));
+}
+
+absl::StatusOr<WorkerPool*> Devices::FindEmptiest(const Caller& caller) {
+  ASSIGN_OR_RETURN(const auto allowed, Allowed(caller));
+  if (allowed.empty())
+    return absl::PermissionDeniedError(absl::StrFormat("user %d may use no device", caller.user));
+  // If all have a problem, the first will say what it is.
+  WorkerPool* best = allowed.front();
+  std::optional<uint64_t> most;
+  for (WorkerPool* pool : allowed) {
+    if (!pool->Describe().problem().empty()) continue;
+    if (const uint64_t free = pool->FreeMemory(); free > most)
+      std::tie(best, most) = std::pair(pool, free);
+  }
+  return best;
 }
 
 void Devices::Shutdown() {

@@ -25,15 +25,19 @@ class Devices {
   // Starts to look for a driver. `set_healthy` hears whether any device is available.
   void Start(std::function<void(bool)> set_healthy);
 
-  // These wait for the first search. Only the first works without a driver.
+  // These wait for the first search. Only the first works without a driver. The others keep to the
+  // devices that the caller may use.
   absl::StatusOr<v1::Driver> DescribeDriver(const Caller& caller);
   absl::StatusOr<std::vector<v1::Device>> List(const Caller& caller);
   absl::StatusOr<WorkerPool*> Find(const Caller& caller, uint32_t index);
+  absl::StatusOr<WorkerPool*> FindByUuid(const Caller& caller, const std::string& uuid);
+  absl::StatusOr<WorkerPool*> FindEmptiest(const Caller& caller);
 
   void Shutdown();
 
  private:
   absl::StatusOr<std::shared_ptr<const DriverSearch::Result>> AwaitSearch(const Caller& caller);
+  absl::StatusOr<std::vector<WorkerPool*>> Allowed(const Caller& caller);
   void AddPools(const DriverSearch::Result& found);
   void CountAvailable(int change);
 

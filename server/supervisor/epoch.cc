@@ -3,26 +3,23 @@
 namespace outboard::supervisor {
 
 absl::StatusOr<std::shared_ptr<Epoch>> Epoch::Begin(uint32_t number, const Setup& setup,
-                                                    std::shared_ptr<Worker> worker,
-                                                    Buffers& buffers) {
-  ASSIGN_OR_RETURN(const std::shared_ptr<Channel> channel, Channel::Create(number));
-  worker->OnLoss([channel](const v1::Loss&) { channel->Close(); });
-  worker->LimitKernels(std::chrono::milliseconds(setup.kernel_time_limit_ms));
-  wire::WorkerRequest request;
-  request.mutable_open()->set_time_kernels(setup.kernel_time_limit_ms != 0);
-  RETURN_IF_ERROR(worker->Call(request, channel->WorkerEnds()).status());
+                                                    std::shared_ptr<Seat> seat, Buffers& buffers) {
+  wire::WorkerRequest::Open open;
+  open.set_kernel_time_limit_ms(setup.kernel_time_limit_ms);
+  open.set_priority(setup.priority);
+  RETURN_IF_ERROR(seat->Open(open));
 
-  auto epoch = std::make_shared<Epoch>(number, std::move(worker), channel);
+  auto epoch = std::make_shared<Epoch>(number, std::move(seat));
   if (!setup.client_writes_ring) {
-    ASSIGN_OR_RETURN(epoch->relay_,
-                     Relay::Create(number, channel->ProducerEnds(), epoch->worker(), buffers));
+    ASSIGN_OR_RETURN(epoch->relay_, Relay::Create(number, epoch->seat().channel().ProducerEnds(),
+                                                  epoch->seat(), buffers));
   }
   return epoch;
 }
 
 std::optional<v1::Loss> Epoch::loss() const {
-  std::optional<v1::Loss> loss = worker_->loss();
-  if (loss.has_value()) loss->MergeFrom(channel_->Close());
+  std::optional<v1::Loss> loss = worker().loss();
+  if (loss.has_value()) loss->MergeFrom(seat_->channel().Close());
   return loss;
 }
 
@@ -32,7 +29,7 @@ absl::StatusOr<Relay*> Epoch::relay() const {
 }
 
 absl::StatusOr<Channel::Ends> Epoch::ring() const {
-  if (relay_ == nullptr) return channel_->ProducerEnds();
+  if (relay_ == nullptr) return seat_->channel().ProducerEnds();
   return absl::FailedPreconditionError("this session's client sends its work through gRPC");
 }
 
@@ -40,7 +37,7 @@ absl::StatusOr<float> Epoch::ElapsedMilliseconds(uint32_t start_event, uint32_t 
   wire::WorkerRequest request;
   request.mutable_get_elapsed_time()->set_start_event(start_event);
   request.mutable_get_elapsed_time()->set_end_event(end_event);
-  ASSIGN_OR_RETURN(const Worker::Reply reply, worker_->Call(request));
+  ASSIGN_OR_RETURN(const Worker::Reply reply, seat_->Call(request));
   return reply.message.milliseconds();
 }
 

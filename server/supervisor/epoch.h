@@ -11,7 +11,7 @@
 #include "server/supervisor/buffers.h"
 #include "server/supervisor/channel.h"
 #include "server/supervisor/relay.h"
-#include "server/supervisor/worker.h"
+#include "server/supervisor/seat.h"
 
 namespace outboard::supervisor {
 
@@ -21,18 +21,18 @@ class Epoch {
   struct Setup {
     bool client_writes_ring;
     uint32_t kernel_time_limit_ms;  // 0 for none.
+    v1::Priority priority;
   };
 
-  // Has the worker serve a new channel. `buffers` must outlive the epoch.
+  // Has the worker serve the seat's channel. `buffers` must outlive the epoch.
   static absl::StatusOr<std::shared_ptr<Epoch>> Begin(uint32_t number, const Setup& setup,
-                                                      std::shared_ptr<Worker> worker,
-                                                      Buffers& buffers);
+                                                      std::shared_ptr<Seat> seat, Buffers& buffers);
 
-  Epoch(uint32_t number, std::shared_ptr<Worker> worker, std::shared_ptr<Channel> channel)
-      : number_(number), worker_(std::move(worker)), channel_(std::move(channel)) {}
+  Epoch(uint32_t number, std::shared_ptr<Seat> seat) : number_(number), seat_(std::move(seat)) {}
 
   uint32_t number() const { return number_; }
-  Worker& worker() const { return *worker_; }
+  Seat& seat() const { return *seat_; }
+  Worker& worker() const { return seat_->worker(); }
   std::optional<v1::Loss> loss() const;
 
   // The work comes one way or the other, so one of these fails.
@@ -43,8 +43,7 @@ class Epoch {
 
  private:
   const uint32_t number_;
-  const std::shared_ptr<Worker> worker_;
-  const std::shared_ptr<Channel> channel_;
+  const std::shared_ptr<Seat> seat_;
   std::unique_ptr<Relay> relay_;
 };
 

@@ -41,8 +41,8 @@ absl::Status Store(absl::StatusOr<T> result, T* output) {
 // Each method checks who calls, finds their session, and hands over.
 class Service final : public v1::Outboard::Service {
  public:
-  Service(Tokens& tokens, Devices& devices, Sessions& sessions)
-      : tokens_(tokens), devices_(devices), sessions_(sessions) {}
+  Service(Commons& commons, Tokens& tokens, Devices& devices, Sessions& sessions)
+      : commons_(commons), tokens_(tokens), devices_(devices), sessions_(sessions) {}
 
   grpc::Status GetServer(Context* context, const v1::GetServerRequest*,
                          v1::GetServerResponse* response) override {
@@ -73,14 +73,21 @@ class Service final : public v1::Outboard::Service {
     });
   }
 
+  grpc::Status KillSession(Context* context, const v1::KillSessionRequest* request,
+                           v1::KillSessionResponse*) override {
+    return Handle(context, [&](const Caller& caller) {
+      return sessions_.Kill(caller.user, request->session());
+    });
+  }
+
   grpc::Status OpenSession(Context* context, const v1::OpenSessionRequest* request,
                            v1::OpenSessionResponse* response) override {
     return Handle(context, [&](const Caller& caller) {
       ASSIGN_OR_RETURN(const uint32_t protocol, AgreeOnProtocol(*request));
-      ASSIGN_OR_RETURN(WorkerPool * pool, devices_.Find(caller, request->device()));
-      ASSIGN_OR_RETURN(const auto session, sessions_.Open(caller, *request, *pool));
+      ASSIGN_OR_RETURN(const auto session, sessions_.Open(caller, *request));
       *response->mutable_session() = session->Describe();
       *response->mutable_device() = session->device();
+      response->mutable_device()->set_memory_bytes(response->session().device_memory_limit());
       response->set_protocol(protocol);
       return absl::OkStatus();
     });
@@ -132,20 +139,73 @@ class Service final : public v1::Outboard::Service {
     });
   }
 
+  grpc::Status SetContextLimit(Context* context, const v1::SetContextLimitRequest* request,
+                               v1::SetContextLimitResponse*) override {
+    return InWorker(context, request->session(), [&](const Caller&, Session& session, Seat& seat) {
+      return session.limits().Set(seat, request->limit(), request->bytes());
+    });
+  }
+
   grpc::Status Allocate(Context* context, const v1::AllocateRequest* request,
                         v1::AllocateResponse* response) override {
     return InWorker(context, request->session(),
-                    [&](const Caller& caller, Session& session, Worker& worker) {
-                      return Store(session.buffers().Allocate(caller, worker, *request),
+                    [&](const Caller& caller, Session& session, Seat& seat) {
+                      return Store(session.buffers().Allocate(caller, seat, *request),
                                    response->mutable_buffer());
                     });
   }
 
   grpc::Status Free(Context* context, const v1::FreeRequest* request, v1::FreeResponse*) override {
     return InSession(context, request->session(), [&](const Caller&, Session& session) {
-      return session.Release([&session, id = request->buffer()](Worker& worker) {
-        return session.buffers().Free(worker, id);
+      return session.Release([&session, id = request->buffer()](Seat& seat) {
+        return session.buffers().Free(seat, id);
       });
+    });
+  }
+
+  grpc::Status Publish(Context* context, const v1::PublishRequest* request,
+                       v1::PublishResponse*) override {
+    return InWorker(context, request->session(),
+                    [&](const Caller& caller, Session& session, Seat&) {
+                      ASSIGN_OR_RETURN(const auto allocation,
+                                       session.buffers().FindPublishable(request->buffer()));
+                      return commons_.publications.Publish(caller.user, session.device().index(),
+                                                           session.budget(), allocation, *request);
+                    });
+  }
+
+  grpc::Status ListPublished(Context* context, const v1::ListPublishedRequest*,
+                             v1::ListPublishedResponse* response) override {
+    return Handle(context, [&](const Caller& caller) {
+      for (v1::Published& each : commons_.publications.List(caller.user))
+        *response->add_buffers() = std::move(each);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Attach(Context* context, const v1::AttachRequest* request,
+                      v1::AttachResponse* response) override {
+    return InWorker(
+        context, request->session(), [&](const Caller& caller, Session& session, Seat& seat) {
+          ASSIGN_OR_RETURN(auto found, commons_.publications.Find(caller.user, request->name(),
+                                                                  request->writable()));
+          if (found.info.device() != session.device().index()) {
+            return absl::FailedPreconditionError(absl::StrFormat(
+                "%s is on device %d, and the session on device %d", Quote(found.info.name()),
+                found.info.device(), session.device().index()));
+          }
+          RETURN_IF_ERROR(session.buffers().Attach(caller, seat, request->buffer(),
+                                                   found.allocation, request->writable()));
+          found.info.set_sessions(found.info.sessions() + 1);
+          *response->mutable_published() = std::move(found.info);
+          return absl::OkStatus();
+        });
+  }
+
+  grpc::Status RemovePublished(Context* context, const v1::RemovePublishedRequest* request,
+                               v1::RemovePublishedResponse*) override {
+    return Handle(context, [&](const Caller& caller) {
+      return commons_.publications.Remove(caller.user, request->name());
     });
   }
 
@@ -158,11 +218,11 @@ class Service final : public v1::Outboard::Service {
       }
       ASSIGN_OR_RETURN(const auto session, sessions_.Use(caller.user, piece.header().session()));
       RETURN_IF_ERROR(session->CheckLive());
-      ASSIGN_OR_RETURN(Upload upload, Upload::Begin(piece.header()));
+      ASSIGN_OR_RETURN(Upload upload, Upload::Begin(piece.header(), session->budget()));
       do RETURN_IF_ERROR(upload.Append(piece.data()));
       while (reader->Read(&piece));
-      return session->InWorker(caller, [&](Worker& worker) {
-        return Store(session->modules().Load(caller, worker, std::move(upload)), response);
+      return session->InWorker(caller, [&](Seat& seat) {
+        return Store(session->modules().Load(caller, seat, std::move(upload)), response);
       });
     });
   }
@@ -170,34 +230,31 @@ class Service final : public v1::Outboard::Service {
   grpc::Status UnloadModule(Context* context, const v1::UnloadModuleRequest* request,
                             v1::UnloadModuleResponse*) override {
     return InSession(context, request->session(), [&](const Caller&, Session& session) {
-      return session.Release([&session, id = request->module()](Worker& worker) {
-        return session.modules().Unload(worker, id);
+      return session.Release([&session, id = request->module()](Seat& seat) {
+        return session.modules().Unload(seat, id);
       });
     });
   }
 
   grpc::Status ListKernels(Context* context, const v1::ListKernelsRequest* request,
                            v1::ListKernelsResponse* response) override {
-    return InWorker(context, request->session(),
-                    [&](const Caller&, Session& session, Worker& worker) {
-                      return Store(session.modules().ListKernels(worker, *request), response);
-                    });
+    return InWorker(context, request->session(), [&](const Caller&, Session& session, Seat& seat) {
+      return Store(session.modules().ListKernels(seat, *request), response);
+    });
   }
 
   grpc::Status GetKernel(Context* context, const v1::GetKernelRequest* request,
                          v1::GetKernelResponse* response) override {
-    return InWorker(
-        context, request->session(), [&](const Caller&, Session& session, Worker& worker) {
-          return Store(session.modules().GetKernel(worker, *request), response->mutable_kernel());
-        });
+    return InWorker(context, request->session(), [&](const Caller&, Session& session, Seat& seat) {
+      return Store(session.modules().GetKernel(seat, *request), response->mutable_kernel());
+    });
   }
 
   grpc::Status GetGlobal(Context* context, const v1::GetGlobalRequest* request,
                          v1::GetGlobalResponse* response) override {
-    return InWorker(
-        context, request->session(), [&](const Caller&, Session& session, Worker& worker) {
-          return Store(session.modules().GetGlobal(worker, *request), response->mutable_global());
-        });
+    return InWorker(context, request->session(), [&](const Caller&, Session& session, Seat& seat) {
+      return Store(session.modules().GetGlobal(seat, *request), response->mutable_global());
+    });
   }
 
   grpc::Status Submit(Context* context, const v1::SubmitRequest* request,
@@ -260,7 +317,9 @@ class Service final : public v1::Outboard::Service {
     const auto has_gone = [context] {
       return context->IsCancelled() || context->deadline() <= std::chrono::system_clock::now();
     };
-    absl::Status status = user.ok() ? handler({*user, has_gone}) : user.status();
+    const absl::StatusOr<Charge> call =
+        user.ok() ? commons_.accounts.Of(*user).TakeCall() : user.status();
+    absl::Status status = call.ok() ? handler({*user, has_gone}) : call.status();
     if (status.ok()) return grpc::Status::OK;
     if (absl::Status serving = sessions_.CheckServing(); !serving.ok()) status = std::move(serving);
     if (const int32_t cuda_error = CudaErrorOf(status); cuda_error != 0) {
@@ -277,10 +336,9 @@ class Service final : public v1::Outboard::Service {
     });
   }
 
-  grpc::Status InWorker(Context* context, const std::string& id, Handler<Session, Worker> handler) {
+  grpc::Status InWorker(Context* context, const std::string& id, Handler<Session, Seat> handler) {
     return InSession(context, id, [&](const Caller& caller, Session& session) {
-      return session.InWorker(caller,
-                              [&](Worker& worker) { return handler(caller, session, worker); });
+      return session.InWorker(caller, [&](Seat& seat) { return handler(caller, session, seat); });
     });
   }
 
@@ -294,6 +352,7 @@ class Service final : public v1::Outboard::Service {
     });
   }
 
+  Commons& commons_;
   Tokens& tokens_;
   Devices& devices_;
   Sessions& sessions_;
@@ -301,8 +360,8 @@ class Service final : public v1::Outboard::Service {
 
 class Server final : public GrpcServer {
  public:
-  Server(Tokens& tokens, Devices& devices, Sessions& sessions)
-      : service_(tokens, devices, sessions) {}
+  Server(Commons& commons, Tokens& tokens, Devices& devices, Sessions& sessions)
+      : service_(commons, tokens, devices, sessions) {}
 
   bool Build() {
     grpc::EnableDefaultHealthCheckService(true);
@@ -338,9 +397,10 @@ class Server final : public GrpcServer {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(Tokens& tokens, Devices& devices,
+absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(Commons& commons, Tokens& tokens,
+                                                              Devices& devices,
                                                               Sessions& sessions) {
-  auto server = std::make_unique<Server>(tokens, devices, sessions);
+  auto server = std::make_unique<Server>(commons, tokens, devices, sessions);
   if (!server->Build()) return absl::InternalError("cannot start gRPC");
   server->SetHealthy(false);
   return server;

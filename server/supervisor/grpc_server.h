@@ -17,8 +17,8 @@ namespace outboard::supervisor {
 class GrpcServer {
  public:
   // Its health is NOT_SERVING at first.
-  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(Tokens& tokens, Devices& devices,
-                                                           Sessions& sessions);
+  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(Commons& commons, Tokens& tokens,
+                                                           Devices& devices, Sessions& sessions);
   virtual ~GrpcServer() = default;
 
   virtual void Serve(ipc::UniqueFd connection) = 0;

@@ -27,8 +27,11 @@ Launcher::Launcher() : program_(InstallRoot() / "bin/outboard-worker") {
   std::thread([this] { Run(); }).detach();
 }
 
-absl::StatusOr<pid_t> Launcher::Launch(const std::string& driver, int control_socket, int output) {
-  const ipc::SpawnOptions options{{program_}, EnvironmentFor(driver), control_socket, output};
+absl::StatusOr<pid_t> Launcher::Launch(const std::string& driver, uint32_t queues,
+                                       int control_socket, int output) {
+  ipc::SpawnOptions options{{program_}, EnvironmentFor(driver), control_socket, output};
+  if (queues != 0)
+    options.environment.push_back("CUDA_DEVICE_MAX_CONNECTIONS=" + std::to_string(queues));
   std::unique_lock lock(mutex_);
   auto result = launches_.emplace_back([&] { return ipc::Spawn(options); }).get_future();
   changed_.notify_all();

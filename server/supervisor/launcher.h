@@ -22,8 +22,9 @@ class Launcher {
  public:
   Launcher();
 
-  // `driver` is what the worker will be told to load.
-  absl::StatusOr<pid_t> Launch(const std::string& driver, int control_socket, int output);
+  // `driver` is what the worker will be told to load. With `queues` 0, it has the usual number.
+  absl::StatusOr<pid_t> Launch(const std::string& driver, uint32_t queues, int control_socket,
+                               int output);
 
   // Of all the workers that it has started.
   Departures& departures() { return departures_; }

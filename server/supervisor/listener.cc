@@ -114,6 +114,10 @@ void Listener::Accept(const std::shared_ptr<const Handlers>& handlers) {
     if (entries[1].revents != 0) return;
 
     if (ipc::UniqueFd connection = accept()) {
+      if (const absl::Status admitted = handlers->admit(connection.get()); !admitted.ok()) {
+        handlers->refuse(connection.get(), admitted);
+        continue;
+      }
       try {
         std::thread([handlers, connection = std::move(connection)]() mutable {
           Route(std::move(connection), *handlers);

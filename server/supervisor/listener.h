@@ -22,7 +22,8 @@ class Listener {
     // Each connection has a thread of its own, which these may keep. The socket does not block.
     std::function<void(ipc::UniqueFd)> grpc;
     std::function<void(int)> side;
-    // This one must not block.
+    // These must not block.
+    std::function<absl::Status(int)> admit;
     std::function<void(int, const absl::Status&)> refuse;
   };
 

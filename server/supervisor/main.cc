@@ -88,8 +88,9 @@ struct Supervisor {
   explicit Supervisor(const Options& options)
       : commons(options),
         devices(commons),
-        sessions(commons),
-        side(tokens, sessions, UsesCpuDriver(options) ? std::optional(geteuid()) : std::nullopt) {}
+        sessions(commons, devices),
+        side(commons, tokens, sessions,
+             UsesCpuDriver(options) ? std::optional(geteuid()) : std::nullopt) {}
 
   Commons commons;
   Tokens tokens;
@@ -102,10 +103,13 @@ struct Supervisor {
 absl::Status Serve(const Options& options, const std::string& socket_path, int stop_signal) {
   ASSIGN_OR_RETURN(auto listener, Listener::Bind(socket_path, options.socket_group));
   static Supervisor server(options);
-  ASSIGN_OR_RETURN(server.grpc, GrpcServer::Start(server.tokens, server.devices, server.sessions));
+  ASSIGN_OR_RETURN(server.grpc, GrpcServer::Start(server.commons, server.tokens, server.devices,
+                                                  server.sessions));
   server.devices.Start([](bool healthy) { server.grpc->SetHealthy(healthy); });
   listener->Start({[](ipc::UniqueFd connection) { server.grpc->Serve(std::move(connection)); },
-                   [](int connection) { server.side.Serve(connection); }, SideService::Refuse});
+                   [](int connection) { server.side.Serve(connection); },
+                   [](int connection) { return server.side.Admit(connection); },
+                   SideService::Refuse});
   LogInfo("listening on " + socket_path);
   if (options.is_private) TellParent(absl::OkStatus(), socket_path);
 

@@ -28,10 +28,12 @@ bool MayBeTheModulesDoing(const v1::Loss& loss) {
   return loss.cause() != v1::Loss::CAUSE_KILLED && loss.cause() != v1::Loss::CAUSE_CANCELLED;
 }
 
-absl::Status UnloadFrom(Worker& worker, uint64_t workers_id) {
+absl::Status UnloadFrom(Seat& seat, uint64_t workers_id,
+                        std::shared_ptr<Charge> device_memory = nullptr) {
+  if (device_memory != nullptr) device_memory->Announce();
   wire::WorkerRequest request;
   request.mutable_unload_module()->set_module(workers_id);
-  return worker.Call(request).status();
+  return seat.Call(request, {}, std::move(device_memory)).status();
 }
 
 absl::Status NoSuchModule(uint64_t id) {
@@ -40,7 +42,8 @@ absl::Status NoSuchModule(uint64_t id) {
 
 }  // namespace
 
-absl::StatusOr<Upload> Upload::Begin(const v1::LoadModuleRequest::Header& header) {
+absl::StatusOr<Upload> Upload::Begin(const v1::LoadModuleRequest::Header& header,
+                                     const Budget& budget) {
   RETURN_IF_ERROR(CheckName("the module's name", header.name(), rules::kMaxModuleName));
   Upload upload;
   upload.id_ = header.module();
@@ -49,6 +52,14 @@ absl::StatusOr<Upload> Upload::Begin(const v1::LoadModuleRequest::Header& header
   *upload.load_.mutable_jit() = header.jit();
   RETURN_IF_ERROR(
       WithContext(image::CheckSize(header.size()), "cannot load " + upload.load_.name()));
+  absl::StatusOr<Charge> bytes = budget.TakeModule(header.size());
+  absl::StatusOr<Charge> descriptor = bytes.ok() ? budget.TakeDescriptors(1) : bytes.status();
+  RETURN_IF_ERROR(WithContext(
+      descriptor.status(),
+      absl::StrFormat("cannot load the %d bytes of %s", header.size(), upload.load_.name())));
+  upload.bytes_ = *std::move(bytes);
+  upload.descriptor_ = *std::move(descriptor);
+  upload.load_.set_measure(budget.has_device_limit());
   ASSIGN_OR_RETURN(upload.image_, ipc::CreateSharedMemory("outboard-module", header.size()));
   return upload;
 }
@@ -79,23 +90,25 @@ absl::StatusOr<bool> Upload::Equals(const Upload& other) const {
   return std::memcmp(ours.data(), theirs.data(), size) == 0;
 }
 
-absl::StatusOr<Worker::Reply> Upload::SendTo(Worker& worker) const {
+absl::StatusOr<Worker::Reply> Upload::SendTo(Seat& seat) const {
   wire::WorkerRequest request;
   *request.mutable_load_module() = load_;
-  return worker.Exchange(request, std::array{image_.get()});
+  return seat.Exchange(request, std::array{image_.get()});
 }
 
-absl::Status Modules::Restore(Worker& worker) {
+absl::Status Modules::Restore(Seat& seat) {
   absl::Status outcome;
   for (auto& [id, module] : by_id_) {
     if (module.response.has_error()) continue;
-    const absl::Status status = Reload(worker, module);
+    const absl::Status status = Reload(seat, module);
     if (status.ok()) module.workers_failed = 0;
     if (status.ok()) continue;
-    if (absl::IsResourceExhausted(status)) return status;
+    if (absl::IsResourceExhausted(status) || (seat.vacated() && !seat.worker().lost()))
+      return status;
 
-    const std::optional<v1::Loss> loss = worker.loss();
-    if ((!loss || MayBeTheModulesDoing(*loss)) &&
+    // Anybody may have cost a group its worker.
+    const std::optional<v1::Loss> loss = seat.worker().loss();
+    if ((!loss || (!seat.shared() && MayBeTheModulesDoing(*loss))) &&
         ++module.workers_failed == kMostWorkersPerModule) {
       Drop(module, status);
     } else {
@@ -115,13 +128,13 @@ void Modules::Drop(Module& module, const absl::Status& why) {
   module.globals.clear();
 }
 
-absl::Status Modules::Reload(Worker& worker, Module& module) {
-  ASSIGN_OR_RETURN(const Worker::Reply loaded, module.upload.SendTo(worker));
+absl::Status Modules::Reload(Seat& seat, Module& module) {
+  ASSIGN_OR_RETURN(const Worker::Reply loaded, module.upload.SendTo(seat));
   RETURN_IF_ERROR(rules::GetError(loaded.message));
   for (const auto& [id, lookup] : module.lookups) {
-    const absl::StatusOr<Worker::Reply> reply = worker.Call(lookup);
+    const absl::StatusOr<Worker::Reply> reply = seat.Call(lookup);
     if (!reply.ok()) {
-      UnloadFrom(worker, module.upload.load_.module()).IgnoreError();
+      UnloadFrom(seat, module.upload.load_.module()).IgnoreError();
       return reply.status();
     }
     const std::lock_guard lock(mutex_);
@@ -141,7 +154,7 @@ void Modules::DescribeRestored(v1::RecoverResponse& response) const {
   }
 }
 
-absl::StatusOr<v1::LoadModuleResponse> Modules::Load(const Caller& caller, Worker& worker,
+absl::StatusOr<v1::LoadModuleResponse> Modules::Load(const Caller& caller, Seat& seat,
                                                      Upload upload) {
   if (upload.received_ != upload.load_.size()) {
     return absl::InvalidArgumentError(absl::StrFormat("only %d of the %d bytes of %s came",
@@ -159,26 +172,38 @@ absl::StatusOr<v1::LoadModuleResponse> Modules::Load(const Caller& caller, Worke
   }
 
   upload.load_.set_module(++last_workers_id_);
-  ASSIGN_OR_RETURN(const Worker::Reply reply, upload.SendTo(worker));
+  ASSIGN_OR_RETURN(const Worker::Reply reply, upload.SendTo(seat));
   v1::LoadModuleResponse response = reply.message.loaded();
   rules::SetError(response, rules::GetError(reply.message));
-  if (!response.has_error()) {
-    const uint64_t id = upload.id_;
-    const std::lock_guard lock(mutex_);
-    by_id_.emplace(id, Module{std::move(upload), response});
+  if (response.has_error()) return response;
+
+  // Its code is loaded bit by bit, and takes about as much as its image.
+  const uint64_t device_bytes = std::max(reply.message.device_bytes(), upload.load_.size());
+  absl::StatusOr<Charge> device_memory = budget_.TakeOverhead(device_bytes);
+  if (!device_memory.ok()) {
+    RETURN_IF_ERROR(UnloadFrom(seat, upload.load_.module()));
+    return WithContext(device_memory.status(),
+                       absl::StrFormat("cannot load %s, which takes %d bytes of the device",
+                                       upload.load_.name(), device_bytes));
   }
+  const uint64_t id = upload.id_;
+  upload.load_.clear_measure();
+  const std::lock_guard lock(mutex_);
+  by_id_.emplace(
+      id, Module{std::move(upload), response, std::make_shared<Charge>(*std::move(device_memory))});
   return response;
 }
 
-absl::Status Modules::Unload(Worker& worker, uint64_t id) {
+absl::Status Modules::Unload(Seat& seat, uint64_t id) {
   const std::lock_guard changing(change_mutex_);
   std::unique_lock lock(mutex_);
   const auto entry = by_id_.extract(id);
   lock.unlock();
   if (!entry) return NoSuchModule(id);
   const Module& module = entry.mapped();
-  return module.response.has_error() ? absl::OkStatus()
-                                     : UnloadFrom(worker, module.upload.load_.module());
+  return module.response.has_error()
+             ? absl::OkStatus()
+             : UnloadFrom(seat, module.upload.load_.module(), module.device_memory);
 }
 
 absl::StatusOr<uint64_t> Modules::WorkersId(uint64_t id) const {
@@ -190,17 +215,17 @@ absl::StatusOr<uint64_t> Modules::WorkersId(uint64_t id) const {
 }
 
 absl::StatusOr<v1::ListKernelsResponse> Modules::ListKernels(
-    Worker& worker, const v1::ListKernelsRequest& request) {
+    Seat& seat, const v1::ListKernelsRequest& request) {
   ASSIGN_OR_RETURN(const uint64_t module, WorkersId(request.module()));
   wire::WorkerRequest call;
   call.mutable_list_kernels()->set_module(module);
   call.mutable_list_kernels()->set_skip(request.skip());
-  ASSIGN_OR_RETURN(const Worker::Reply reply, worker.Call(call));
+  ASSIGN_OR_RETURN(const Worker::Reply reply, seat.Call(call));
   return reply.message.kernels();
 }
 
-absl::StatusOr<wire::WorkerReply> Modules::LookUp(Worker& worker, uint64_t id,
-                                                  const std::string& name, bool kernel) {
+absl::StatusOr<wire::WorkerReply> Modules::LookUp(Seat& seat, uint64_t id, const std::string& name,
+                                                  bool kernel) {
   RETURN_IF_ERROR(CheckName("the name", name, rules::kMaxSymbol));
   ASSIGN_OR_RETURN(const uint64_t workers_id, WorkersId(id));
   wire::WorkerRequest request;
@@ -208,7 +233,15 @@ absl::StatusOr<wire::WorkerReply> Modules::LookUp(Worker& worker, uint64_t id,
   lookup.set_module(workers_id);
   lookup.set_name(name);
   lookup.set_id(++last_lookup_id_);
-  ASSIGN_OR_RETURN(Worker::Reply reply, worker.Call(request));
+  lookup.set_max_local_bytes(limits_.stack_covered());
+  ASSIGN_OR_RETURN(Worker::Reply reply, seat.Call(request));
+  if (const uint64_t local_bytes = reply.message.kernel().local_bytes();
+      local_bytes > lookup.max_local_bytes()) {
+    RETURN_IF_ERROR(
+        WithContext(limits_.CoverStack(local_bytes), "cannot load kernel " + Quote(name)));
+    lookup.set_max_local_bytes(local_bytes);
+    ASSIGN_OR_RETURN(reply, seat.Call(request));
+  }
 
   lookup.set_id(kernel ? reply.message.kernel().id() : reply.message.global().id());
   const std::lock_guard lock(mutex_);
@@ -220,15 +253,15 @@ absl::StatusOr<wire::WorkerReply> Modules::LookUp(Worker& worker, uint64_t id,
   return std::move(reply.message);
 }
 
-absl::StatusOr<v1::Kernel> Modules::GetKernel(Worker& worker, const v1::GetKernelRequest& request) {
+absl::StatusOr<v1::Kernel> Modules::GetKernel(Seat& seat, const v1::GetKernelRequest& request) {
   ASSIGN_OR_RETURN(const auto reply,
-                   LookUp(worker, request.module(), request.name(), /*kernel=*/true));
+                   LookUp(seat, request.module(), request.name(), /*kernel=*/true));
   return reply.kernel();
 }
 
-absl::StatusOr<v1::Global> Modules::GetGlobal(Worker& worker, const v1::GetGlobalRequest& request) {
+absl::StatusOr<v1::Global> Modules::GetGlobal(Seat& seat, const v1::GetGlobalRequest& request) {
   ASSIGN_OR_RETURN(const auto reply,
-                   LookUp(worker, request.module(), request.name(), /*kernel=*/false));
+                   LookUp(seat, request.module(), request.name(), /*kernel=*/false));
   return reply.global();
 }
 

@@ -14,14 +14,16 @@
 #include "proto/base/status.h"
 #include "proto/ipc/unique_fd.h"
 #include "server/supervisor/caller.h"
-#include "server/supervisor/worker.h"
+#include "server/supervisor/context_limits.h"
+#include "server/supervisor/seat.h"
 
 namespace outboard::supervisor {
 
 // An image on its way in.
 class Upload {
  public:
-  static absl::StatusOr<Upload> Begin(const v1::LoadModuleRequest::Header& header);
+  static absl::StatusOr<Upload> Begin(const v1::LoadModuleRequest::Header& header,
+                                      const Budget& budget);
 
   absl::Status Append(std::string_view data);
 
@@ -29,10 +31,12 @@ class Upload {
   friend class Modules;
 
   absl::StatusOr<bool> Equals(const Upload& other) const;
-  absl::StatusOr<Worker::Reply> SendTo(Worker& worker) const;
+  absl::StatusOr<Worker::Reply> SendTo(Seat& seat) const;
 
   uint64_t id_ = 0;
   wire::WorkerRequest::LoadModule load_;
+  Charge bytes_;
+  Charge descriptor_;
   ipc::UniqueFd image_;
   uint64_t received_ = 0;
 };
@@ -40,37 +44,42 @@ class Upload {
 // Safe from many threads, except that Restore runs beside no other call for a worker.
 class Modules {
  public:
+  Modules(const Budget& budget, ContextLimits& limits) : budget_(budget), limits_(limits) {}
+
   // Loads all modules in a new worker, and gives their kernels and globals the ids that they had.
   // ABORTED if another worker is worth a try.
-  absl::Status Restore(Worker& worker);
+  absl::Status Restore(Seat& seat);
   void DescribeRestored(v1::RecoverResponse& response) const;
 
-  absl::StatusOr<v1::LoadModuleResponse> Load(const Caller& caller, Worker& worker, Upload upload);
-  absl::Status Unload(Worker& worker, uint64_t id);
+  absl::StatusOr<v1::LoadModuleResponse> Load(const Caller& caller, Seat& seat, Upload upload);
+  absl::Status Unload(Seat& seat, uint64_t id);
 
-  absl::StatusOr<v1::ListKernelsResponse> ListKernels(Worker& worker,
+  absl::StatusOr<v1::ListKernelsResponse> ListKernels(Seat& seat,
                                                       const v1::ListKernelsRequest& request);
-  absl::StatusOr<v1::Kernel> GetKernel(Worker& worker, const v1::GetKernelRequest& request);
-  absl::StatusOr<v1::Global> GetGlobal(Worker& worker, const v1::GetGlobalRequest& request);
+  absl::StatusOr<v1::Kernel> GetKernel(Seat& seat, const v1::GetKernelRequest& request);
+  absl::StatusOr<v1::Global> GetGlobal(Seat& seat, const v1::GetGlobalRequest& request);
 
  private:
   // Only a module that has loaded gets one, so one that crashes the driver is not tried again.
   struct Module {
     Upload upload;
     v1::LoadModuleResponse response;  // With an error, a recovery has dropped it.
+    std::shared_ptr<Charge> device_memory;
     // The first request that gave each id, and the latest answers about globals.
     std::map<uint32_t, wire::WorkerRequest> lookups;
     std::map<uint32_t, v1::Global> globals;
     int workers_failed = 0;  // In a row.
   };
 
-  absl::Status Reload(Worker& worker, Module& module);
+  absl::Status Reload(Seat& seat, Module& module);
   void Drop(Module& module, const absl::Status& why);
   // A client may use a module's id again at once, so the worker has ids of its own.
   absl::StatusOr<uint64_t> WorkersId(uint64_t id) const;
-  absl::StatusOr<wire::WorkerReply> LookUp(Worker& worker, uint64_t id, const std::string& name,
+  absl::StatusOr<wire::WorkerReply> LookUp(Seat& seat, uint64_t id, const std::string& name,
                                            bool kernel);
 
+  const Budget& budget_;
+  ContextLimits& limits_;
   std::atomic<uint32_t> last_lookup_id_ = 0;
 
   // Held through a whole change, so that a repeat or an Unload finds what came before it.

@@ -39,23 +39,22 @@ absl::Status NoSuchRead(const v1::Mark& read) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Relay>> Relay::Create(uint32_t epoch, const Channel::Ends& ends,
-                                                     Worker& worker, Buffers& buffers) {
+                                                     Seat& seat, Buffers& buffers) {
   ASSIGN_OR_RETURN(auto producer,
                    ipc::Producer::Create(ends[ipc::kRingMemory], ends[ipc::kStatusMemory],
                                          ends[ipc::kBell], /*lifeline=*/-1));
-  return std::make_unique<Relay>(epoch, std::move(producer), worker, buffers);
+  return std::make_unique<Relay>(epoch, std::move(producer), seat, buffers);
 }
 
-Relay::Relay(uint32_t epoch, std::unique_ptr<ipc::Producer> producer, Worker& worker,
-             Buffers& buffers)
+Relay::Relay(uint32_t epoch, std::unique_ptr<ipc::Producer> producer, Seat& seat, Buffers& buffers)
     : epoch_(epoch),
       producer_(std::move(producer)),
-      worker_(worker),
+      seat_(seat),
       buffers_(buffers),
       staging_(*producer_, [this](uint64_t size, Time) { return AddSlab(size); }) {}
 
 absl::StatusOr<ipc::Staging::Memory> Relay::AddSlab(uint64_t size) {
-  ASSIGN_OR_RETURN(const auto slab, buffers_.AllocateStaging(worker_, size));
+  ASSIGN_OR_RETURN(const auto slab, buffers_.AllocateStaging(seat_, size));
   ASSIGN_OR_RETURN(ipc::Mapping mapping, ipc::Mapping::Create(slab->memory.get(), slab->mapped_size,
                                                               ipc::Mapping::Access::kReadWrite));
   const std::lock_guard lock(mutex_);

@@ -29,8 +29,8 @@ class Relay {
  public:
   // All of these must outlive it.
   static absl::StatusOr<std::unique_ptr<Relay>> Create(uint32_t epoch, const Channel::Ends& ends,
-                                                       Worker& worker, Buffers& buffers);
-  Relay(uint32_t epoch, std::unique_ptr<ipc::Producer> producer, Worker& worker, Buffers& buffers);
+                                                       Seat& seat, Buffers& buffers);
+  Relay(uint32_t epoch, std::unique_ptr<ipc::Producer> producer, Seat& seat, Buffers& buffers);
 
   absl::StatusOr<v1::Mark> Submit(const Caller& caller, const v1::SubmitRequest& request);
   absl::StatusOr<v1::WaitResponse> Wait(const Caller& caller, const v1::WaitRequest& request);
@@ -56,7 +56,7 @@ class Relay {
 
   const uint32_t epoch_;
   const std::unique_ptr<ipc::Producer> producer_;
-  Worker& worker_;
+  Seat& seat_;
   Buffers& buffers_;
   // A Submit has its stream to itself, from the check of its numbers to its last command.
   std::array<std::timed_mutex, ipc::kMaxStreams> submitting_;

@@ -3,6 +3,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "proto/base/text.h"
 #include "proto/rules/error.h"
 #include "server/supervisor/log.h"
 #include "server/supervisor/tokens.h"
@@ -15,7 +16,8 @@ constexpr int kMostWorkersTried = 4;
 
 constexpr size_t kMostPutOff = 65536;
 
-absl::Status Closed() { return absl::NotFoundError("the session has been closed"); }
+// Its channel, and its worker's sockets.
+constexpr uint64_t kDescriptorsPerSession = 8;
 
 absl::Status CheckBegun(uint32_t number, const Epoch& latest) {
   if (number <= latest.number()) return absl::OkStatus();
@@ -34,8 +36,18 @@ void LogLoss(const std::string& session, const v1::Loss& loss) {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Session>> Session::Open(const Caller& caller, Commons& commons,
-                                                       WorkerPool& pool, const Setup& setup) {
+                                                       WorkerPool& pool,
+                                                       std::shared_ptr<Group> group,
+                                                       const Setup& setup) {
   auto session = std::make_shared<Session>(commons, pool, setup);
+  session->group_ = std::move(group);
+  absl::StatusOr<Charge> place = commons.accounts.Of(setup.user).TakeSession();
+  absl::StatusOr<Charge> descriptors =
+      place.ok() ? session->budget_.TakeDescriptors(kDescriptorsPerSession) : place.status();
+  RETURN_IF_ERROR(WithContext(descriptors.status(), "cannot open a session"));
+  session->place_ = *std::move(place);
+  session->descriptors_ = *std::move(descriptors);
+
   const absl::Status begun = session->BeginEpoch(caller, 1);
   if (absl::IsAborted(begun)) {
     // There is no session yet to be lost.
@@ -45,17 +57,33 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Open(const Caller& caller, Com
         CudaErrorOf(begun));
   }
   RETURN_IF_ERROR(begun);
-  LogInfo(absl::StrFormat("session %s opened by user %d, process %d, with worker %d on device %d",
+  LogInfo(absl::StrFormat("session %s opened by user %d, process %d, with worker %d on device %d%s",
                           session->id(), setup.user, setup.pid, session->epoch()->worker().pid(),
-                          pool.device().index()));
+                          pool.device().index(),
+                          setup.group.empty() ? "" : " in group " + Quote(setup.group)));
   return session;
 }
 
 Session::Session(Commons& commons, WorkerPool& pool, const Setup& setup)
     : id_(RandomId()),
       setup_(setup),
+      options_(commons.options),
       pool_(pool),
-      buffers_(commons, pool.device(), pool.departures()) {}
+      budget_(commons.accounts.Of(setup.user), pool.device(), pool.memory(),
+              setup.device_memory_limit),
+      limits_(pool.device(), budget_),
+      buffers_(commons, pool.device(), pool.departures(), budget_),
+      modules_(budget_, limits_) {}
+
+absl::Status Session::Closed() const {
+  return killed_ ? absl::UnavailableError("the session has been killed")
+                 : absl::NotFoundError("the session has been closed");
+}
+
+std::shared_ptr<Seat> Session::newest_seat() const {
+  const std::lock_guard lock(mutex_);
+  return newest_seat_;
+}
 
 std::shared_ptr<Epoch> Session::epoch() const {
   const std::lock_guard lock(mutex_);
@@ -68,11 +96,17 @@ v1::Session Session::Describe() const {
   session.set_user(setup_.user);
   session.set_pid(setup_.pid);
   session.set_device(device().index());
-  session.set_device_bytes(buffers_.usage().device_bytes);
-  session.set_host_bytes(buffers_.usage().host_bytes);
+  session.set_program(setup_.program);
+  session.set_group(setup_.group);
+  session.set_priority(setup_.epochs.priority);
+  budget_.Describe(session);
   session.set_kernel_time_limit_ms(setup_.epochs.kernel_time_limit_ms);
   const std::lock_guard lock(mutex_);
   session.set_epoch(epoch_->number());
+  session.set_isolated(!setup_.group.empty() && !epoch_->seat().shared());
+  session.set_launches(earlier_launches_ + epoch_->seat().channel().launches());
+  session.set_bytes_moved(earlier_bytes_moved_ + epoch_->seat().channel().bytes_moved());
+  session.set_losses(epoch_->number() - (epoch_->worker().lost() ? 0 : 1));
   if (previous_loss_) *session.mutable_previous_loss() = *previous_loss_;
   if (const std::optional<v1::Loss> loss = epoch_->loss()) {
     *session.mutable_loss() = *loss;
@@ -108,13 +142,12 @@ absl::Status Session::InEpoch(uint32_t number,
   return status;
 }
 
-absl::Status Session::InWorker(const Caller& caller,
-                               absl::FunctionRef<absl::Status(Worker&)> call) {
+absl::Status Session::InWorker(const Caller& caller, absl::FunctionRef<absl::Status(Seat&)> call) {
   return InEpoch(epoch()->number(), [&](const Epoch& epoch) {
     return turnstile_.Pass(caller, [&] {
       const std::shared_lock lock(records_mutex_);
       RETURN_IF_ERROR(CheckLive(epoch));
-      return call(epoch.worker());
+      return call(epoch.seat());
     });
   });
 }
@@ -125,7 +158,7 @@ absl::Status Session::Release(const Releaser& call) {
     return absl::OkStatus();
   }
   const std::shared_lock lock(records_mutex_);
-  const absl::Status status = call(epoch()->worker());
+  const absl::Status status = call(epoch()->seat());
   return absl::IsAborted(status) ? absl::OkStatus() : status;  // There was nobody to tell.
 }
 
@@ -133,7 +166,7 @@ absl::StatusOr<v1::ReadOutputResponse> Session::ReadOutput(const Caller& caller,
   wire::WorkerRequest request;
   request.mutable_flush_output();
   const absl::Status flushed =
-      InWorker(caller, [&](Worker& worker) { return worker.Call(request).status(); });
+      InWorker(caller, [&](Seat& seat) { return seat.Call(request).status(); });
   if (!absl::IsAborted(flushed)) RETURN_IF_ERROR(flushed);
   return output_->Read(from);
 }
@@ -175,34 +208,82 @@ absl::Status Session::Replace(const Epoch& lost) {
 absl::Status Session::BeginEpoch(const Caller& caller, uint32_t number) {
   for (int tried = 1;; ++tried) {
     if (caller.has_gone()) return CallerHasGone();
-    ASSIGN_OR_RETURN(const Spare spare, pool_.Take(caller));
+    JudgeGroupLoss();
+    ASSIGN_OR_RETURN(const Spare spare, FindWorker(caller));
     absl::Status status = TakeOver(caller, number, spare);
-    if (!status.ok())
-      spare.worker->End(v1::Loss::CAUSE_CANCELLED, "it could not take the session over");
     if (!absl::IsAborted(status) || tried == kMostWorkersTried) return status;
   }
 }
 
+// Nobody can tell whose kernel faulted. But a member that is busy at two losses in a row may be the
+// cause, and loses little by going on alone.
+void Session::JudgeGroupLoss() {
+  const std::shared_ptr<Seat> seat = newest_seat();
+  if (seat == nullptr || !seat->shared() || !seat->worker().lost() || std::exchange(judged_, true))
+    return;
+  const bool busy = seat->channel().Close().had_work() || seat->lost_while_loading();
+  const Time lost_at = seat->worker().lost_at();
+  const std::optional<Time> before =
+      std::exchange(suspected_, busy ? std::optional(lost_at) : std::nullopt);
+  if (!busy || !before || lost_at - *before > options_.group_loss_window) return;
+
+  LogWarning(absl::StrCat("session ", id_, " had work at two losses of group ", Quote(setup_.group),
+                          ", and goes on alone"));
+  std::shared_ptr<Group> group;
+  const std::lock_guard lock(mutex_);
+  group.swap(group_);
+}
+
+absl::StatusOr<Spare> Session::FindWorker(const Caller& caller) {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Group> group = group_;
+  const bool charged = context_.has_value();
+  lock.unlock();
+  if (group != nullptr) return group->FindWorker(caller);
+  if (!charged) {
+    absl::StatusOr<Charge> context = budget_.TakeOverhead(device().context_bytes());
+    RETURN_IF_ERROR(WithContext(
+        context.status(),
+        absl::StrFormat("cannot make a context of %d bytes", device().context_bytes())));
+    const std::lock_guard storing(mutex_);
+    context_ = *std::move(context);
+  }
+  return pool_.Take(caller, /*shared=*/false);
+}
+
 // Gives a new worker all that the session has, and makes it the session's.
 absl::Status Session::TakeOver(const Caller& caller, uint32_t number, const Spare& spare) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<Channel> channel, Channel::Create(number));
+  const auto on_loss = [channel, id = id_](const v1::Loss& loss) {
+    channel->Close();
+    LogLoss(id, loss);
+  };
+  const std::chrono::milliseconds limit(setup_.epochs.kernel_time_limit_ms);
+  const auto seat = std::make_shared<Seat>(spare, channel, Worker::Guest{on_loss, output_, limit});
+  absl::Cleanup leave = [&] { seat->Leave("it could not take the session over"); };
+
   const std::unique_lock records(records_mutex_);
   const absl::Cleanup catch_up = [&] { RunPutOff(); };
-  Worker& worker = *spare.worker;
   {
-    std::shared_ptr<Worker> replaced = spare.worker;
+    std::shared_ptr<Seat> replaced = seat;
     const std::lock_guard lock(mutex_);
-    newest_worker_.swap(replaced);
+    newest_seat_.swap(replaced);
+    judged_ = false;
     put_off_.emplace();
   }
   if (caller.has_gone()) return CallerHasGone();  // From here on, a cancel or a close ends it.
-  worker.SendOutputTo(output_);
-  worker.OnLoss([id = id_](const v1::Loss& loss) { LogLoss(id, loss); });
-  ASSIGN_OR_RETURN(auto epoch, Epoch::Begin(number, setup_.epochs, spare.worker, buffers_));
-  RETURN_IF_ERROR(buffers_.Restore(worker, spare.device_page_size));
-  RETURN_IF_ERROR(modules_.Restore(worker));
+  ASSIGN_OR_RETURN(auto epoch, Epoch::Begin(number, setup_.epochs, seat, buffers_));
+  RETURN_IF_ERROR(limits_.Restore(*seat));
+  RETURN_IF_ERROR(buffers_.Restore(*seat));
+  RETURN_IF_ERROR(modules_.Restore(*seat));
+  std::move(leave).Cancel();
 
   const std::lock_guard lock(mutex_);
-  if (epoch_ != nullptr) previous_loss_ = epoch_->loss();
+  if (epoch_ != nullptr) {
+    previous_loss_ = epoch_->loss();
+    earlier_launches_ += epoch_->seat().channel().launches();
+    earlier_bytes_moved_ += epoch_->seat().channel().bytes_moved();
+  }
   epoch_.swap(epoch);
   return absl::OkStatus();
 }
@@ -212,15 +293,7 @@ void Session::RunPutOff() {
   const std::vector<Releaser> calls =
       std::exchange(put_off_, std::nullopt).value_or(std::vector<Releaser>());
   lock.unlock();
-  for (const Releaser& call : calls) call(epoch()->worker()).IgnoreError();
-}
-
-std::shared_ptr<Worker> Session::EndWorker(const std::string& reason) {
-  std::unique_lock lock(mutex_);
-  std::shared_ptr<Worker> worker = newest_worker_;
-  lock.unlock();
-  worker->End(v1::Loss::CAUSE_CANCELLED, reason);
-  return worker;
+  for (const Releaser& call : calls) call(epoch()->seat()).IgnoreError();
 }
 
 absl::Status Session::Cancel(uint32_t number) {
@@ -228,12 +301,33 @@ absl::Status Session::Cancel(uint32_t number) {
   RETURN_IF_ERROR(CheckBegun(number, *latest));
   if (number != 0 && number < latest->number()) return absl::OkStatus();
   ++cancels_;
-  return EndWorker("the client cancelled its work")->AwaitReaped();
+  const std::shared_ptr<Seat> seat = newest_seat();
+  // A member that is lost has no work in its group's next worker.
+  if (seat->shared() && latest->worker().lost()) {
+    if (seat.get() != &latest->seat()) seat->Leave("the client cancelled its work");
+    return latest->worker().AwaitReaped();
+  }
+  seat->worker().End(v1::Loss::CAUSE_CANCELLED, seat->shared()
+                                                    ? "a member of the group cancelled its work"
+                                                    : "the client cancelled its work");
+  return seat->worker().AwaitReaped();
 }
 
-void Session::Close(const std::string& reason) {
+void Session::Close(const std::string& reason, bool killed) {
+  if (killed) killed_ = true;
   if (closed_.exchange(true)) return;
-  buffers_.DropAll(*EndWorker(reason));  // A stalled call may keep this object for long.
+  // A stalled call may keep this object for long.
+  buffers_.DropAll();
+  newest_seat()->Leave(reason);
+  epoch()->seat().Leave(reason);
+  std::shared_ptr<Group> group;
+  {
+    const std::lock_guard lock(mutex_);
+    group.swap(group_);
+    place_ = Charge();
+    descriptors_ = Charge();
+    context_ = Charge();
+  }
   LogInfo(absl::StrCat("session ", id_, " ended: ", reason));
 }
 

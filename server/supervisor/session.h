@@ -17,6 +17,7 @@
 #include "proto/base/status.h"
 #include "server/supervisor/buffers.h"
 #include "server/supervisor/epoch.h"
+#include "server/supervisor/groups.h"
 #include "server/supervisor/modules.h"
 #include "server/supervisor/output.h"
 #include "server/supervisor/turnstile.h"
@@ -30,11 +31,17 @@ class Session {
   struct Setup {
     uid_t user;
     pid_t pid;
+    std::string program;
+    std::string group;
+    uint64_t device_memory_limit;
     Epoch::Setup epochs;
   };
 
+  // `group` is null for a worker of its own.
   static absl::StatusOr<std::shared_ptr<Session>> Open(const Caller& caller, Commons& commons,
-                                                       WorkerPool& pool, const Setup& setup);
+                                                       WorkerPool& pool,
+                                                       std::shared_ptr<Group> group,
+                                                       const Setup& setup);
   Session(Commons& commons, WorkerPool& pool, const Setup& setup);
 
   const std::string& id() const { return id_; }
@@ -42,6 +49,8 @@ class Session {
   const v1::Device& device() const { return pool_.device(); }
   v1::Session Describe() const;
 
+  const Budget& budget() const { return budget_; }
+  ContextLimits& limits() { return limits_; }
   Buffers& buffers() { return buffers_; }
   Modules& modules() { return modules_; }
   Turnstile& turnstile() { return turnstile_; }
@@ -56,11 +65,11 @@ class Session {
   absl::Status InEpoch(uint32_t number, absl::FunctionRef<absl::Status(const Epoch&)> call) const;
 
   // For a call that makes something in the worker, or looks it up. It fails while that is lost.
-  absl::Status InWorker(const Caller& caller, absl::FunctionRef<absl::Status(Worker&)> call);
+  absl::Status InWorker(const Caller& caller, absl::FunctionRef<absl::Status(Seat&)> call);
 
   // For a release, which must happen even if the worker is lost or the caller has gone. During a
   // recovery it is put off, and succeeds.
-  using Releaser = std::function<absl::Status(Worker&)>;
+  using Releaser = std::function<absl::Status(Seat&)>;
   absl::Status Release(const Releaser& call);
 
   absl::StatusOr<v1::ReadOutputResponse> ReadOutput(const Caller& caller, uint64_t from);
@@ -70,8 +79,8 @@ class Session {
   // Returns when no kernel of that epoch runs any more.
   absl::Status Cancel(uint32_t number);
 
-  // Ends the worker, and with it all calls. It does not wait for the worker.
-  void Close(const std::string& reason);
+  // Leaves the worker, which ends all calls. It does not wait for the worker.
+  void Close(const std::string& reason, bool killed = false);
 
  private:
   std::shared_ptr<Epoch> epoch() const;
@@ -80,26 +89,42 @@ class Session {
   absl::Status BeginEpoch(const Caller& caller, uint32_t number);
   absl::Status TakeOver(const Caller& caller, uint32_t number, const Spare& spare);
   void RunPutOff();
-  std::shared_ptr<Worker> EndWorker(const std::string& reason);
+  absl::Status Closed() const;
+  absl::StatusOr<Spare> FindWorker(const Caller& caller);
+  void JudgeGroupLoss();
+  std::shared_ptr<Seat> newest_seat() const;
 
   const std::string id_;
   const Setup setup_;
+  const Options& options_;
   WorkerPool& pool_;
+  const Budget budget_;
   const std::shared_ptr<Output> output_ = std::make_shared<Output>();
   Turnstile turnstile_;
+  ContextLimits limits_;
   Buffers buffers_;
   Modules modules_;
 
   std::atomic<bool> closed_ = false;
+  std::atomic<bool> killed_ = false;
   std::atomic<uint64_t> cancels_ = 0;
   std::timed_mutex recovering_;
+  // For the call that opens or recovers: its last loss in a group, if it may have caused that.
+  std::optional<Time> suspected_;
+  bool judged_ = false;  // Whether the newest seat's loss has been taken into account.
   // Shared by calls that change the records or read them, and a recovery's alone, so that the new
   // worker has exactly what the records say.
   std::shared_mutex records_mutex_;
 
   mutable std::mutex mutex_;
   std::shared_ptr<Epoch> epoch_;
-  std::shared_ptr<Worker> newest_worker_;  // The epoch's, or one that a recovery has taken since.
+  std::shared_ptr<Group> group_;  // Null once it is isolated.
+  Charge place_;                  // Among its user's sessions.
+  Charge descriptors_;
+  std::optional<Charge> context_;  // While it is in no group.
+  uint64_t earlier_launches_ = 0;
+  uint64_t earlier_bytes_moved_ = 0;
+  std::shared_ptr<Seat> newest_seat_;  // The epoch's, or one that a recovery has taken since.
   std::optional<v1::Loss> previous_loss_;
   std::optional<std::vector<Releaser>> put_off_;  // Set while a worker takes over.
 };

@@ -3,11 +3,13 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <fstream>
 #include <thread>
 
 #include "absl/strings/str_format.h"
 #include "proto/base/text.h"
 #include "proto/rules/limits.h"
+#include "proto/rules/names.h"
 #include "server/supervisor/tokens.h"
 
 namespace outboard::supervisor {
@@ -15,9 +17,18 @@ namespace {
 
 constexpr uint32_t kDefaultLeaseSeconds = 60;
 constexpr uint32_t kMaxLeaseSeconds = 3600;
+// A member's endless kernel would keep one of the group's queues, and its memory, for ever.
+constexpr uint32_t kGroupKernelTimeLimitMs = 30'000;
+
+absl::Status NoSuchSession(const std::string& id) {
+  return absl::NotFoundError(
+      absl::StrFormat("there is no session %s; it may have been closed, or expired", Quote(id)));
+}
 
 // In milliseconds, with 0 for none.
-absl::StatusOr<uint32_t> KernelTimeLimit(uint32_t asked, uint32_t cap) {
+absl::StatusOr<uint32_t> KernelTimeLimit(const v1::OpenSessionRequest& request, uint32_t cap) {
+  const bool by_default = request.kernel_time_limit_ms() == 0 && !request.group().empty();
+  const uint32_t asked = by_default ? kGroupKernelTimeLimitMs : request.kernel_time_limit_ms();
   if (asked == 0) return cap;
   if (asked >= rules::kShortestKernelTimeLimitMs) return cap == 0 ? asked : std::min(asked, cap);
   return absl::InvalidArgumentError(
@@ -27,13 +38,17 @@ absl::StatusOr<uint32_t> KernelTimeLimit(uint32_t asked, uint32_t cap) {
 
 }  // namespace
 
-Sessions::Sessions(Commons& commons) : commons_(commons) {
+Sessions::Sessions(Commons& commons, Devices& devices)
+    : commons_(commons), devices_(devices), groups_(commons) {
   std::thread([this] { EndLeases(); }).detach();
 }
 
 std::string Sessions::AddHolder(uid_t user, pid_t pid) {
+  std::string name;
+  if (pid != 0) std::getline(std::ifstream(absl::StrFormat("/proc/%d/comm", pid)), name, '\0');
+  if (name.ends_with('\n')) name.pop_back();
   const std::lock_guard lock(mutex_);
-  return holders_.emplace(RandomId(), Holder{user, pid}).first->first;
+  return holders_.emplace(RandomId(), Holder{user, pid, OneLine(name)}).first->first;
 }
 
 void Sessions::RemoveHolder(const std::string& holder) {
@@ -45,17 +60,22 @@ void Sessions::RemoveHolder(const std::string& holder) {
 }
 
 // Call it with the lock held.
-absl::StatusOr<pid_t> Sessions::CheckHolder(uid_t user, const std::string& holder) const {
+absl::StatusOr<Sessions::Holder> Sessions::CheckHolder(uid_t user,
+                                                       const std::string& holder) const {
   RETURN_IF_ERROR(CheckServing());
-  if (holder.empty()) return 0;
+  if (holder.empty()) return Holder{user, 0};
   const auto found = holders_.find(holder);
-  if (found != holders_.end() && found->second.user == user) return found->second.pid;
+  if (found != holders_.end() && found->second.user == user) return found->second;
   return absl::NotFoundError("the holder is not connected");
 }
 
 absl::StatusOr<std::shared_ptr<Session>> Sessions::Open(const Caller& caller,
-                                                        const v1::OpenSessionRequest& request,
-                                                        WorkerPool& pool) {
+                                                        const v1::OpenSessionRequest& request) {
+  if (!request.group().empty())
+    RETURN_IF_ERROR(rules::CheckName("a group's name", request.group()));
+  if (!v1::Priority_IsValid(request.priority()))
+    return absl::InvalidArgumentError(
+        absl::StrFormat("there is no priority %d", request.priority()));
   if (request.lease_seconds() > kMaxLeaseSeconds) {
     return absl::InvalidArgumentError(absl::StrFormat("a lease of %d s is past the limit of %d",
                                                       request.lease_seconds(), kMaxLeaseSeconds));
@@ -65,16 +85,23 @@ absl::StatusOr<std::shared_ptr<Session>> Sessions::Open(const Caller& caller,
   }
   const std::chrono::seconds lease(request.lease_seconds() != 0 ? request.lease_seconds()
                                                                 : kDefaultLeaseSeconds);
-  ASSIGN_OR_RETURN(const uint32_t time_limit, KernelTimeLimit(request.kernel_time_limit_ms(),
-                                                              commons_.options.max_kernel_time_ms));
+  ASSIGN_OR_RETURN(const uint32_t time_limit,
+                   KernelTimeLimit(request, commons_.options.max_kernel_time_ms));
 
   std::unique_lock lock(mutex_);
-  ASSIGN_OR_RETURN(const pid_t pid, CheckHolder(caller.user, request.holder()));
+  ASSIGN_OR_RETURN(const Holder holder, CheckHolder(caller.user, request.holder()));
   lock.unlock();
 
-  ASSIGN_OR_RETURN(
-      const std::shared_ptr<Session> session,
-      Session::Open(caller, commons_, pool, {caller.user, pid, {request.ring(), time_limit}}));
+  const Session::Setup setup{caller.user,
+                             holder.pid,
+                             holder.program,
+                             request.group(),
+                             request.device_memory_limit(),
+                             {request.ring(), time_limit, request.priority()}};
+  absl::StatusOr<std::shared_ptr<Session>> placed = Place(caller, request, setup);
+  if (absl::IsResourceExhausted(placed.status()) && groups_.EndIdle(caller.user))
+    placed = Place(caller, request, setup);
+  ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, std::move(placed));
 
   // Much can happen while a worker starts.
   lock.lock();
@@ -87,13 +114,41 @@ absl::StatusOr<std::shared_ptr<Session>> Sessions::Open(const Caller& caller,
   return wanted;
 }
 
+absl::StatusOr<WorkerPool*> Sessions::ChooseDevice(const Caller& caller,
+                                                   const v1::OpenSessionRequest& request) {
+  if (!request.device_uuid().empty()) return devices_.FindByUuid(caller, request.device_uuid());
+  if (!request.any_device()) return devices_.Find(caller, request.device());
+  const std::optional<uint32_t> of_group = groups_.DeviceOf(caller.user, request.group());
+  return of_group ? devices_.Find(caller, *of_group) : devices_.FindEmptiest(caller);
+}
+
+absl::StatusOr<std::shared_ptr<Session>> Sessions::Place(const Caller& caller,
+                                                         const v1::OpenSessionRequest& request,
+                                                         const Session::Setup& setup) {
+  ASSIGN_OR_RETURN(WorkerPool * pool, ChooseDevice(caller, request));
+  std::shared_ptr<Group> group;
+  if (!request.group().empty()) {
+    // Members that start together must come to the same device.
+    std::unique_lock placing(placing_group_, std::defer_lock);
+    if (request.any_device() && request.device_uuid().empty()) {
+      placing.lock();
+      ASSIGN_OR_RETURN(pool, devices_.Find(caller, groups_.DeviceOf(caller.user, request.group())
+                                                       .value_or(pool->device().index())));
+    }
+    ASSIGN_OR_RETURN(group, groups_.Join(caller.user, request.group(), *pool));
+  }
+  return Session::Open(caller, commons_, *pool, std::move(group), setup);
+}
+
 absl::StatusOr<std::shared_ptr<Session>> Sessions::Use(uid_t user, const std::string& id) {
   const std::lock_guard lock(mutex_);
   RETURN_IF_ERROR(CheckServing());
   const auto found = entries_.find(id);
   if (found == entries_.end() || found->second.session->user() != user) {
-    return absl::NotFoundError(
-        absl::StrFormat("there is no session %s; it may have been closed, or expired", Quote(id)));
+    const bool killed = std::ranges::any_of(holders_, [&](const auto& each) {
+      return each.second.user == user && each.second.killed.contains(id);
+    });
+    return killed ? absl::UnavailableError("the session has been killed") : NoSuchSession(id);
   }
   const std::shared_ptr<Session>& session = found->second.session;
   ++found->second.uses;
@@ -115,7 +170,7 @@ void Sessions::EndUse(const std::string& id) {
 }
 
 std::vector<v1::Session> Sessions::List(uid_t user) const {
-  const bool sees_all = user == 0 || user == geteuid();
+  const bool sees_all = IsAdministrator(user);
   std::vector<v1::Session> list;
   const std::lock_guard lock(mutex_);
   for (const auto& [id, entry] : entries_) {
@@ -131,6 +186,22 @@ void Sessions::Close(const std::string& id, const std::string& reason) {
   if (entry) entry.mapped().session->Close(reason);
 }
 
+absl::Status Sessions::Kill(uid_t user, const std::string& id) {
+  constexpr size_t kMostRemembered = 1024;
+  std::unique_lock lock(mutex_);
+  const auto found = entries_.find(id);
+  if (found == entries_.end() || (found->second.session->user() != user && !IsAdministrator(user)))
+    return NoSuchSession(id);
+  const auto entry = entries_.extract(found);
+  if (const auto holder = holders_.find(entry.mapped().holder);
+      holder != holders_.end() && holder->second.killed.size() < kMostRemembered) {
+    holder->second.killed.insert(id);
+  }
+  lock.unlock();
+  entry.mapped().session->Close(absl::StrFormat("user %d killed it", user), /*killed=*/true);
+  return absl::OkStatus();
+}
+
 absl::Status Sessions::CheckServing() const {
   return shutting_down_ ? absl::UnavailableError("the server is shutting down") : absl::OkStatus();
 }
@@ -138,6 +209,7 @@ absl::Status Sessions::CheckServing() const {
 void Sessions::Shutdown() {
   shutting_down_ = true;
   CloseIf([](const Entry&) { return true; }, "the server is shutting down");
+  groups_.Shutdown();
 }
 
 void Sessions::CloseIf(absl::FunctionRef<bool(const Entry&)> condition, const std::string& reason) {

@@ -10,6 +10,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,8 @@
 #include "outboard/v1/outboard.pb.h"
 #include "proto/base/status.h"
 
+#include "server/supervisor/devices.h"
+#include "server/supervisor/groups.h"
 #include "server/supervisor/session.h"
 
 namespace outboard::supervisor {
@@ -26,15 +29,14 @@ namespace outboard::supervisor {
 class Sessions {
  public:
   // Starts the thread that ends leases, which lasts as long as the process.
-  explicit Sessions(Commons& commons);
+  Sessions(Commons& commons, Devices& devices);
 
   // Returns the holder's id.
   std::string AddHolder(uid_t user, pid_t pid);
   void RemoveHolder(const std::string& holder);
 
   absl::StatusOr<std::shared_ptr<Session>> Open(const Caller& caller,
-                                                const v1::OpenSessionRequest& request,
-                                                WorkerPool& pool);
+                                                const v1::OpenSessionRequest& request);
 
   // Another user's session is as good as none. The lease does not run while the pointer is held.
   absl::StatusOr<std::shared_ptr<Session>> Use(uid_t user, const std::string& id);
@@ -42,6 +44,8 @@ class Sessions {
   std::vector<v1::Session> List(uid_t user) const;
 
   void Close(const std::string& id, const std::string& reason);
+  absl::Status Kill(uid_t user, const std::string& id);
+
   // Ends every session, and refuses new ones.
   void Shutdown();
   absl::Status CheckServing() const;
@@ -50,6 +54,8 @@ class Sessions {
   struct Holder {
     uid_t user;
     pid_t pid;
+    std::string program;
+    std::set<std::string> killed;  // Its sessions that it may not know to be gone.
   };
   struct Entry {
     std::shared_ptr<Session> session;
@@ -61,12 +67,20 @@ class Sessions {
     Time expiry() const { return holder.empty() && uses == 0 ? last_used + lease : kNever; }
   };
 
-  absl::StatusOr<pid_t> CheckHolder(uid_t user, const std::string& holder) const;
+  absl::StatusOr<Holder> CheckHolder(uid_t user, const std::string& holder) const;
+  absl::StatusOr<std::shared_ptr<Session>> Place(const Caller& caller,
+                                                 const v1::OpenSessionRequest& request,
+                                                 const Session::Setup& setup);
+  absl::StatusOr<WorkerPool*> ChooseDevice(const Caller& caller,
+                                           const v1::OpenSessionRequest& request);
   void EndUse(const std::string& id);
   void CloseIf(absl::FunctionRef<bool(const Entry&)> condition, const std::string& reason);
   [[noreturn]] void EndLeases();
 
   Commons& commons_;
+  Devices& devices_;
+  Groups groups_;
+  std::mutex placing_group_;
   mutable std::mutex mutex_;
   std::map<std::string, Holder> holders_;
   std::map<std::string, Entry> entries_;

@@ -20,6 +20,13 @@ absl::Status Reply(int socket, const wire::SideReply& reply,
   return ipc::SendMessage(socket, reply, descriptors, In(std::chrono::seconds(10)));
 }
 
+absl::StatusOr<ucred> PeerOf(int socket) {
+  ucred peer;
+  socklen_t size = sizeof peer;
+  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0) return peer;
+  return SystemError(errno, "the server cannot tell who you are");
+}
+
 }  // namespace
 
 void SideService::Refuse(int socket, const absl::Status& why) {
@@ -28,12 +35,15 @@ void SideService::Refuse(int socket, const absl::Status& why) {
   ipc::SendMessage(socket, reply, {}, kAtOnce).IgnoreError();
 }
 
+absl::Status SideService::Admit(int socket) {
+  ASSIGN_OR_RETURN(const ucred peer, PeerOf(socket));
+  return commons_.accounts.Of(peer.uid).AdmitConnection(socket);
+}
+
 void SideService::Serve(int socket) {
-  ucred peer;
-  socklen_t size = sizeof peer;
-  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
-    return Refuse(socket, SystemError(errno, "the server cannot tell who you are"));
-  }
+  const absl::StatusOr<ucred> known = PeerOf(socket);
+  if (!known.ok()) return Refuse(socket, known.status());
+  const ucred& peer = *known;
   if (only_user_.has_value() && peer.uid != *only_user_) {
     return Refuse(socket, absl::PermissionDeniedError(absl::StrFormat(
                               "this server runs the CPU driver, whose modules are native code, so "
@@ -67,6 +77,13 @@ absl::Status SideService::Share(int socket, uid_t user, const wire::SideRequest&
     ASSIGN_OR_RETURN(const auto buffer,
                      session->buffers().FindHost(request.share_buffer().buffer()));
     return Reply(socket, reply, std::array{buffer->memory.get()});
+  }
+  if (request.has_export_published()) {
+    ASSIGN_OR_RETURN(auto found, commons_.publications.Find(user, request.export_published(),
+                                                            /*for_writing=*/true));
+    wire::SideReply described = reply;
+    *described.mutable_published() = std::move(found.info);
+    return Reply(socket, described, std::array{found.allocation->memory.get()});
   }
   if (request.has_share_channel()) {
     ASSIGN_OR_RETURN(const auto session, sessions_.Use(user, request.share_channel().session()));

@@ -17,8 +17,11 @@ namespace outboard::supervisor {
 class SideService {
  public:
   // With `only_user`, every other user is refused.
-  SideService(Tokens& tokens, Sessions& sessions, std::optional<uid_t> only_user)
-      : tokens_(tokens), sessions_(sessions), only_user_(only_user) {}
+  SideService(Commons& commons, Tokens& tokens, Sessions& sessions, std::optional<uid_t> only_user)
+      : commons_(commons), tokens_(tokens), sessions_(sessions), only_user_(only_user) {}
+
+  // Counts a new connection of either protocol against its user. It never blocks.
+  absl::Status Admit(int socket);
 
   // Serves one connection until it closes or misbehaves, and then ends the sessions that it holds.
   void Serve(int socket);
@@ -30,6 +33,7 @@ class SideService {
   absl::Status Share(int socket, uid_t user, const wire::SideRequest& request,
                      const wire::SideReply& reply);
 
+  Commons& commons_;
   Tokens& tokens_;
   Sessions& sessions_;
   const std::optional<uid_t> only_user_;

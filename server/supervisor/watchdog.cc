@@ -45,9 +45,10 @@ std::optional<v1::Loss> Watchdog::JudgeKernels(const wire::Pulse& pulse) {
     Running& running =
         running_.try_emplace(kernel.launch(), Running{pulse.after_ns(), launches}).first->second;
     if (std::erase_if(running.rivals, has_ended) > 0) running.since_ns = pulse.after_ns();
-    if (std::chrono::nanoseconds(pulse.before_ns() - running.since_ns) <= kernel_limit_) continue;
+    const std::chrono::milliseconds limit(kernel.limit_ms());
+    if (std::chrono::nanoseconds(pulse.before_ns() - running.since_ns) <= limit) continue;
     v1::Loss loss = Hang(absl::StrFormat("kernel %s ran past the session's time limit of %g s",
-                                         kernel.name(), Seconds(kernel_limit_)));
+                                         kernel.name(), Seconds(limit)));
     loss.set_past_time_limit(true);
     return loss;
   }

@@ -19,8 +19,8 @@ class Watchdog {
   // `timeout` bounds an answer, and an ordinary step.
   explicit Watchdog(Duration timeout) : timeout_(timeout) {}
 
-  // Bounds each kernel; zero for no limit.
-  void set_kernel_limit(Duration limit) { kernel_limit_ = limit; }
+  // Of those that the worker's sessions have; zero for none.
+  void set_shortest_kernel_limit(Duration limit) { kernel_limit_ = limit; }
 
   Duration interval() const;
 

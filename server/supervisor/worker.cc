@@ -41,11 +41,12 @@ absl::Status WillNotDie(pid_t worker) {
 }
 
 absl::StatusOr<std::shared_ptr<Worker>> Worker::Start(Launcher& launcher, Departures& departures,
-                                                      const std::string& driver, Duration timeout) {
+                                                      const std::string& driver, Duration timeout,
+                                                      uint32_t queues) {
   ASSIGN_OR_RETURN(auto control, ipc::SocketPair());
   ASSIGN_OR_RETURN(auto output, ipc::SocketPair());
   ASSIGN_OR_RETURN(const pid_t pid,
-                   launcher.Launch(driver, control.second.get(), output.second.get()));
+                   launcher.Launch(driver, queues, control.second.get(), output.second.get()));
   const auto worker = std::make_shared<Worker>(departures, timeout, pid, std::move(control.first),
                                                std::move(output.first));
   const std::shared_ptr<Worker> handle(worker.get(), [worker](Worker*) {
@@ -96,7 +97,7 @@ void Worker::ServeUntilLost() {
     ipc::Poll(entries, tick);
     if (entries[1].revents != 0) ReadOutput();
 
-    watchdog.set_kernel_limit(kernel_limit_);
+    watchdog.set_shortest_kernel_limit(kernel_limit_);
     tick = std::min(tick, In(watchdog.interval()));
     std::optional<v1::Loss> verdict;
     Reply reply;
@@ -152,8 +153,10 @@ void Worker::ReadOutput() {
     const ssize_t size = recv(output_.get(), text, sizeof text, MSG_DONTWAIT);
     if (size == 0) output_ = ipc::UniqueFd();
     if (size <= 0) return;
-    if (const std::lock_guard lock(mutex_); output_sink_ != nullptr) {
-      output_sink_->Append({text, static_cast<size_t>(size)});
+    {
+      const std::lock_guard lock(mutex_);
+      for (const auto& [member, guest] : guests_)
+        guest.output->Append({text, static_cast<size_t>(size)});
     }
     last_output_.append(text, size);
     if (last_output_.size() <= kOutputKept) continue;
@@ -163,14 +166,10 @@ void Worker::ReadOutput() {
   }
 }
 
-void Worker::SendOutputTo(std::shared_ptr<Output> output) {
-  const std::lock_guard lock(mutex_);
-  output_sink_ = std::move(output);
-}
-
 void Worker::LoseWithOutput(v1::Loss loss) {
   if (const std::lock_guard lock(mutex_); !loading_.empty()) {
-    absl::StrAppend(loss.mutable_message(), "; it was loading ", loading_);
+    absl::StrAppend(loss.mutable_message(), "; it was loading ", loading_.begin()->second,
+                    loading_.size() > 1 ? " and others" : "");
   }
   ReadOutput();
   const std::string output(absl::StripAsciiWhitespace(last_output_));
@@ -186,13 +185,14 @@ void Worker::Lose(const v1::Loss& loss) {
   std::unique_lock lock(mutex_);
   if (loss_.has_value()) return;
   loss_ = loss;
+  lost_at_ = Clock::now();
   lost_ = true;
   reap_due_ = In(std::max(timeout_, kShortestReapTime));
   departures_.Add({pid_, reap_due_});
-  const auto callbacks = std::exchange(on_loss_, {});
+  const auto guests = guests_;
   changed_.notify_all();
   lock.unlock();
-  for (const auto& callback : callbacks) callback(loss);
+  for (const auto& [member, guest] : guests) guest.on_loss(loss);
   shutdown(control_.get(), SHUT_RDWR);  // Wakes the monitor, and any sender.
 }
 
@@ -201,14 +201,37 @@ std::optional<v1::Loss> Worker::loss() const {
   return loss_;
 }
 
-void Worker::OnLoss(std::function<void(const v1::Loss&)> callback) {
+uint64_t Worker::Admit(Guest guest) {
+  const auto on_loss = guest.on_loss;
   std::unique_lock lock(mutex_);
-  if (!loss_.has_value()) {
-    on_loss_.push_back(std::move(callback));
-    return;
-  }
+  const uint64_t member = ++last_id_;
+  guests_.emplace(member, std::move(guest));
+  NoteKernelLimits();
+  const std::optional<v1::Loss> loss = loss_;
   lock.unlock();
-  callback(*loss_);
+  if (loss) on_loss(*loss);
+  return member;
+}
+
+void Worker::Dismiss(uint64_t member) {
+  const std::lock_guard lock(mutex_);
+  guests_.erase(member);
+  // The kernels that it has left are still to be timed, so the limit only rises with the next
+  // guest.
+}
+
+void Worker::NoteKernelLimits() {
+  Duration shortest = Duration::max();
+  for (const auto& [member, guest] : guests_) {
+    if (guest.kernel_limit != Duration::zero()) shortest = std::min(shortest, guest.kernel_limit);
+  }
+  kernel_limit_ = shortest == Duration::max() ? Duration::zero() : shortest;
+}
+
+void Worker::Tell(const wire::WorkerRequest& request) {
+  const absl::Status sent = Send(request, {});
+  if (!sent.ok())
+    End(v1::Loss::CAUSE_CRASH, absl::StrCat("it cannot be reached: ", sent.message()));
 }
 
 absl::Status Worker::Send(const wire::WorkerRequest& request, std::span<const int> descriptors) {
@@ -221,37 +244,40 @@ absl::Status Worker::Send(const wire::WorkerRequest& request, std::span<const in
 
 absl::StatusOr<Worker::Reply> Worker::Exchange(wire::WorkerRequest request,
                                                std::span<const int> descriptors,
-                                               std::shared_ptr<void> until_released) {
+                                               std::shared_ptr<void> until_released,
+                                               Time deadline) {
+  decltype(kept_)::node_type refused;
   std::unique_lock lock(mutex_);
   const uint64_t id = ++last_id_;
   if (until_released != nullptr && !reaped_) kept_[id] = std::move(until_released);
   const std::optional<Reply>& reply = replies_[id];
-  if (request.has_load_module()) loading_ = request.load_module().name();
+  if (request.has_load_module()) loading_[id] = request.load_module().name();
   lock.unlock();
 
   request.set_id(id);
   const absl::Status sent = Send(request, descriptors);
 
   lock.lock();
-  changed_.wait(lock, [&] { return !sent.ok() || reply.has_value() || loss_.has_value(); });
-  if (request.has_load_module()) loading_.clear();
+  changed_.wait_until(lock, deadline,
+                      [&] { return !sent.ok() || reply.has_value() || loss_.has_value(); });
+  loading_.erase(id);
+  if (reply && reply->message.has_error()) refused = kept_.extract(id);
   auto entry = replies_.extract(id);
   if (entry.mapped().has_value()) return *std::move(entry.mapped());
-  return loss_.has_value() ? rules::LossStatus(*loss_) : sent;
+  if (loss_.has_value()) return rules::LossStatus(*loss_);
+  return sent.ok() ? absl::DeadlineExceededError("the worker has not answered") : sent;
 }
 
-absl::StatusOr<Worker::Reply> Worker::Call(wire::WorkerRequest request,
-                                           std::span<const int> descriptors,
-                                           std::shared_ptr<void> until_released) {
-  ASSIGN_OR_RETURN(Reply reply,
-                   Exchange(std::move(request), descriptors, std::move(until_released)));
+absl::StatusOr<Worker::Reply> Worker::Call(wire::WorkerRequest request, Time deadline) {
+  ASSIGN_OR_RETURN(Reply reply, Exchange(std::move(request), {}, nullptr, deadline));
   RETURN_IF_ERROR(rules::GetError(reply.message));
   return reply;
 }
 
-void Worker::KeepUntilReaped(std::shared_ptr<void> thing) {
+uint64_t Worker::Keep(std::shared_ptr<void> thing) {
   const std::lock_guard lock(mutex_);
-  if (!reaped_) kept_[++last_id_] = std::move(thing);
+  if (!reaped_) kept_[last_id_ + 1] = std::move(thing);
+  return ++last_id_;
 }
 
 absl::Status Worker::AwaitReaped() {

@@ -39,9 +39,18 @@ class Worker {
     std::vector<ipc::UniqueFd> descriptors;
   };
 
+  // A session that has a seat in the worker.
+  struct Guest {
+    // It runs once, on any thread, as soon as the worker is lost, or at once if it is.
+    std::function<void(const v1::Loss&)> on_loss;
+    std::shared_ptr<Output> output;
+    Duration kernel_limit;  // Zero for none.
+  };
+
   // The worker is ended when the last copy of the pointer goes.
   static absl::StatusOr<std::shared_ptr<Worker>> Start(Launcher& launcher, Departures& departures,
-                                                       const std::string& driver, Duration timeout);
+                                                       const std::string& driver, Duration timeout,
+                                                       uint32_t queues = 0);
 
   Worker(Departures& departures, Duration timeout, pid_t pid, ipc::UniqueFd control,
          ipc::UniqueFd output);
@@ -49,29 +58,28 @@ class Worker {
   pid_t pid() const { return pid_; }
   bool lost() const { return lost_; }  // It takes no lock.
   std::optional<v1::Loss> loss() const;
+  Time lost_at() const { return lost_at_; }  // Once it is lost.
 
-  // `callback` runs once, on any thread, as soon as the worker is lost, or at once if it is.
-  void OnLoss(std::function<void(const v1::Loss&)> callback);
-
-  // What it prints from now on goes there.
-  void SendOutputTo(std::shared_ptr<Output> output);
-
-  // Bounds each of its kernels; zero for no limit. Call it before the request to time them.
-  void LimitKernels(Duration limit) { kernel_limit_ = limit; }
+  // Returns the number for WorkerRequest.member.
+  uint64_t Admit(Guest guest);
+  void Dismiss(uint64_t member);
 
   // Waits for the reply, which may hold an error, or for the worker's loss, which the watchdog
   // bounds. It keeps `until_released` until the request's second answer, or else the reap.
   absl::StatusOr<Reply> Exchange(wire::WorkerRequest request, std::span<const int> descriptors = {},
-                                 std::shared_ptr<void> until_released = nullptr);
+                                 std::shared_ptr<void> until_released = nullptr,
+                                 Time deadline = kNever);
   // The same, but an error in the reply fails the call.
-  absl::StatusOr<Reply> Call(wire::WorkerRequest request, std::span<const int> descriptors = {},
-                             std::shared_ptr<void> until_released = nullptr);
+  absl::StatusOr<Reply> Call(wire::WorkerRequest request, Time deadline = kNever);
+  // For a request that has no answer.
+  void Tell(const wire::WorkerRequest& request);
 
   // Declares the worker lost, unless it is already, and has it killed.
   void End(v1::Loss::Cause cause, const std::string& reason);
 
-  // Its kernels can write until the kernel has torn its context down, which ends with the reap.
-  void KeepUntilReaped(std::shared_ptr<void> thing);
+  // Keeps a thing until a `released` with the id that this returns, or else the reap.
+  uint64_t Keep(std::shared_ptr<void> thing);
+
   // For a worker that is lost. UNAVAILABLE if it will not die.
   absl::Status AwaitReaped();
 
@@ -81,6 +89,7 @@ class Worker {
   v1::Loss AwaitExit() const;
   void Deliver(Reply reply);
   absl::Status Send(const wire::WorkerRequest& request, std::span<const int> descriptors);
+  void NoteKernelLimits();
   void ReadOutput();
   void LoseWithOutput(v1::Loss loss);
   void Lose(const v1::Loss& loss);
@@ -92,6 +101,7 @@ class Worker {
   std::mutex send_mutex_;
   std::atomic<Duration> kernel_limit_{};
   std::atomic<bool> lost_ = false;
+  std::atomic<Time> lost_at_;
 
   // For the monitor's thread alone.
   ipc::UniqueFd output_;
@@ -103,9 +113,8 @@ class Worker {
   std::map<uint64_t, std::optional<Reply>> replies_;
   std::map<uint64_t, std::shared_ptr<void>> kept_;
   std::optional<v1::Loss> loss_;
-  std::vector<std::function<void(const v1::Loss&)>> on_loss_;
-  std::shared_ptr<Output> output_sink_;
-  std::string loading_;  // The name of the module that it has been asked to load.
+  std::map<uint64_t, Guest> guests_;
+  std::map<uint64_t, std::string> loading_;  // The names of modules, by request.
   Time reap_due_ = kNever;
   bool reaped_ = false;
 };

@@ -38,9 +38,9 @@ WorkerPool::WorkerPool(Commons& commons, v1::Device device, std::string driver, 
                     const std::lock_guard lock(mutex_);
                     changed_.notify_all();
                   }),
-      driver_(std::move(driver)),
-      // One program rarely uses all of a host's devices.
-      size_(commons.options.is_private ? 0 : commons.options.spare_workers) {
+      driver_(std::move(driver)) {
+  // One program rarely uses all of a host's devices.
+  if (!commons.options.is_private) lines_[0].size = commons.options.spare_workers;
   std::thread([this] { Keep(); }).detach();
 }
 
@@ -48,10 +48,34 @@ v1::Device WorkerPool::Describe() const {
   v1::Device device = device_;
   const std::lock_guard lock(mutex_);
   device.set_problem(Printable(std::string(CheckAvailable().message())));
-  for (const Spare& spare : spares_) {
-    if (!spare.worker->lost()) device.add_spare_workers(spare.worker->pid());
+  for (const Line& line : lines_) {
+    for (const Spare& spare : line.spares) {
+      if (!spare.worker->lost()) device.add_spare_workers(spare.worker->pid());
+    }
   }
   return device;
+}
+
+uint64_t WorkerPool::FreeMemory() const {
+  const uint64_t by_books =
+      device_.memory_bytes() - std::min(device_.memory_bytes(), memory_->used());
+  std::unique_lock lock(mutex_);
+  if (lines_[0].spares.empty()) return by_books;
+  const std::shared_ptr<Worker> worker = lines_[0].spares.front().worker;
+  lock.unlock();
+  wire::WorkerRequest request;
+  request.mutable_get_free_memory();
+  const auto reply = worker->Call(request, In(std::chrono::milliseconds(100)));
+  // A session would take the spare's context over, so that is as good as free.
+  return reply.ok() ? std::min(by_books, reply->message.device_bytes() + device_.context_bytes())
+                    : by_books;
+}
+
+void WorkerPool::CountGroups(int change) {
+  const std::lock_guard lock(mutex_);
+  groups_ += change;
+  lines_[1].size = groups_ > 0 ? commons_.options.spare_workers : 0;
+  changed_.notify_all();
 }
 
 bool WorkerPool::backing_off() const { return failures_ >= kFailuresBeforeBackoff; }
@@ -73,18 +97,19 @@ absl::Status WorkerPool::CheckAvailable() const {
       CudaErrorOf(last_failure_));
 }
 
-absl::StatusOr<Spare> WorkerPool::Take(const Caller& caller) {
+absl::StatusOr<Spare> WorkerPool::Take(const Caller& caller, bool shared) {
   Waiter waiter{Clock::now()};
   std::unique_lock lock(mutex_);
-  size_ = commons_.options.spare_workers;
-  waiters_.push_back(&waiter);
+  Line& line = lines_[shared ? 1 : 0];
+  line.size = commons_.options.spare_workers;
+  line.waiters.push_back(&waiter);
   changed_.notify_all();
   const absl::Status answered = caller.Patiently([&](Time deadline) {
     return changed_.wait_until(lock, deadline, [&] { return waiter.answer.has_value(); })
                ? absl::OkStatus()
                : CallerHasGone();
   });
-  std::erase(waiters_, &waiter);
+  std::erase(line.waiters, &waiter);
   lock.unlock();
   RETURN_IF_ERROR(answered);
   RETURN_IF_ERROR(
@@ -93,17 +118,50 @@ absl::StatusOr<Spare> WorkerPool::Take(const Caller& caller) {
 }
 
 void WorkerPool::Shutdown() {
-  std::deque<Spare> ending;
+  std::array<std::deque<Spare>, 2> ending;
   const std::lock_guard lock(mutex_);
   shut_down_ = true;
-  ending.swap(spares_);
+  for (size_t i = 0; i < lines_.size(); ++i) ending[i].swap(lines_[i].spares);
   changed_.notify_all();
 }
 
-void WorkerPool::AnswerFirst(absl::StatusOr<Spare> answer) {
-  waiters_.front()->answer = std::move(answer);
-  waiters_.pop_front();
+void WorkerPool::AnswerFirst(Line& line, absl::StatusOr<Spare> answer) {
+  line.waiters.front()->answer = std::move(answer);
+  line.waiters.pop_front();
   changed_.notify_all();
+}
+
+void WorkerPool::Serve(Line& line, Time now, std::vector<Spare>& surplus) {
+  std::deque<Spare>& spares = line.spares;
+  for (auto spare = spares.begin(); spare != spares.end();) {
+    if (!spare->worker->lost()) {
+      ++spare;
+      continue;
+    }
+    surplus.push_back(std::move(*spare));
+    spare = spares.erase(spare);
+    next_start_ = std::max(next_start_, now + kPauseAfterDeath);
+  }
+  // Spares that started before a back-off are as good as ever.
+  for (; !line.waiters.empty() && !spares.empty() && CheckUsable().ok(); spares.pop_front()) {
+    AnswerFirst(line, std::move(spares.front()));
+    if (next_start_ <= now && !backing_off()) next_start_ = now + kPauseAfterTake;
+  }
+  const absl::Status available = CheckAvailable();
+  while (!line.waiters.empty() && !available.ok()) AnswerFirst(line, available);
+  for (; spares.size() > (shut_down_ ? 0 : line.size); spares.pop_back()) {
+    surplus.push_back(std::move(spares.back()));
+  }
+  try {
+    for (size_t count = StartsWanted(line); count > 0; --count, ++line.starting) {
+      std::thread(&WorkerPool::StartOne, this, &line, backing_off()).detach();
+    }
+  } catch (const std::system_error& error) {
+    next_start_ = now + kPauseAfterDeath;
+    while (line.waiters.size() > line.starting) {
+      AnswerFirst(line, SystemError(error.code().value(), "the server cannot start a thread"));
+    }
+  }
 }
 
 void WorkerPool::Keep() {
@@ -113,35 +171,7 @@ void WorkerPool::Keep() {
     std::unique_lock lock(mutex_);
     const Time now = Clock::now();
     const absl::Status available = CheckAvailable();
-    for (auto spare = spares_.begin(); spare != spares_.end();) {
-      if (!spare->worker->lost()) {
-        ++spare;
-        continue;
-      }
-      surplus.push_back(std::move(*spare));
-      spare = spares_.erase(spare);
-      next_start_ = std::max(next_start_, now + kPauseAfterDeath);
-    }
-    // Spares that started before a back-off are as good as ever.
-    for (; !waiters_.empty() && !spares_.empty() && CheckUsable().ok(); spares_.pop_front()) {
-      AnswerFirst(std::move(spares_.front()));
-      if (next_start_ <= now && !backing_off()) next_start_ = now + kPauseAfterTake;
-    }
-    while (!waiters_.empty() && !available.ok()) AnswerFirst(available);
-    for (; spares_.size() > (shut_down_ ? 0 : size_); spares_.pop_back()) {
-      surplus.push_back(std::move(spares_.back()));
-    }
-    try {
-      for (size_t count = StartsWanted(); count > 0; --count, ++starting_) {
-        std::thread(&WorkerPool::StartOne, this, backing_off()).detach();
-      }
-    } catch (const std::system_error& error) {
-      next_start_ = now + kPauseAfterDeath;
-      if (!waiters_.empty()) {
-        AnswerFirst(SystemError(error.code().value(), "the server cannot start a thread"));
-        continue;
-      }
-    }
+    for (Line& line : lines_) Serve(line, now, surplus);
 
     if (available != announced && !shut_down_) {
       lock.unlock();
@@ -156,13 +186,15 @@ void WorkerPool::Keep() {
   }
 }
 
-size_t WorkerPool::StartsWanted() const {
+size_t WorkerPool::StartsWanted(const Line& line) const {
   if (!CheckUsable().ok()) return 0;
-  const size_t needed = std::min(waiters_.size(), kMostStarting);
-  if (needed > 0) return needed - std::min(needed, starting_);
+  const size_t needed = std::min(line.waiters.size(), kMostStarting);
+  if (needed > 0) return needed - std::min(needed, line.starting);
   // Nobody waits for these, so they go one at a time.
-  return starting_ == 0 && HasPassed(next_start_) && (backing_off() || spares_.size() < size_) ? 1
-                                                                                               : 0;
+  const bool quiet = std::ranges::all_of(
+      lines_, [](const Line& each) { return each.starting == 0 && each.waiters.empty(); });
+  return quiet && HasPassed(next_start_) && (backing_off() || line.spares.size() < line.size) ? 1
+                                                                                              : 0;
 }
 
 Time WorkerPool::NextAlarm(Time now) const {
@@ -171,7 +203,7 @@ Time WorkerPool::NextAlarm(Time now) const {
                   first && first->due > now ? first->due : kNever);
 }
 
-void WorkerPool::StartOne(bool is_retry) {
+void WorkerPool::StartOne(Line* line, bool is_retry) {
   const Time began = Clock::now();
   const std::optional<std::string> found = is_retry ? hooks_.find_driver() : std::nullopt;
   std::unique_lock lock(mutex_);
@@ -179,28 +211,29 @@ void WorkerPool::StartOne(bool is_retry) {
   lock.unlock();
 
   const bool room_is_coming = departures_.First().has_value();
-  absl::StatusOr<Spare> result = Start(driver);
+  absl::StatusOr<Spare> result = Start(driver, line->shared);
   if (absl::IsResourceExhausted(result.status()) && room_is_coming) {
     departures_.Await(kNever);
-    result = Start(driver);
+    result = Start(driver, line->shared);
   }
 
   lock.lock();
-  --starting_;
-  Settle(result, began, is_retry);
+  --line->starting;
+  Settle(*line, result, began, is_retry);
   changed_.notify_all();
 }
 
-void WorkerPool::Settle(absl::StatusOr<Spare>& result, Time began, bool is_retry) {
+void WorkerPool::Settle(Line& line, absl::StatusOr<Spare>& result, Time began, bool is_retry) {
   if (result.ok()) {
     failures_ = 0;
     backoff_.Reset();
-    spares_.push_back(*std::move(result));
+    line.spares.push_back(*std::move(result));
   } else if (absl::IsResourceExhausted(result.status())) {
     // The driver works. Only spares hold back, as a caller may just have made room.
     failures_ = 0;
     next_start_ = backoff_.Next();
-    if (!waiters_.empty() && waiters_.front()->since <= began) AnswerFirst(result.status());
+    if (!line.waiters.empty() && line.waiters.front()->since <= began)
+      AnswerFirst(line, result.status());
   } else {
     // Nobody should have to sit through a hang again and again.
     const int weight = absl::IsDeadlineExceeded(result.status()) ? kFailuresBeforeBackoff : 1;
@@ -213,18 +246,20 @@ void WorkerPool::Settle(absl::StatusOr<Spare>& result, Time began, bool is_retry
 }
 
 // DEADLINE_EXCEEDED if the worker hangs.
-absl::StatusOr<Spare> WorkerPool::Start(const std::string& driver) {
+absl::StatusOr<Spare> WorkerPool::Start(const std::string& driver, bool shared) {
   ASSIGN_OR_RETURN(
       const std::shared_ptr<Worker> worker,
-      Worker::Start(commons_.launcher, departures_, driver, commons_.options.driver_timeout));
+      Worker::Start(commons_.launcher, departures_, driver, commons_.options.driver_timeout,
+                    shared ? commons_.options.group_queues : 0));
   wire::WorkerRequest request;
   wire::WorkerRequest::Start& start = *request.mutable_start();
   start.set_driver(driver);
+  start.set_shared(shared);
   start.set_device(device_.index());
   *start.mutable_device_window() = commons_.device_window.bounds();
   *start.mutable_host_window() = commons_.host_window.bounds();
   const absl::StatusOr<Worker::Reply> reply = worker->Call(request);
-  if (reply.ok()) return Spare{worker, reply->message.started().device_page_size()};
+  if (reply.ok()) return Spare{worker, reply->message.started().device_page_size(), shared};
 
   const std::optional<v1::Loss> loss = worker->loss();
   if (!loss) return WithContext(reply.status(), "cannot start a worker");

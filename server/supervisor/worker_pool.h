@@ -3,6 +3,7 @@
 #ifndef OUTBOARD_SERVER_SUPERVISOR_WORKER_POOL_H_
 #define OUTBOARD_SERVER_SUPERVISOR_WORKER_POOL_H_
 
+#include <array>
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -24,6 +25,7 @@ namespace outboard::supervisor {
 struct Spare {
   std::shared_ptr<Worker> worker;
   uint64_t device_page_size;
+  bool shared;  // It is for a group, and has more hardware queues.
 };
 
 // A thread of its own decides when to start workers, and each starts on another, so no caller is
@@ -42,12 +44,20 @@ class WorkerPool {
   const v1::Device& device() const { return device_; }
   Departures& departures() { return departures_; }
 
+  // What all users are charged for.
+  const std::shared_ptr<Meter>& memory() const { return memory_; }
+  // By those books and, if a spare can ask it, by the driver, who also knows of other programs.
+  uint64_t FreeMemory() const;
+
+  // While the device has groups, it keeps spares for them too.
+  void CountGroups(int change);
+
   // With its problem and its spares.
   v1::Device Describe() const;
 
   // Takes a spare, or waits for a new worker. UNAVAILABLE if the device has a problem, and
   // RESOURCE_EXHAUSTED if it has no room for another context.
-  absl::StatusOr<Spare> Take(const Caller& caller);
+  absl::StatusOr<Spare> Take(const Caller& caller, bool shared);
 
   // Ends the spares, and starts no more.
   void Shutdown();
@@ -68,32 +78,41 @@ class WorkerPool {
     std::optional<absl::StatusOr<Spare>> answer;
   };
 
+  // The workers of one kind.
+  struct Line {
+    bool shared;
+    size_t size = 0;  // How many spares to keep.
+    std::deque<Spare> spares;
+    std::deque<Waiter*> waiters;
+    size_t starting = 0;
+  };
+
   [[noreturn]] void Keep();
-  void StartOne(bool is_retry);
-  absl::StatusOr<Spare> Start(const std::string& driver);
+  void StartOne(Line* line, bool is_retry);
+  absl::StatusOr<Spare> Start(const std::string& driver, bool shared);
 
   // Call these with the lock held.
   absl::Status CheckUsable() const;     // By a worker that has started.
   absl::Status CheckAvailable() const;  // By a new one too.
   bool backing_off() const;
-  size_t StartsWanted() const;
+  void Serve(Line& line, Time now, std::vector<Spare>& surplus);
+  size_t StartsWanted(const Line& line) const;
   Time NextAlarm(Time now) const;
-  void Settle(absl::StatusOr<Spare>& result, Time began, bool is_retry);
-  void AnswerFirst(absl::StatusOr<Spare> answer);
+  void Settle(Line& line, absl::StatusOr<Spare>& result, Time began, bool is_retry);
+  void AnswerFirst(Line& line, absl::StatusOr<Spare> answer);
 
   Commons& commons_;
   const v1::Device device_;
   const Hooks hooks_;
+  const std::shared_ptr<Meter> memory_ = std::make_shared<Meter>("the device", "bytes", kNoLimit);
   Departures departures_;
 
   // Ending a worker comes back here through `departures_`, so none may be dropped under this lock.
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::string driver_;
-  size_t size_;  // How many spares to keep.
-  std::deque<Spare> spares_;
-  std::deque<Waiter*> waiters_;
-  size_t starting_ = 0;
+  std::array<Line, 2> lines_ = {Line{.shared = false}, Line{.shared = true}};
+  int groups_ = 0;
   Time next_start_ = kAtOnce;  // Of a spare, or of a retry.
   int failures_ = 0;           // In a row.
   absl::Status last_failure_;

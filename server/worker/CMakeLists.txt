@@ -5,11 +5,13 @@ target_link_libraries(outboard_worker_text PUBLIC outboard_ipc PRIVATE layer::wo
 add_executable(outboard-worker
   catalog.cc
   context.cc
+  control.cc
   device.cc
   driver.cc
   executor.cc
   fences.cc
   main.cc
+  member.cc
   memory.cc
   modules.cc
   stream.cc

@@ -22,6 +22,7 @@ class Activity {
     since_.store(now, std::memory_order_relaxed);
     step_.store(&step, std::memory_order_release);
   }
+  void Renew() { since_.store(Clock::now(), std::memory_order_relaxed); }
   void End() { step_.store(nullptr, std::memory_order_relaxed); }
 
   // If a new step begins meanwhile, the old one seems younger than it was, never older.

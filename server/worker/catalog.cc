@@ -27,6 +27,12 @@ Memory::Mapped Catalog::RemoveBuffer(uint64_t address) {
   return buffer;
 }
 
+std::vector<Memory::Mapped> Catalog::RemoveAllBuffers() {
+  std::vector<Memory::Mapped> all;
+  while (!buffers_.empty()) all.push_back(RemoveBuffer(buffers_.begin()->first));
+  return all;
+}
+
 void Catalog::AddModule(uint64_t module) { modules_[module] = {}; }
 
 void Catalog::AddKernel(uint64_t module, Kernel* kernel) {
@@ -130,7 +136,10 @@ absl::Status Catalog::ResolveCopy(Work& work) const {
   if (extents.to == 0) return absl::OkStatus();
   ASSIGN_OR_RETURN(const rules::Region to, Locate(copy.to(), extents.to));
   ASSIGN_OR_RETURN(const rules::Region from, Locate(copy.from(), extents.from));
+  RETURN_IF_ERROR(rules::CheckWritable(to));
   RETURN_IF_ERROR(rules::CheckNoOverlap(copy, to.address, from.address));
+  work.bytes_moved =
+      copy.size() * (copy.has_pitched() ? copy.pitched().rows() * copy.pitched().slices() : 1);
   work.to = to.address;
   work.from = from.address;
   work.on_host = (to.host && from.host) || !to.kernels_can_use || !from.kernels_can_use;
@@ -141,6 +150,8 @@ absl::Status Catalog::ResolveCopy(Work& work) const {
 absl::Status Catalog::ResolveStore(const v1::Place& to, uint64_t size, Work& work) const {
   if (size == 0) return absl::OkStatus();
   ASSIGN_OR_RETURN(const rules::Region region, Locate(to, size));
+  RETURN_IF_ERROR(rules::CheckWritable(region));
+  work.bytes_moved = work.command.write().data().size();
   work.to = region.address;
   work.on_host = region.host;
   work.weight = kCopyWeight + WeightOfData(work.command.write().data().size());

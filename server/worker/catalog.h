@@ -24,6 +24,7 @@ class Catalog {
 
   void AddBuffer(const Memory::Mapped& buffer);
   Memory::Mapped RemoveBuffer(uint64_t address);
+  std::vector<Memory::Mapped> RemoveAllBuffers();
 
   // A kernel or global is ignored if its module was removed while it was being looked up.
   void AddModule(uint64_t module);

@@ -91,6 +91,47 @@ absl::Status Context::FlushOutput() {
   return absl::OkStatus();
 }
 
+absl::StatusOr<uint64_t> Context::FreeMemory() {
+  size_t free = 0;
+  size_t total = 0;
+  RETURN_IF_ERROR(OUTBOARD_CU(*this, cuMemGetInfo(&free, &total)));
+  return free;
+}
+
+absl::Status Context::SetLimit(v1::ContextLimit limit, uint64_t bytes) {
+  if (cuCtxSetLimit == nullptr) return absl::UnimplementedError("this driver lacks cuCtxSetLimit");
+  const CUlimit which = limit == v1::CONTEXT_LIMIT_STACK  ? CU_LIMIT_STACK_SIZE
+                        : limit == v1::CONTEXT_LIMIT_HEAP ? CU_LIMIT_MALLOC_HEAP_SIZE
+                                                          : CU_LIMIT_PRINTF_FIFO_SIZE;
+  return OUTBOARD_CU(*this, cuCtxSetLimit(which, bytes));
+}
+
+absl::StatusOr<int> Context::PriorityFor(v1::Priority priority) {
+  if (cuCtxGetStreamPriorityRange == nullptr) return 0;
+  int lowest = 0;
+  int highest = 0;
+  RETURN_IF_ERROR(OUTBOARD_CU(*this, cuCtxGetStreamPriorityRange(&lowest, &highest)));
+  return priority == v1::PRIORITY_LOW    ? lowest
+         : priority == v1::PRIORITY_HIGH ? highest
+                                         : (lowest + highest) / 2;
+}
+
+absl::StatusOr<CUevent> Context::TakeEvent(unsigned flags) {
+  CUevent event = nullptr;
+  if (const std::lock_guard lock(events_mutex_); !spare_events_[flags].empty()) {
+    event = spare_events_[flags].back();
+    spare_events_[flags].pop_back();
+    return event;
+  }
+  RETURN_IF_ERROR(OUTBOARD_CU(*this, cuEventCreate(&event, flags)));
+  return event;
+}
+
+void Context::ReturnEvents(unsigned flags, const std::vector<CUevent>& events) {
+  const std::lock_guard lock(events_mutex_);
+  spare_events_[flags].insert(spare_events_[flags].end(), events.begin(), events.end());
+}
+
 absl::StatusOr<CUdeviceptr> Context::Pin(void* memory, size_t size) {
   if (cuMemHostRegister == nullptr || cuMemHostUnregister == nullptr ||
       cuMemHostGetDevicePointer == nullptr) {

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string_view>
@@ -16,7 +17,7 @@
 
 namespace outboard::worker {
 
-// Safe from many threads. Like all that a worker makes, it is never torn down: the process ends.
+// Safe from many threads. It is never torn down: the process ends.
 class Context : public Driver {
  public:
   using ReportLoss = std::function<void(const v1::Loss&)>;
@@ -59,6 +60,15 @@ class Context : public Driver {
   // Has the driver print what kernels have left with it. It waits for none.
   absl::Status FlushOutput();
 
+  absl::StatusOr<uint64_t> FreeMemory();
+  absl::Status SetLimit(v1::ContextLimit limit, uint64_t bytes);
+  // The value of the launch attribute; 0 is the driver's default, and its lowest.
+  absl::StatusOr<int> PriorityFor(v1::Priority priority);
+
+  // Events are never destroyed. Those of a session that has left serve the next.
+  absl::StatusOr<CUevent> TakeEvent(unsigned flags);
+  void ReturnEvents(unsigned flags, const std::vector<CUevent>& events);
+
   // Pins host memory, and returns the device's address for it.
   absl::StatusOr<CUdeviceptr> Pin(void* memory, size_t size);
 
@@ -73,6 +83,8 @@ class Context : public Driver {
   CUstream idle_stream_ = nullptr;
   std::atomic<int> doubts_ = 0;
   std::mutex giving_up_;
+  std::mutex events_mutex_;
+  std::map<unsigned, std::vector<CUevent>> spare_events_;  // By flags.
 };
 
 }  // namespace outboard::worker

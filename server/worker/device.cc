@@ -4,6 +4,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "proto/base/host.h"
 #include "proto/base/text.h"
 
 namespace outboard::worker {
@@ -61,6 +62,13 @@ absl::StatusOr<v1::Device> DescribeDevice(const Driver& driver, int index) {
   const int minor = AttributeOf(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   device.set_architecture(major == 0 ? kCpuArchitecture : absl::StrCat("sm_", major, minor));
   device.set_multiprocessors(AttributeOf(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
+  // The driver does not tell. An H100's 526 MiB and an H200's 532 are 1 KiB of stack for each
+  // thread, and about this much more.
+  constexpr uint64_t kRestOfContext = 272 * kMiB;
+  device.set_resident_threads(
+      uint64_t{device.multiprocessors()} *
+      AttributeOf(device, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR));
+  device.set_context_bytes(device.resident_threads() * kKiB + (major == 0 ? 0 : kRestOfContext));
   *device.mutable_limits() = LimitsOf(device);
   return device;
 }

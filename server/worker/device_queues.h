@@ -1,4 +1,4 @@
-// Lends the device's few hardware queues to the session's many streams.
+// Lends the device's few hardware queues to the worker's many streams.
 //
 // The driver spreads its streams over CUDA_DEVICE_MAX_CONNECTIONS queues, 8 by default, and two
 // that share one hold each other up. More queues are no cure: with 32, a context takes three times
@@ -10,45 +10,119 @@
 #define OUTBOARD_SERVER_WORKER_DEVICE_QUEUES_H_
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <deque>
+#include <functional>
+#include <mutex>
 #include <vector>
 
 #include "server/worker/driver.h"
 
 namespace outboard::worker {
 
-// For the executor's thread.
+// Shares the queues among a worker's sessions. Safe from many threads.
+class QueueBank {
+ public:
+  // A session is known by what wakes its executor.
+  using Borrower = const std::function<void()>*;
+
+  // In a group, half are kept for members that have none.
+  QueueBank(std::vector<CUstream> queues, bool shared)
+      : half_(queues.size() / 2), reserve_(shared ? half_ : 0), free_(std::move(queues)) {
+    Publish();
+  }
+
+  // Returns null if it is not the borrower's turn. One that has no queue is then woken when it is,
+  // and must ask again or withdraw.
+  CUstream Take(Borrower borrower, bool has_one) {
+    const std::lock_guard lock(mutex_);
+    const bool is_next = starved_.empty() || starved_.front() == borrower;
+    if (!is_next || free_.size() <= (has_one ? reserve_ : 0)) {
+      if (!has_one && std::ranges::count(starved_, borrower) == 0) starved_.push_back(borrower);
+      wanted_.store(!starved_.empty(), std::memory_order_relaxed);
+      return nullptr;
+    }
+    if (!starved_.empty()) starved_.pop_front();
+    CUstream queue = free_.back();
+    free_.pop_back();
+    Publish();
+    return queue;
+  }
+
+  void Return(CUstream queue) {
+    const std::lock_guard lock(mutex_);
+    free_.push_back(queue);
+    Publish();
+  }
+
+  void Withdraw(Borrower borrower) {
+    const std::lock_guard lock(mutex_);
+    std::erase(starved_, borrower);
+    Publish();
+  }
+
+  bool scarce() const { return scarce_.load(std::memory_order_relaxed); }
+  bool wanted() const { return wanted_.load(std::memory_order_relaxed); }
+
+ private:
+  void Publish() {
+    scarce_.store(free_.size() <= half_, std::memory_order_relaxed);
+    wanted_.store(!starved_.empty(), std::memory_order_relaxed);
+    if (!free_.empty() && !starved_.empty()) (*starved_.front())();
+  }
+
+  const size_t half_;
+  const size_t reserve_;
+  std::mutex mutex_;
+  std::vector<CUstream> free_;
+  std::deque<Borrower> starved_;
+  std::atomic<bool> scarce_ = false;
+  std::atomic<bool> wanted_ = false;
+};
+
+// Has one session's streams take turns at the bank. For the executor's thread.
 class DeviceQueues {
  public:
-  explicit DeviceQueues(std::vector<CUstream> queues)
-      : kept_(queues.size() / 2), free_(std::move(queues)) {}
+  DeviceQueues(QueueBank& bank, std::function<void()> wake_executor)
+      : bank_(bank), wake_executor_(std::move(wake_executor)) {}
 
   // Returns null if it is not yet the stream's turn. It must then keep asking.
   CUstream Borrow(uint32_t stream) {
-    if (!free_.empty() && (waiting_.empty() || waiting_.front() == stream)) {
-      if (!waiting_.empty()) waiting_.pop_front();
-      CUstream queue = free_.back();
-      free_.pop_back();
-      return queue;
+    const bool is_next = waiting_.empty() || waiting_.front() == stream;
+    CUstream queue = is_next ? bank_.Take(&wake_executor_, held_ > 0) : nullptr;
+    if (queue == nullptr) {
+      if (!IsWaiting(stream)) waiting_.push_back(stream);
+      return nullptr;
     }
-    if (std::find(waiting_.begin(), waiting_.end(), stream) == waiting_.end()) {
-      waiting_.push_back(stream);
-    }
-    return nullptr;
+    if (!waiting_.empty()) waiting_.pop_front();
+    ++held_;
+    return queue;
   }
 
-  void Return(CUstream queue) { free_.push_back(queue); }
+  void Return(CUstream queue) {
+    --held_;
+    bank_.Return(queue);
+  }
 
-  // Whether more than half are lent, or somebody waits. If not, Borrow succeeds.
-  bool scarce() const { return wanted() || free_.size() <= kept_; }
+  bool IsWaiting(uint32_t stream) const { return std::ranges::count(waiting_, stream) > 0; }
+
+  // For when no stream will ask again.
+  void StopWaiting() {
+    waiting_.clear();
+    bank_.Withdraw(&wake_executor_);
+  }
+
+  // Whether more than half are lent, or somebody waits.
+  bool scarce() const { return wanted() || bank_.scarce(); }
 
   // Whether borrowers should finish what they have in flight, and let others have a turn.
-  bool wanted() const { return !waiting_.empty(); }
+  bool wanted() const { return !waiting_.empty() || bank_.wanted(); }
 
  private:
-  const size_t kept_;
-  std::vector<CUstream> free_;
+  QueueBank& bank_;
+  const std::function<void()> wake_executor_;
+  size_t held_ = 0;
   std::deque<uint32_t> waiting_;
 };
 

@@ -24,6 +24,8 @@
   X(cuDevicePrimaryCtxRetain, 7000, kRequired)                                         \
   X(cuCtxSetCurrent, 4000, kRequired)                                                  \
   X(cuCtxSynchronize, 2000, kRequired)                                                 \
+  X(cuCtxSetLimit, 3010, kOptional)             /* stack, heap and printf limits */    \
+  X(cuCtxGetStreamPriorityRange, 5050, kOptional) /* priorities */                     \
   X(cuMemGetInfo, 3020, kRequired)                                                     \
   X(cuMemGetAllocationGranularity, 10020, kRequired)                                   \
   X(cuMemAddressReserve, 10020, kRequired)                                             \

@@ -23,12 +23,13 @@ class EventPool {
   using Event = std::unique_ptr<CUevent_st, Return>;
 
   EventPool(Context& context, unsigned flags) : context_(context), flags_(flags) {}
+  EventPool(const EventPool&) = delete;
+  ~EventPool() { context_.ReturnEvents(flags_, free_); }
 
   // An event that stands for all that the stream has been given so far.
   absl::StatusOr<Event> Record(CUstream stream) {
     if (free_.empty()) {
-      CUevent created = nullptr;
-      RETURN_IF_ERROR(OUTBOARD_CU(context_, cuEventCreate(&created, flags_)));
+      ASSIGN_OR_RETURN(CUevent created, context_.TakeEvent(flags_));
       free_.push_back(created);
     }
     Event event(free_.back(), Return{this});

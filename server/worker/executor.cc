@@ -22,28 +22,31 @@ constexpr Duration kLookoutTime = std::chrono::milliseconds(4);
 // Records taken before the streams get a turn, so that a burst's first command starts at once.
 constexpr int kRecordsPerTurn = 32;
 
-// How long a release that stalls the context holds out for an idle moment.
-constexpr Duration kPatience = std::chrono::seconds(15);
-
 }  // namespace
 
-Executor::Executor(Context& context, ipc::Consumer channel, ipc::UniqueFd wakeup, bool time_kernels)
+Executor::Executor(Context& context, QueueBank& bank, ipc::Consumer channel, ipc::UniqueFd wakeup,
+                   const Options& options)
     : context_(context),
       channel_(std::move(channel)),
       wakeup_(std::move(wakeup)),
-      time_kernels_(time_kernels),
-      issuer_(context),
-      queues_(context.work_queues()),
+      options_(options),
+      issuer_(context, options.priority),
+      queues_(bank, [this] { Wake(); }),
       fence_kit_(context, channel_.status(), [this] { Wake(); }),
       catalog_(context.device().limits()),
-      lookout_(context) {
-  std::thread([this] { Run(); }).detach();
+      lookout_(context),
+      thread_([this] { Run(); }) {}
+
+Executor::~Executor() {
+  ending_ = true;
+  Wake();
+  thread_.join();
 }
 
 void Executor::Run() {
   activity_.Begin(kIssuing);
   context_.MakeCurrent();
-  for (ipc::Spinner spinner(ipc::kShortSpin);;) {
+  for (ipc::Spinner spinner(ipc::kShortSpin); !ending_.load(std::memory_order_relaxed);) {
     const Time now = Clock::now();
     activity_.Begin(kIssuing, now);
     if (Advance(now)) {
@@ -92,7 +95,7 @@ bool Executor::TakeRecords(uint64_t end) {
   for (int count = 0; count < kRecordsPerTurn && channel_.tail() != end; ++count) {
     const absl::StatusOr<ipc::Consumer::Record> record = channel_.Take(end);
     context_.Require(record.status());
-    context_.Require(Activate(record->stream).Accept(*record, catalog_));
+    if (!abandoned_) context_.Require(Activate(record->stream).Accept(*record, catalog_));
   }
   channel_.AnnounceRoom();
   return true;
@@ -102,8 +105,9 @@ Stream& Executor::Activate(uint32_t id) {
   Stream* stream = stream_by_id_[id].load(std::memory_order_relaxed);
   if (stream == nullptr) {
     stream = &streams_.emplace_back(id, channel_, issuer_, queues_, fence_kit_, queue_memory_,
-                                    active_, time_kernels_);
+                                    active_, options_.kernel_time_limit_ms);
     stream_by_id_[id].store(stream);
+    stream_end_.store(std::max(stream_end_.load(), id + 1));
   }
   if (stream->idle() && std::find(active_.begin(), active_.end(), stream) == active_.end()) {
     active_.push_back(stream);
@@ -126,7 +130,7 @@ void Executor::AfterAcceptedWork(bool stalls_context, Task release) {
     stream->AskForFence();
     entry.marks.emplace_back(stream, stream->accepted());
   }
-  entry.not_before = stalls_context ? In(kPatience) : kAtOnce;
+  entry.not_before = stalls_context ? In(kStallPatience) : kAtOnce;
   entry.task = std::move(release);
   next_release_ = kAtOnce;
 }
@@ -192,19 +196,42 @@ absl::StatusOr<float> Executor::ElapsedMilliseconds(uint32_t start_event, uint32
   return milliseconds;
 }
 
+std::vector<Memory::Mapped> Executor::Abandon() {
+  abandoned_ = true;
+  queues_.StopWaiting();
+  for (Stream& stream : streams_) stream.Abandon();
+  return catalog_.RemoveAllBuffers();
+}
+
+template <typename Visit>
+void Executor::ForEachStream(Visit visit) const {
+  for (uint32_t id = 0, end = stream_end_.load(); id < end; ++id) {
+    if (Stream* stream = stream_by_id_[id].load()) visit(id, *stream);
+  }
+}
+
 void Executor::Report(wire::Pulse& pulse) {
   activity_.Report(pulse);
   lookout_.Report(pulse);
-  for (const std::atomic<Stream*>& entry : stream_by_id_) {
-    if (Stream* stream = entry.load()) stream->Report(pulse);
-  }
-  for (const std::atomic<Stream*>& entry : stream_by_id_) {
-    if (Stream* stream = entry.load(); stream != nullptr && !pulse.device_busy()) stream->Latch();
-  }
-  if (context_.in_doubt()) {
-    pulse.clear_device_busy();
-    pulse.clear_kernels();
-  }
+  ForEachStream([&](uint32_t, Stream& stream) { stream.Report(pulse); });
+}
+
+void Executor::Latch() {
+  ForEachStream([](uint32_t, Stream& stream) { stream.Latch(); });
+}
+
+std::vector<ipc::Mark> Executor::InFlight() const {
+  std::vector<ipc::Mark> marks;
+  ForEachStream([&](uint32_t id, const Stream& stream) {
+    marks.push_back({id, stream.fences().promised()});
+  });
+  return marks;
+}
+
+bool Executor::IsPast(const std::vector<ipc::Mark>& marks) const {
+  return std::ranges::all_of(marks, [&](ipc::Mark mark) {
+    return stream_by_id_[mark.stream].load()->fences().published() >= mark.number;
+  });
 }
 
 }  // namespace outboard::worker

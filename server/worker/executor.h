@@ -12,6 +12,7 @@
 #include <memory>
 #include <memory_resource>
 #include <mutex>
+#include <thread>
 #include <vector>
 
 #include "outboard/wire/worker.pb.h"
@@ -23,13 +24,24 @@
 
 namespace outboard::worker {
 
+// How long a call that stalls the context holds out for a good moment.
+inline constexpr Duration kStallPatience = std::chrono::seconds(15);
+
 // It spins for a moment after its last work, and otherwise sleeps.
 class Executor {
  public:
   using Task = std::function<void()>;
 
-  // Starts the thread, which runs for the rest of the process's life. `wakeup` is an eventfd.
-  Executor(Context& context, ipc::Consumer channel, ipc::UniqueFd wakeup, bool time_kernels);
+  struct Options {
+    uint32_t kernel_time_limit_ms = 0;
+    int priority = 0;
+  };
+
+  // Starts the thread. `wakeup` is an eventfd.
+  Executor(Context& context, QueueBank& bank, ipc::Consumer channel, ipc::UniqueFd wakeup,
+           const Options& options);
+  // Ends it. No work may be left.
+  ~Executor();
 
   // Any thread may call it. The task runs on the executor's thread, at its place in the
   // ring: commands that were written before this call see the catalog as it was, and commands
@@ -38,6 +50,14 @@ class Executor {
 
   // For the thread that takes the pulse.
   void Report(wire::Pulse& pulse);
+  void Latch();
+
+  // For any thread: the ends of the work that the device has now, and whether it is past them.
+  std::vector<ipc::Mark> InFlight() const;
+  bool IsPast(const std::vector<ipc::Mark>& marks) const;
+
+  // For any thread, once the work has been abandoned and is done.
+  void UnpinStatusPage() { fence_kit_.Unpin(); }
 
   // The rest is for tasks.
   Catalog& catalog() { return catalog_; }
@@ -46,6 +66,9 @@ class Executor {
   // Runs `release` once all work that has been accepted so far is done. If what it sets off will
   // stall the whole context, it also holds out a while for a moment when all streams are idle.
   void AfterAcceptedWork(bool stalls_context, Task release);
+
+  // Drops all work that the driver does not have yet, and all that is to come. Returns the buffers.
+  std::vector<Memory::Mapped> Abandon();
 
   absl::StatusOr<float> ElapsedMilliseconds(uint32_t start_event, uint32_t end_event);
 
@@ -60,7 +83,9 @@ class Executor {
     Task task;
   };
 
-  [[noreturn]] void Run();
+  void Run();
+  template <typename Visit>
+  void ForEachStream(Visit visit) const;
   bool Advance(Time now);
   bool TakeInput();
   bool TakeRecords(uint64_t end);
@@ -73,7 +98,7 @@ class Executor {
   Context& context_;
   ipc::Consumer channel_;
   const ipc::UniqueFd wakeup_;
-  const bool time_kernels_;
+  const Options options_;
   Issuer issuer_;
   DeviceQueues queues_;
   FenceKit fence_kit_;
@@ -85,6 +110,8 @@ class Executor {
   std::pmr::unsynchronized_pool_resource queue_memory_;  // Quicker than malloc, and in one piece.
   std::deque<Stream> streams_;
   std::array<std::atomic<Stream*>, ipc::kMaxStreams> stream_by_id_ = {};
+  std::atomic<uint32_t> stream_end_ = 0;  // All ids that have been used are below this.
+  bool abandoned_ = false;
   std::vector<Stream*> active_;  // Those that are not idle.
 
   std::list<Release> releases_;
@@ -93,6 +120,9 @@ class Executor {
   std::mutex posted_mutex_;
   std::deque<Posted> posted_;
   std::atomic<bool> has_posted_ = false;
+
+  std::atomic<bool> ending_ = false;
+  std::thread thread_;
 };
 
 }  // namespace outboard::worker

@@ -20,6 +20,11 @@ FenceKit::FenceKit(Context& context, ipc::StatusPage& status, std::function<void
       events_(context, CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING) {
   if (context.cuStreamWriteValue64 == nullptr) return;
   device_address_ = context.Pin(status.fences, sizeof status.fences).value_or(0);
+  pinned_ = device_address_ != 0;
+}
+
+void FenceKit::Unpin() {
+  if (pinned_) context_.Require(OUTBOARD_CU(context_, cuMemHostUnregister(status_.fences)));
 }
 
 void Fences::BeforeWork(CUstream stream, uint32_t weight) {

@@ -27,6 +27,9 @@ class FenceKit {
   // Other threads call `wake_executor`.
   FenceKit(Context& context, ipc::StatusPage& status, std::function<void()> wake_executor);
 
+  // For when no fence is in flight or to come. It waits for all running kernels.
+  void Unpin();
+
   Context& context() const { return context_; }
   const std::function<void()>& wake_executor() const { return wake_executor_; }
 
@@ -40,6 +43,7 @@ class FenceKit {
   // The device's address of status_.fences, or 0 if it cannot write there. Then every fence is an
   // event alone, and the waiting thread does the writing.
   CUdeviceptr device_address_ = 0;
+  bool pinned_ = false;
 };
 
 // For the executor's thread, except where a method says otherwise.
@@ -76,8 +80,10 @@ class Fences {
   // Sees to it that the executor is woken when the next fence is reached or the context fails.
   void Watch(CUstream stream);
 
-  // These are for the thread that takes the pulse. Latch notes the work that the device has now.
+  // These are for other threads, and the last two for the one that takes the pulse. Latch notes the
+  // work that the device has now.
   uint64_t published() const { return published_.load(); }
+  uint64_t promised() const { return promised_.load(std::memory_order_relaxed); }
   void Latch() { latched_ = promised_.load(std::memory_order_relaxed); }
   void Report(wire::Pulse& pulse) const {
     if (published() < latched_) pulse.set_device_busy(true);

@@ -16,11 +16,17 @@
 
 namespace outboard::worker {
 
-// Runs tasks one after another, for the rest of the process's life.
+// Runs tasks one after another. Destroying it waits for those that are left.
 class Lane {
  public:
-  Lane() {
-    std::thread([this] { Run(); }).detach();
+  Lane() : thread_([this] { Run(); }) {}
+  ~Lane() {
+    {
+      const std::lock_guard lock(mutex_);
+      ending_ = true;
+      posted_.notify_one();
+    }
+    thread_.join();
   }
 
   void Post(const Step& step, std::function<void()> task) {
@@ -29,13 +35,17 @@ class Lane {
     posted_.notify_one();
   }
 
+  // For a task that waits on purpose: its step starts afresh.
+  void KeepAlive() { activity_.Renew(); }
+
   const Activity& activity() const { return activity_; }
 
  private:
-  [[noreturn]] void Run() {
+  void Run() {
     for (;;) {
       std::unique_lock lock(mutex_);
-      posted_.wait(lock, [&] { return !tasks_.empty(); });
+      posted_.wait(lock, [&] { return ending_ || !tasks_.empty(); });
+      if (tasks_.empty()) return;
       const auto [step, task] = std::move(tasks_.front());
       tasks_.pop_front();
       lock.unlock();
@@ -48,7 +58,9 @@ class Lane {
   std::mutex mutex_;
   std::condition_variable posted_;
   std::deque<std::pair<const Step*, std::function<void()>>> tasks_;
+  bool ending_ = false;
   Activity activity_;
+  std::thread thread_;
 };
 
 // A lane whose thread starts with its first task, as most streams never need one. One thread posts,

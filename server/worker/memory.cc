@@ -33,8 +33,10 @@ absl::Status ReserveHostWindow(const wire::Window& window) {
   return WindowIsTaken("host", window);
 }
 
-absl::StatusOr<Memory> Memory::Create(Context& context, const wire::Window& device_window) {
-  Memory memory(context);
+absl::StatusOr<std::unique_ptr<Memory>> Memory::Create(Context& context,
+                                                       const wire::Window& device_window) {
+  auto made = std::make_unique<Memory>(context);
+  Memory& memory = *made;
   memory.properties_.type = CU_MEM_ALLOCATION_TYPE_PINNED;
   memory.properties_.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
   memory.properties_.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
@@ -47,13 +49,13 @@ absl::StatusOr<Memory> Memory::Create(Context& context, const wire::Window& devi
   CUdeviceptr base = 0;
   const absl::Status reserved = OUTBOARD_CU(
       context, cuMemAddressReserve(&base, device_window.size(), 0, device_window.base(), 0));
-  if (reserved.ok() && base == device_window.base()) return memory;
+  if (reserved.ok() && base == device_window.base()) return made;
   const absl::Status taken = WindowIsTaken("device", device_window);
   return reserved.ok() ? taken : WithContext(taken, std::string(reserved.message()));
 }
 
 absl::StatusOr<Memory::Mapped> Memory::CreateDevice(const wire::WorkerRequest::Allocate& request,
-                                                    ipc::UniqueFd& exported) const {
+                                                    ipc::UniqueFd& exported) {
   Context& context = *context_;
   const uint64_t address = request.address();
   const uint64_t size = request.mapped_size();
@@ -85,7 +87,7 @@ absl::StatusOr<Memory::Mapped> Memory::CreateDevice(const wire::WorkerRequest::A
 }
 
 absl::StatusOr<Memory::Mapped> Memory::ImportDevice(const wire::WorkerRequest::Allocate& request,
-                                                    int memory) const {
+                                                    int memory) {
   Context& context = *context_;
   CUmemGenericAllocationHandle handle = 0;
   RETURN_IF_ERROR(OUTBOARD_CU(
@@ -97,16 +99,31 @@ absl::StatusOr<Memory::Mapped> Memory::ImportDevice(const wire::WorkerRequest::A
 }
 
 absl::StatusOr<Memory::Mapped> Memory::MapDevice(const wire::WorkerRequest::Allocate& request,
-                                                 CUmemGenericAllocationHandle handle) const {
+                                                 CUmemGenericAllocationHandle handle) {
   const uint64_t address = request.address();
   const uint64_t size = request.mapped_size();
-  RETURN_IF_ERROR(OUTBOARD_CU(*context_, cuMemMap(address, size, 0, handle, 0)));
-  const Mapped buffer{{.address = address, .size = request.size()}, size};
-  const CUmemAccessDesc access{properties_.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  const absl::Status allowed = OUTBOARD_CU(*context_, cuMemSetAccess(address, size, &access, 1));
-  if (allowed.ok()) return buffer;
-  Unmap(buffer);
-  return allowed;
+  const bool writable = !request.read_only();
+  const Mapped buffer{{.address = address, .size = request.size(), .read_only = !writable}, size};
+  const std::lock_guard lock(mutex_);
+  const bool first = !users_.contains(address);
+  if (first) RETURN_IF_ERROR(OUTBOARD_CU(*context_, cuMemMap(address, size, 0, handle, 0)));
+  if (first || (writable && users_[address].writers == 0)) {
+    const absl::Status allowed = SetAccess(buffer, writable);
+    if (!allowed.ok() && first)
+      context_->Require(OUTBOARD_CU(*context_, cuMemUnmap(address, size)));
+    RETURN_IF_ERROR(allowed);
+  }
+  Users& users = users_[address];
+  ++users.all;
+  if (writable) ++users.writers;
+  return buffer;
+}
+
+absl::Status Memory::SetAccess(const Mapped& buffer, bool writable) const {
+  const CUmemAccessDesc access{properties_.location, writable ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+                                                              : CU_MEM_ACCESS_FLAGS_PROT_READ};
+  return OUTBOARD_CU(*context_,
+                     cuMemSetAccess(buffer.region.address, buffer.mapped_size, &access, 1));
 }
 
 absl::Status Memory::ExplainShortage(const absl::Status& failure, uint64_t size) const {
@@ -138,11 +155,19 @@ absl::StatusOr<Memory::Mapped> Memory::MapHost(const wire::WorkerRequest::Alloca
 }
 
 // If this failed, the supervisor would give out an address that is still mapped.
-void Memory::Unmap(const Mapped& buffer) const {
+void Memory::Unmap(const Mapped& buffer) {
   Context& context = *context_;
   const uint64_t address = buffer.region.address;
   if (!buffer.region.host) {
-    context.Require(OUTBOARD_CU(context, cuMemUnmap(address, buffer.mapped_size)));
+    const std::lock_guard lock(mutex_);
+    Users& users = users_[address];
+    const bool last_writer = !buffer.region.read_only && --users.writers == 0;
+    if (--users.all == 0) {
+      users_.erase(address);
+      context.Require(OUTBOARD_CU(context, cuMemUnmap(address, buffer.mapped_size)));
+    } else if (last_writer) {
+      context.Require(SetAccess(buffer, /*writable=*/false));
+    }
     return;
   }
   if (buffer.pinned) {

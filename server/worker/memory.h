@@ -6,6 +6,10 @@
 #include <cstdint>
 #include <memory>
 
+#include <map>
+#include <memory>
+#include <mutex>
+
 #include "outboard/wire/worker.pb.h"
 #include "proto/base/status.h"
 #include "proto/ipc/unique_fd.h"
@@ -17,7 +21,8 @@ namespace outboard::worker {
 // Keeps everything else out of the host window. Do it before the driver takes address space.
 absl::Status ReserveHostWindow(const wire::Window& window);
 
-// It keeps no record of buffers, so it is safe from many threads.
+// Several members of a group may have the same published buffer. It is then mapped once, and is
+// writable while any of them may write. Safe from many threads.
 class Memory {
  public:
   struct Mapped {
@@ -27,34 +32,43 @@ class Memory {
   };
 
   // Reserves the device window.
-  static absl::StatusOr<Memory> Create(Context& context, const wire::Window& device_window);
+  static absl::StatusOr<std::unique_ptr<Memory>> Create(Context& context,
+                                                        const wire::Window& device_window);
+  explicit Memory(Context& context) : context_(&context) {}
 
   uint64_t page_size() const { return page_size_; }
 
   // Makes zeroed device memory, and stores the descriptor that keeps it alive without us.
   absl::StatusOr<Mapped> CreateDevice(const wire::WorkerRequest::Allocate& request,
-                                      ipc::UniqueFd& exported) const;
+                                      ipc::UniqueFd& exported);
 
   // Maps device memory that an earlier worker made.
-  absl::StatusOr<Mapped> ImportDevice(const wire::WorkerRequest::Allocate& request,
-                                      int memory) const;
+  absl::StatusOr<Mapped> ImportDevice(const wire::WorkerRequest::Allocate& request, int memory);
 
   // Maps shared memory, and pins it if that can be done.
   absl::StatusOr<Mapped> MapHost(const wire::WorkerRequest::Allocate& request, int memory) const;
 
   // Nothing may use the buffer any more. For pinned memory, it waits for all running kernels.
-  void Unmap(const Mapped& buffer) const;
+  void Unmap(const Mapped& buffer);
 
  private:
-  explicit Memory(Context& context) : context_(&context) {}
+  struct Users {
+    int all = 0;
+    int writers = 0;
+  };
+
+  absl::Status SetAccess(const Mapped& buffer, bool writable) const;
 
   absl::StatusOr<Mapped> MapDevice(const wire::WorkerRequest::Allocate& request,
-                                   CUmemGenericAllocationHandle handle) const;
+                                   CUmemGenericAllocationHandle handle);
   absl::Status ExplainShortage(const absl::Status& failure, uint64_t size) const;
 
   Context* context_;
   CUmemAllocationProp properties_ = {};
   size_t page_size_ = 0;
+
+  std::mutex mutex_;                 // The driver calls under it do not wait for kernels.
+  std::map<uint64_t, Users> users_;  // Of device memory, by address.
 };
 
 }  // namespace outboard::worker

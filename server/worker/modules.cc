@@ -32,13 +32,48 @@ std::string Contrast(const image::Info& image, const v1::Device& device) {
 
 }  // namespace
 
-absl::Status Modules::Load(const wire::WorkerRequest::LoadModule& request, std::string_view image,
-                           std::string& log) {
+std::vector<uint64_t> Modules::ids() const {
+  std::vector<uint64_t> ids;
+  ids.reserve(modules_.size());
+  for (const auto& [id, module] : modules_) ids.push_back(id);
+  return ids;
+}
+
+absl::StatusOr<uint64_t> Modules::Load(const wire::WorkerRequest::LoadModule& request,
+                                       std::string_view image, std::string& log) {
   Module module{.name = request.name()};
-  const absl::Status status = LoadImage(image, request.jit(), module, log);
-  if (!status.ok()) return WithContext(status, "cannot load " + module.name);
+  absl::StatusOr<uint64_t> taken = 0;
+  if (request.measure()) {
+    taken = Measure(image, request.jit(), module, log);
+  } else if (absl::Status loaded = LoadImage(image, request.jit(), module, log); !loaded.ok()) {
+    taken = std::move(loaded);
+  }
+  RETURN_IF_ERROR(WithContext(taken.status(), "cannot load " + module.name));
   modules_.emplace(request.module(), std::move(module));
-  return absl::OkStatus();
+  return taken;
+}
+
+// The driver tells only what is free on the whole device, where others allocate and free too. So a
+// surprising figure is taken again, until two agree.
+absl::StatusOr<uint64_t> Modules::Measure(std::string_view image, const v1::JitOptions& jit,
+                                          Module& module, std::string& log) {
+  constexpr int64_t kUnsurprising = 4 * kMiB;
+  constexpr size_t kMostTries = 5;
+  for (std::vector<int64_t> figures;;) {
+    ASSIGN_OR_RETURN(const uint64_t before, context_.FreeMemory());
+    RETURN_IF_ERROR(LoadImage(image, jit, module, log));
+    const auto taken = static_cast<int64_t>(before - context_.FreeMemory().value_or(before));
+    const bool agreed = std::ranges::any_of(
+        figures, [&](int64_t earlier) { return std::abs(earlier - taken) <= kUnsurprising; });
+    if (taken >= 0 && (taken <= kUnsurprising || agreed)) return taken;
+    figures.push_back(taken);
+    if (figures.size() == kMostTries) {
+      std::ranges::sort(figures);
+      return std::max<int64_t>(figures[kMostTries / 2], 0);
+    }
+    RETURN_IF_ERROR(OUTBOARD_CU(context_, cuModuleUnload(module.handle)));
+    module = {.name = module.name};
+  }
 }
 
 absl::Status Modules::LoadImage(std::string_view image, const v1::JitOptions& jit, Module& module,
@@ -83,6 +118,7 @@ absl::StatusOr<CUmodule> Modules::Compile(const void* image, const v1::JitOption
   if (jit.line_info()) add(CU_JIT_GENERATE_LINE_INFO, 1);
   if (jit.verbose()) add(CU_JIT_LOG_VERBOSE, 1);
 
+  before_loading_();
   CUmodule handle = nullptr;
   const absl::Status status = OUTBOARD_CU(
       context_, cuModuleLoadDataEx(&handle, image, options.size(), options.data(), values.data()));
@@ -153,6 +189,7 @@ absl::StatusOr<Kernel*> Modules::GetKernel(const wire::WorkerRequest::Lookup& re
 }
 
 absl::StatusOr<Kernel> Modules::LoadKernel(CUfunction function, const std::string& symbol) {
+  before_loading_();
   RETURN_IF_ERROR(OUTBOARD_CU(context_, cuFuncLoad(function)));
   Kernel kernel{function};
   v1::Kernel& info = kernel.info;

@@ -30,11 +30,16 @@ struct Kernel {
 // For one thread. Its calls may compile code, and wait for all running kernels.
 class Modules {
  public:
-  explicit Modules(Context& context) : context_(context) {}
+  // `before_loading` runs before each driver call that stalls the context.
+  Modules(Context& context, std::function<void()> before_loading)
+      : context_(context), before_loading_(std::move(before_loading)) {}
 
-  // Stores the driver's log, whether or not the load succeeds.
-  absl::Status Load(const wire::WorkerRequest::LoadModule& request, std::string_view image,
-                    std::string& log);
+  std::vector<uint64_t> ids() const;
+
+  // Stores the driver's log, whether or not the load succeeds. Returns the device memory that it
+  // took, if the request asks for that.
+  absl::StatusOr<uint64_t> Load(const wire::WorkerRequest::LoadModule& request,
+                                std::string_view image, std::string& log);
 
   // Forgets a module, and returns what unloads it: on any thread, once nothing uses it any more.
   std::function<void()> Remove(uint64_t id);
@@ -57,6 +62,8 @@ class Modules {
   };
 
   absl::StatusOr<Module*> Find(uint64_t id);
+  absl::StatusOr<uint64_t> Measure(std::string_view image, const v1::JitOptions& jit,
+                                   Module& module, std::string& log);
   absl::Status LoadImage(std::string_view image, const v1::JitOptions& jit, Module& module,
                          std::string& log);
   absl::StatusOr<CUmodule> Compile(const void* image, const v1::JitOptions& jit, std::string& log);
@@ -64,6 +71,7 @@ class Modules {
   absl::StatusOr<Kernel> LoadKernel(CUfunction function, const std::string& symbol);
 
   Context& context_;
+  const std::function<void()> before_loading_;
   std::map<uint64_t, Module> modules_;
 };
 

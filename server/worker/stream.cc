@@ -19,6 +19,11 @@ constexpr int kTurn = 16;
 // memory and reports faults. Doing it at once would double the cost of a slow producer's launches.
 constexpr Duration kDrainedTime = std::chrono::microseconds(50);
 
+// For a counter that has no other writer.
+void Count(std::atomic<uint64_t>& counter, uint64_t amount) {
+  counter.store(counter.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
+}
+
 }  // namespace
 
 absl::Status Stream::Accept(const ipc::Consumer::Record& record, Catalog& catalog) {
@@ -72,18 +77,19 @@ bool Stream::NeedsIdle(const Work& work) const {
 
 // Returns whether the work can run now without blocking, and borrows a queue if it needs one.
 bool Stream::MakeReady(const Work& work) {
+  if (host_work_.started()) return host_work_.done();
+  if (abandoned_) return true;
   if (work.command.has_wait_event() && work.recording != nullptr) {
     if (!work.recording->settled) return false;
     // A wait that the device does ties a queue up for as long as the event takes. If they are
     // scarce, the stream waits here instead.
-    if (queues_.scarce() && !work.recording->IsDone()) return false;
+    if (queues_.scarce() && !work.recording->IsDone() && !queues_.IsWaiting(id_)) return false;
   }
   if (const uint32_t in_flight = fences_.weight_in_flight(); in_flight > 0) {
     const bool has_had_its_turn = queues_.wanted() && weight_on_queue_ >= kWeightBetweenFences;
     return !NeedsIdle(work) && !has_had_its_turn && in_flight + work.weight <= kMaxWeightInFlight;
   }
   if (work.weight == 0 || !work.refusal.ok() || !error_.ok()) return true;
-  if (host_work_.started()) return host_work_.done();
   device_queue_ = queues_.Borrow(id_);
   if (device_queue_ == nullptr) return false;
   weight_on_queue_ = 0;
@@ -93,6 +99,7 @@ bool Stream::MakeReady(const Work& work) {
 }
 
 void Stream::Run(Work& work) {
+  if (abandoned_ && !host_work_.started()) return;
   const uint64_t number = issued_ + 1;
   if (error_.ok()) {
     error_ = work.refusal.ok() ? GiveToDriver(work) : work.refusal;
@@ -117,7 +124,9 @@ absl::Status Stream::GiveToDriver(const Work& work) {
     for (Stream* stream : active_) stream->Fence();
   }
   weight_on_queue_ += work.weight;
-  if (work.kernel != nullptr && time_kernels_) return LaunchTimed(work);
+  Count(work.kernel != nullptr ? channel_.status().launches : channel_.status().bytes_moved,
+        work.kernel != nullptr ? 1 : work.bytes_moved);
+  if (work.kernel != nullptr && kernel_time_limit_ms_ != 0) return LaunchTimed(work);
   fences_.BeforeWork(device_queue_, work.weight);
   return work.on_host ? host_work_.TakeResult() : issuer_.Issue(work, device_queue_);
 }
@@ -135,7 +144,7 @@ absl::Status Stream::LaunchTimed(const Work& work) {
 
 bool Stream::Observe() {
   if (!fences_.Observe()) return false;
-  if (time_kernels_) timed_launches_.Forget(reached());
+  if (kernel_time_limit_ms_ != 0) timed_launches_.Forget(reached());
   if (device_queue_ != nullptr && fences_.weight_in_flight() == 0 && !host_work_.started()) {
     queues_.Return(std::exchange(device_queue_, nullptr));
   }

@@ -25,13 +25,14 @@ namespace outboard::worker {
 class Stream {
  public:
   Stream(uint32_t id, ipc::Consumer& channel, Issuer& issuer, DeviceQueues& queues, FenceKit& kit,
-         std::pmr::memory_resource& memory, const std::vector<Stream*>& active, bool time_kernels)
+         std::pmr::memory_resource& memory, const std::vector<Stream*>& active,
+         uint32_t kernel_time_limit_ms)
       : id_(id),
         channel_(channel),
         issuer_(issuer),
         queues_(queues),
         active_(active),
-        time_kernels_(time_kernels),
+        kernel_time_limit_ms_(kernel_time_limit_ms),
         fences_(kit, id),
         host_work_(kit.context(), kit.wake_executor()),
         queue_(&memory) {}
@@ -51,16 +52,21 @@ class Stream {
   // Sees to it that the executor is woken when the stream moves.
   void PrepareToSleep();
 
+  // Skips all work that has not been given to the driver.
+  void Abandon() { abandoned_ = true; }
+
   // Command numbers.
   uint64_t accepted() const { return issued_ + queue_.size(); }
   uint64_t reached() const { return fences_.reached(); }
   bool idle() const { return reached() == accepted(); }
 
+  const Fences& fences() const { return fences_; }
+
   // For the thread that takes the pulse.
   void Latch() { fences_.Latch(); }
   void Report(wire::Pulse& pulse) {
     fences_.Report(pulse);
-    timed_launches_.Report(fences_.published(), pulse);
+    timed_launches_.Report(fences_.published(), kernel_time_limit_ms_, pulse);
     host_work_.Report(pulse);
   }
 
@@ -77,7 +83,7 @@ class Stream {
   Issuer& issuer_;
   DeviceQueues& queues_;
   const std::vector<Stream*>& active_;  // The session's streams that are not idle.
-  const bool time_kernels_;
+  const uint32_t kernel_time_limit_ms_;
   Fences fences_;
   TimedLaunches timed_launches_;
   HostWork host_work_;
@@ -89,6 +95,7 @@ class Stream {
   Time last_issue_;
   uint64_t credit_spent_ = 0;
   uint64_t credit_returned_ = 0;
+  bool abandoned_ = false;
   absl::Status error_;  // While it is set, work is skipped.
 };
 

@@ -30,13 +30,14 @@ class TimedLaunches {
     while (!launches_.empty() && launches_.front().end <= reached) launches_.pop_front();
   }
 
-  void Report(uint64_t published, wire::Pulse& pulse) {
+  void Report(uint64_t published, uint32_t limit_ms, wire::Pulse& pulse) {
     const std::lock_guard lock(mutex_);
     for (const Launch& launch : launches_) {
       if (published < launch.start) return;
       if (published >= launch.end) continue;
       wire::Pulse::Kernel& report = *pulse.add_kernels();
       report.set_launch(launch.id);
+      report.set_limit_ms(limit_ms);
       report.set_name(Quote(launch.kernel->info.name().name()));
     }
   }

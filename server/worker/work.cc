@@ -31,13 +31,17 @@ absl::Status Issuer::Issue(const Work& work, CUstream stream) {
 absl::Status Issuer::Launch(const FlatLaunch& launch, Kernel& kernel, CUstream stream) {
   const rules::Dimensions& grid = launch.grid;
   const rules::Dimensions& block = launch.block;
-  CUlaunchAttribute attributes[2];
+  CUlaunchAttribute attributes[3];
   CUlaunchConfig config{
       grid[0], grid[1],    grid[2], block[0], block[1], block[2], launch.shared_bytes,
       stream,  attributes, 0};
   if (const rules::Dimensions& cluster = launch.cluster; cluster[0] != 0) {
     attributes[config.numAttrs++] = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
                                      .value = {.clusterDim = {cluster[0], cluster[1], cluster[2]}}};
+  }
+  if (priority_ != 0) {
+    attributes[config.numAttrs++] = {.id = CU_LAUNCH_ATTRIBUTE_PRIORITY,
+                                     .value = {.priority = priority_}};
   }
   if (launch.cooperative) {
     attributes[config.numAttrs++] = {.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE,

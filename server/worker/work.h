@@ -44,14 +44,16 @@ struct Work {
   uint32_t weight = 0;
 
   uint64_t credit = 0;
+  uint64_t bytes_moved = 0;
   bool fence = false;  // Somebody waits for it.
 };
 
 // Turns work into driver calls. For one thread, except that any may issue what is on_host.
 class Issuer {
  public:
-  explicit Issuer(Context& context)
+  Issuer(Context& context, int priority)
       : context_(context),
+        priority_(priority),
         plain_events_(context, CU_EVENT_DISABLE_TIMING),
         timing_events_(context, CU_EVENT_DEFAULT) {}
 
@@ -67,6 +69,7 @@ class Issuer {
   absl::Status Wait(const Recording& recording, CUstream stream);
 
   Context& context_;
+  const int priority_;
   EventPool plain_events_;
   EventPool timing_events_;
   std::vector<void*> arguments_;

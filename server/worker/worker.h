@@ -3,74 +3,55 @@
 #ifndef OUTBOARD_SERVER_WORKER_WORKER_H_
 #define OUTBOARD_SERVER_WORKER_WORKER_H_
 
-#include <atomic>
-#include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <vector>
 
-#include "outboard/wire/worker.pb.h"
 #include "proto/base/status.h"
-#include "proto/ipc/unique_fd.h"
 #include "server/worker/context.h"
-#include "server/worker/executor.h"
+#include "server/worker/control.h"
+#include "server/worker/device_queues.h"
 #include "server/worker/lane.h"
+#include "server/worker/member.h"
 #include "server/worker/memory.h"
-#include "server/worker/modules.h"
 
 namespace outboard::worker {
 
 // The thread that reads requests never calls the driver, so it can always say what the others are
-// stuck in. The supervisor waits for the answer to Start before it sends Open, and for that before
-// all that needs a session.
+// stuck in. The supervisor waits for the answer to Start before it sends anything that needs that.
 class Worker {
  public:
-  explicit Worker(int control_socket) : control_socket_(control_socket) {}
+  explicit Worker(int control_socket) : control_(control_socket) {}
 
   // Returns when the supervisor has gone.
   void Serve();
 
  private:
-  struct Call {
-    wire::WorkerRequest request;
-    std::vector<ipc::UniqueFd> descriptors;
-    wire::WorkerReply reply;
-    ipc::UniqueFd reply_descriptor;
+  struct Entry {
+    std::unique_ptr<Member> member;
+    bool leaving = false;
   };
-  using Handler = absl::Status (Worker::*)(Call&);
 
   void Dispatch(const std::shared_ptr<Call>& call);
-  void Answer(Call& call, Handler handler);
-  void Send(const wire::WorkerReply& reply, int descriptor = -1);
-  void ReleaseAfterWork(uint64_t id, bool stalls_context, std::function<void()> release);
+  Member* Find(const wire::WorkerRequest& request);
+  void Dismiss(const wire::WorkerRequest& request);
+  bool IsCalm();
 
   absl::Status Probe(Call& call);
   absl::Status Start(Call& call);
-  absl::Status Open(Call& call);
-  absl::Status Allocate(Call& call);
-  absl::Status Free(Call& call);
-  absl::Status LoadModule(Call& call);
-  absl::Status UnloadModule(Call& call);
-  absl::Status ListKernels(Call& call);
-  absl::Status GetKernel(Call& call);
-  absl::Status GetGlobal(Call& call);
-  absl::Status GetElapsedTime(Call& call);
-  absl::Status FlushOutput(Call& call);
+  absl::Status GetFreeMemory(Call& call);
   absl::Status TakePulse(Call& call);
 
-  const int control_socket_;
-  std::mutex send_mutex_;
-
-  // Calls that never wait for kernels, and calls that do.
-  Lane memory_lane_;
-  Lane module_lane_;
-
+  Control control_;
+  Lane lane_;
   std::unique_ptr<Context> context_;
-  std::optional<Memory> memory_;
-  std::optional<Modules> modules_;
-  std::optional<Executor> executor_;
-  std::atomic<bool> has_executor_ = false;
+  std::unique_ptr<Memory> memory_;
+  std::optional<QueueBank> queues_;
+  std::optional<Commons> commons_;
+
+  std::mutex members_mutex_;
+  std::map<uint64_t, Entry> members_;
 };
 
 }  // namespace outboard::worker

@@ -112,12 +112,15 @@ TEST(Watchdog, ExcusesAStepOnlyWhileSomethingMayBeHoldingItUp) {
 
 TEST(Watchdog, DoesNotCountTheTimeThatAKernelMayHaveWaitedForAnotherStreams) {
   supervisor::Watchdog watchdog(seconds(100));
-  watchdog.set_kernel_limit(seconds(10));
   const auto is_late = [&](int64_t second, std::initializer_list<uint64_t> launches) {
     wire::Pulse pulse;
     pulse.set_before_ns(second * 1'000'000'000);
     pulse.set_after_ns(pulse.before_ns());
-    for (const uint64_t launch : launches) pulse.add_kernels()->set_launch(launch);
+    for (const uint64_t launch : launches) {
+      wire::Pulse::Kernel& kernel = *pulse.add_kernels();
+      kernel.set_launch(launch);
+      kernel.set_limit_ms(10'000);
+    }
     return watchdog.Judge(pulse, Time()).has_value();
   };
   EXPECT_FALSE(is_late(0, {1, 2}));

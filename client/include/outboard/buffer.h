@@ -6,8 +6,10 @@
 #include <algorithm>
 #include <cstdint>
 #include <span>
+#include <string>
 
 #include "outboard/outboard.h"
+#include "outboard/published.h"
 #include "outboard/status.h"
 
 namespace outboard {
@@ -46,6 +48,20 @@ class Buffer {
     return {data, data == nullptr ? 0 : size() / sizeof(T)};
   }
 
+  // For one from Session::AllocatePublishable. It waits for all of the session's work, so that the
+  // buffer appears whole or not at all. `name` is 1 to 128 bytes of UTF-8.
+  absl::Status Publish(const std::string& name, const PublishOptions& options = {},
+                       Deadline deadline = {}) const {
+    const outboard_publish_options c{sizeof c,
+                                     options.metadata.data(),
+                                     options.metadata.size(),
+                                     options.grants.data(),
+                                     options.grants.size(),
+                                     options.replace};
+    return internal::ToStatus(
+        outboard_buffer_publish(get(), name.c_str(), &c, deadline.timeout_ns()));
+  }
+
   outboard_buffer* get() const { return handle_.get(); }
 
  private:
@@ -57,8 +73,8 @@ namespace internal {
 
 inline absl::StatusOr<Buffer> Allocate(outboard_session* session, uint64_t size,
                                        outboard_memory memory, outboard_stream* stream,
-                                       Deadline deadline) {
-  const outboard_buffer_options options{sizeof options, memory, stream};
+                                       Deadline deadline, bool publishable = false) {
+  const outboard_buffer_options options{sizeof options, memory, stream, publishable};
   outboard_buffer* made = nullptr;
   if (auto code = outboard_buffer_allocate(session, size, &options, deadline.timeout_ns(), &made)) {
     return ToStatus(code);

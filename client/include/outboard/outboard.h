@@ -144,19 +144,36 @@ typedef struct outboard_session_info {
   uint64_t host_bytes;
   uint32_t epoch;               /* 1 at first, and one more after each recovery. */
   int64_t kernel_time_limit_ns; /* The limit in force; 0 for none. */
+  const char* group;            /* "" for none. */
+  bool isolated;                /* It has been moved out of its group, to a worker of its own. */
+  int32_t priority;             /* An outboard_priority. */
+  const char* program;          /* The name of the client's process, or "". */
+  /* Device memory that counts besides `device_bytes`: the context, modules, stacks and the heap. */
+  uint64_t overhead_bytes;
+  uint64_t device_memory_limit; /* For both together. */
+  uint64_t module_bytes;
+  /* Since it was opened. Bytes are those of writes, reads and copies. */
+  uint64_t launches;
+  uint64_t bytes_moved;
+  uint32_t losses;
 } outboard_session_info;
 
 outboard_code outboard_server_describe(outboard_server* server, int64_t timeout_ns,
                                        const outboard_server_info** info);
-/* The lists end with NULL. */
+/* The lists end with NULL. They hold the devices that the user may use, and the user's sessions.
+ * The server's own user and root see, and can end, everybody's. */
 outboard_code outboard_server_list_devices(outboard_server* server, int64_t timeout_ns,
                                            const outboard_device_info* const** devices);
 outboard_code outboard_server_list_sessions(outboard_server* server, int64_t timeout_ns,
                                             const outboard_session_info* const** sessions);
 
+/* In a group, the session's kernels that have started still run to their end. */
+outboard_code outboard_server_kill_session(outboard_server* server, const char* id,
+                                           int64_t timeout_ns);
+
 /* ---- Sessions ---- */
 
-/* A worker process with a context on one device, and all that is made in it. */
+/* A place in a worker process, which has a context on one device, and all that is made there. */
 typedef struct outboard_session outboard_session;
 
 typedef enum outboard_transport {
@@ -165,6 +182,16 @@ typedef enum outboard_transport {
   OUTBOARD_TRANSPORT_GRPC = 2
 } outboard_transport;
 
+/* Among the members of a group, whose waiting blocks the device starts first. */
+typedef enum outboard_priority {
+  OUTBOARD_PRIORITY_NORMAL = 0,
+  OUTBOARD_PRIORITY_LOW = 1,
+  OUTBOARD_PRIORITY_HIGH = 2
+} outboard_priority;
+
+/* The device with most free memory or, for a group that exists, the group's. */
+#define OUTBOARD_ANY_DEVICE UINT32_MAX
+
 typedef struct outboard_session_options {
   size_t struct_size;
   uint32_t device;
@@ -172,6 +199,13 @@ typedef struct outboard_session_options {
   /* A kernel that runs longer costs the session its worker. At least 10 ms, or 0 for no limit. The
    * server may set a lower one. A limit makes launches slower. */
   int64_t kernel_time_limit_ns;
+  const char* device_uuid; /* In place of `device`, unless it is NULL or "". */
+  /* One user's sessions with the same group and device share a worker. Their kernels run side by
+   * side and can reach each other's memory, and they share losses, cancellation and printed text.
+   * The default time limit is then 30 s. NULL stands for OUTBOARD_GROUP, and "" for no group. */
+  const char* group;
+  outboard_priority priority;
+  uint64_t device_memory_limit; /* Lowers the server's limit for the session. */
 } outboard_session_options;
 
 outboard_code outboard_session_open(outboard_server* server,
@@ -179,12 +213,24 @@ outboard_code outboard_session_open(outboard_server* server,
                                     outboard_session** session);
 void outboard_session_release(outboard_session* session);
 
-/* Valid as long as the handle. */
+/* Valid as long as the handle. Its memory is no more than the session's limit. */
 const outboard_device_info* outboard_session_device(const outboard_session* session);
 outboard_transport outboard_session_transport(const outboard_session* session);
 /* Works on a lost session too. */
 outboard_code outboard_session_describe(outboard_session* session, int64_t timeout_ns,
                                         const outboard_session_info** info);
+
+typedef enum outboard_context_limit {
+  OUTBOARD_LIMIT_STACK = 1, /* For each thread. */
+  /* For malloc in kernels, and for printf. The driver refuses them once a kernel has used these. */
+  OUTBOARD_LIMIT_HEAP = 2,
+  OUTBOARD_LIMIT_PRINTF = 3
+} outboard_context_limit;
+
+/* The limit outlasts recoveries, and the memory that it takes counts against the session. A group's
+ * members cannot set any. */
+outboard_code outboard_session_set_limit(outboard_session* session, outboard_context_limit limit,
+                                         uint64_t bytes, int64_t timeout_ns);
 
 /* Waits for all work so far on all streams, and returns the first error of a live one. */
 outboard_code outboard_session_synchronize(outboard_session* session, int64_t timeout_ns);
@@ -212,7 +258,8 @@ outboard_code outboard_session_read_output(outboard_session* session, int64_t ti
 
 /* ---- Loss and recovery ---- */
 
-/* Stops all of the session's work by ending its worker: a loss that the caller asked for. */
+/* Stops all of the session's work by ending its worker: a loss that the caller asked for, and
+ * that its group shares. It returns when no kernel runs any more. */
 outboard_code outboard_session_cancel(outboard_session* session, int64_t timeout_ns);
 
 typedef enum outboard_loss_cause {
@@ -320,6 +367,8 @@ typedef struct outboard_buffer_options {
   /* Promises that the buffer is first used on this stream, so that it can take over memory that
    * only this stream's queued work still uses. */
   outboard_stream* stream;
+  /* Keeps a device buffer out of the pool, so that it can be published. It is then zeroed. */
+  bool publishable;
 } outboard_buffer_options;
 
 /* The buffer is aligned to 256 bytes, and holds zeros or what this session left there. Small device
@@ -361,6 +410,76 @@ outboard_code outboard_stream_copy_pitched(outboard_stream* stream,
  */
 outboard_code outboard_stream_fill(outboard_stream* stream, outboard_address to, uint64_t size,
                                    const void* pattern, size_t pattern_size, int64_t timeout_ns);
+
+/* ---- Published buffers ---- */
+
+/* A published buffer has a name among its owner's, and outlives its session and any worker. It is
+ * freed once it has been removed and no session has it. Until then it counts against its owner. */
+
+#define OUTBOARD_EVERYBODY UINT32_MAX /* As a grant's user. */
+#define OUTBOARD_THIS_USER UINT32_MAX /* As an owner. */
+
+typedef struct outboard_grant {
+  uint32_t user;
+  bool write;
+} outboard_grant;
+
+typedef struct outboard_publish_options {
+  size_t struct_size;
+  const void* metadata; /* At most 256 KiB. */
+  size_t metadata_size;
+  const outboard_grant* grants; /* Who else may attach it. At most 256. */
+  size_t grant_count;
+  bool replace; /* Takes the name over, in one step, from a buffer that has it. */
+} outboard_publish_options;
+
+typedef struct outboard_published_info {
+  const char* name;
+  uint32_t owner;
+  uint32_t device;
+  outboard_address address;
+  uint64_t size;
+  uint64_t mapped_size; /* That rounded up to whole pages: what it takes, and what to map. */
+  const void* metadata; /* Lists leave it out. */
+  size_t metadata_size;
+  uint32_t sessions; /* Those that have it, its maker's included. */
+  bool writable;     /* The caller may attach it for writing, and get its descriptor. */
+} outboard_published_info;
+
+/* Waits for all of the session's work, and then publishes a publishable buffer, so that it appears
+ * whole or not at all. `name` is 1 to 128 bytes of UTF-8. The handle stays writable. */
+outboard_code outboard_buffer_publish(outboard_buffer* buffer, const char* name,
+                                      const outboard_publish_options* options, int64_t timeout_ns);
+
+typedef struct outboard_attach_options {
+  size_t struct_size;
+  bool has_owner; /* Without, it is the caller's own. */
+  uint32_t owner;
+  /* Without this, writes, copies and fills to it are refused, and a kernel that writes to it
+   * faults, unless another member of its group has it writable. */
+  bool writable;
+} outboard_attach_options;
+
+/* Gives the session a published buffer of its device, at the same address and with no copy. A
+ * session can have a buffer only once. `info` may be NULL. */
+outboard_code outboard_buffer_attach(outboard_session* session, const char* name,
+                                     const outboard_attach_options* options, int64_t timeout_ns,
+                                     outboard_buffer** buffer,
+                                     const outboard_published_info** info);
+
+/* Those that the user owns or was granted, and then NULL. The server's own user and root see, and
+ * can remove, everybody's. */
+outboard_code outboard_server_list_published(outboard_server* server, int64_t timeout_ns,
+                                             const outboard_published_info* const** list);
+outboard_code outboard_server_remove_published(outboard_server* server, const char* name,
+                                               uint32_t owner, int64_t timeout_ns);
+
+/* For a process with a driver of its own: a descriptor for cuMemImportFromShareableHandle, which
+ * the caller closes. Whoever has it can write, so it takes the right to. It keeps the memory alive,
+ * but not counted, after removal. */
+outboard_code outboard_server_export_published(outboard_server* server, const char* name,
+                                               uint32_t owner, int64_t timeout_ns, int* descriptor,
+                                               const outboard_published_info** info);
 
 /* ---- Modules and launches ---- */
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "outboard/outboard.h"
+#include "outboard/published.h"
 #include "outboard/status.h"
 
 namespace outboard {
@@ -47,6 +48,13 @@ struct DeviceInfo {
   std::vector<int32_t> spare_workers;  // The process ids of the workers that wait for a session.
 };
 
+// Among the members of a group, whose waiting blocks the device starts first.
+enum class Priority {
+  kNormal = OUTBOARD_PRIORITY_NORMAL,
+  kLow = OUTBOARD_PRIORITY_LOW,
+  kHigh = OUTBOARD_PRIORITY_HIGH,
+};
+
 struct SessionInfo {
   std::string id;
   uint32_t user = 0;
@@ -57,6 +65,18 @@ struct SessionInfo {
   uint64_t host_bytes = 0;
   uint32_t epoch = 0;                            // 1 at first, and one more after each recovery.
   std::chrono::nanoseconds kernel_time_limit{};  // The limit in force; zero for none.
+  std::string group;
+  bool isolated = false;  // It has been moved out of its group, to a worker of its own.
+  Priority priority = Priority::kNormal;
+  std::string program;  // The name of the client's process, if the server can see it.
+  // Device memory that counts besides `device_bytes`: the context, modules, stacks and the heap.
+  uint64_t overhead_bytes = 0;
+  uint64_t device_memory_limit = 0;  // For both together.
+  uint64_t module_bytes = 0;
+  // Since it was opened. Bytes are those of writes, reads and copies.
+  uint64_t launches = 0;
+  uint64_t bytes_moved = 0;
+  uint32_t losses = 0;
 };
 
 namespace internal {
@@ -82,9 +102,13 @@ inline DeviceInfo FromC(const outboard_device_info& c) {
 }
 
 inline SessionInfo FromC(const outboard_session_info& c) {
-  return {c.id,         c.user,   c.pid,
-          c.worker_pid, c.device, c.device_bytes,
-          c.host_bytes, c.epoch,  std::chrono::nanoseconds(c.kernel_time_limit_ns)};
+  return {c.id,           c.user,           c.pid,
+          c.worker_pid,   c.device,         c.device_bytes,
+          c.host_bytes,   c.epoch,          std::chrono::nanoseconds(c.kernel_time_limit_ns),
+          c.group,        c.isolated,       static_cast<Priority>(c.priority),
+          c.program,      c.overhead_bytes, c.device_memory_limit,
+          c.module_bytes, c.launches,       c.bytes_moved,
+          c.losses};
 }
 
 inline std::string FromC(const char& text) { return &text; }
@@ -148,6 +172,38 @@ class Server {
   // The caller's sessions. The server's own user and root see everybody's.
   absl::StatusOr<std::vector<SessionInfo>> ListSessions(Deadline deadline = {}) const {
     return internal::List<SessionInfo>(outboard_server_list_sessions, get(), deadline);
+  }
+
+  // Ends such a session. In a group, its kernels that have started still run to their end.
+  absl::Status KillSession(const std::string& id, Deadline deadline = {}) const {
+    return internal::ToStatus(
+        outboard_server_kill_session(get(), id.c_str(), deadline.timeout_ns()));
+  }
+
+  // Those that the caller owns or was granted, without their metadata. The server's own user and
+  // root see, and can remove, everybody's.
+  absl::StatusOr<std::vector<PublishedInfo>> ListPublished(Deadline deadline = {}) const {
+    return internal::List<PublishedInfo>(outboard_server_list_published, get(), deadline);
+  }
+
+  // The memory is freed when no session has it any more.
+  absl::Status RemovePublished(const std::string& name, uint32_t owner = kThisUser,
+                               Deadline deadline = {}) const {
+    return internal::ToStatus(
+        outboard_server_remove_published(get(), name.c_str(), owner, deadline.timeout_ns()));
+  }
+
+  // For a process with a driver of its own. See outboard_server_export_published().
+  absl::StatusOr<Exported> ExportPublished(const std::string& name, uint32_t owner = kThisUser,
+                                           Deadline deadline = {}) const {
+    int descriptor = -1;
+    const outboard_published_info* c = nullptr;
+    if (auto code = outboard_server_export_published(get(), name.c_str(), owner,
+                                                     deadline.timeout_ns(), &descriptor, &c)) {
+      return internal::ToStatus(code);
+    }
+    const internal::InfoHandle<outboard_published_info> release(c);
+    return Exported{descriptor, internal::FromC(*c)};
   }
 
   outboard_server* get() const { return handle_.get(); }

@@ -19,6 +19,7 @@
 #define OUTBOARD_SESSION_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -39,12 +40,33 @@ enum class Transport {
   kGrpc = OUTBOARD_TRANSPORT_GRPC,
 };
 
+// The device with most free memory or, for a group that exists, the group's.
+inline constexpr uint32_t kAnyDevice = OUTBOARD_ANY_DEVICE;
+
 struct SessionOptions {
   uint32_t device = 0;
   Transport transport = Transport::kDefault;
   // A kernel that runs longer costs the session its worker. At least 10 ms, or zero for no limit.
   // The server may set a lower one. A limit makes launches slower.
   std::chrono::nanoseconds kernel_time_limit{};
+  std::string device_uuid{};  // In place of `device`.
+  // One user's sessions with the same group and device share a worker: see
+  // outboard_session_options. The default is OUTBOARD_GROUP, and "" is no group.
+  std::optional<std::string> group{};
+  Priority priority = Priority::kNormal;
+  uint64_t device_memory_limit = 0;  // Lowers the server's limit for the session.
+};
+
+enum class ContextLimit {
+  kStack = OUTBOARD_LIMIT_STACK,  // For each thread.
+  // For malloc in kernels, and for printf. The driver refuses them once a kernel has used these.
+  kHeap = OUTBOARD_LIMIT_HEAP,
+  kPrintf = OUTBOARD_LIMIT_PRINTF,
+};
+
+struct Attached {
+  Buffer buffer;
+  PublishedInfo info;
 };
 
 // What kernels have printed.
@@ -53,8 +75,8 @@ struct Output {
   uint64_t missed = 0;  // Bytes before it that are gone: the server keeps the last 1 MiB.
 };
 
-// A worker process with a context on one device. It ends when this and all handles made from it are
-// destroyed.
+// A place in a worker process, which has a context on one device. It ends when this and all handles
+// made from it are destroyed.
 class Session {
  public:
   // Opens a session on the server that OUTBOARD_SERVER names, or else on the default one.
@@ -67,9 +89,14 @@ class Session {
   // The session does not need `server` to stay.
   static absl::StatusOr<Session> Open(const Server& server, const SessionOptions& options = {},
                                       Deadline deadline = {}) {
-    const outboard_session_options c{sizeof c, options.device,
+    const outboard_session_options c{sizeof c,
+                                     options.device,
                                      static_cast<outboard_transport>(options.transport),
-                                     options.kernel_time_limit.count()};
+                                     options.kernel_time_limit.count(),
+                                     options.device_uuid.c_str(),
+                                     options.group ? options.group->c_str() : nullptr,
+                                     static_cast<outboard_priority>(options.priority),
+                                     options.device_memory_limit};
     outboard_session* session = nullptr;
     if (auto code = outboard_session_open(server.get(), &c, deadline.timeout_ns(), &session)) {
       return internal::ToStatus(code);
@@ -90,6 +117,12 @@ class Session {
     }
     const internal::InfoHandle<outboard_session_info> release(c);
     return internal::FromC(*c);
+  }
+
+  // It outlasts recoveries, and its memory counts against the session. Not for a group's members.
+  absl::Status SetLimit(ContextLimit limit, uint64_t bytes, Deadline deadline = {}) const {
+    return internal::ToStatus(outboard_session_set_limit(
+        get(), static_cast<outboard_context_limit>(limit), bytes, deadline.timeout_ns()));
   }
 
   // Loads a cubin, PTX, fatbin or CPU module of at most 1 GiB. An error includes the driver's log.
@@ -118,6 +151,28 @@ class Session {
   // Zeroed, pinned memory that this process and the device share at one address.
   absl::StatusOr<Buffer> AllocateHost(uint64_t size, Deadline deadline = {}) const {
     return internal::Allocate(get(), size, OUTBOARD_MEMORY_HOST, nullptr, deadline);
+  }
+
+  // Zeroed device memory that is an allocation of its own, for Buffer::Publish.
+  absl::StatusOr<Buffer> AllocatePublishable(uint64_t size, Deadline deadline = {}) const {
+    return internal::Allocate(get(), size, OUTBOARD_MEMORY_DEVICE, nullptr, deadline,
+                              /*publishable=*/true);
+  }
+
+  // A published buffer of this device, at the same address and with no copy. A session can have a
+  // buffer only once.
+  absl::StatusOr<Attached> Attach(const std::string& name, const AttachOptions& options = {},
+                                  Deadline deadline = {}) const {
+    const outboard_attach_options c{sizeof c, options.owner != kThisUser, options.owner,
+                                    options.writable};
+    outboard_buffer* buffer = nullptr;
+    const outboard_published_info* info = nullptr;
+    if (auto code = outboard_buffer_attach(get(), name.c_str(), &c, deadline.timeout_ns(), &buffer,
+                                           &info)) {
+      return internal::ToStatus(code);
+    }
+    const internal::InfoHandle<outboard_published_info> release(info);
+    return Attached{Buffer(buffer, info->size), internal::FromC(*info)};
   }
 
   // Where a span starts for kernels, until the next loss. After a recovery, the address of a global

@@ -11,7 +11,7 @@ namespace {
 absl::Status TryAllocate(outboard_buffer& buffer, Transport& transport, Allocation::Kind kind,
                          uint64_t size, std::optional<uint32_t> stream, Time deadline) {
   Session& session = *buffer.session;
-  if (kind == Allocation::Kind::kDevice && size <= Pool::kLargestBlock) {
+  if (kind == Allocation::Kind::kDevice && size <= Pool::kLargestBlock && !buffer.publishable) {
     ASSIGN_OR_RETURN(const uint64_t address,
                      session.pool().Allocate(transport, size, stream, deadline));
     buffer.region = {address, size};
@@ -61,6 +61,7 @@ outboard_code outboard_buffer_allocate(outboard_session* session, uint64_t size,
     auto made = std::make_unique<outboard_buffer>(session->session);
     const auto kind =
         memory == OUTBOARD_MEMORY_HOST ? Allocation::Kind::kHost : Allocation::Kind::kDevice;
+    made->publishable = known.publishable && size > 0 && kind == Allocation::Kind::kDevice;
     if (size > 0)
       RETURN_IF_ERROR(Allocate(*made, transport, kind, size, stream, DeadlineOf(timeout_ns)));
     *buffer = made.release();

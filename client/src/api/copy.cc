@@ -10,14 +10,14 @@ namespace {
 
 // Checks a transfer between the session's memory and `ordinary`, and has `move` do each chunk.
 template <typename Move>
-outboard_code Transfer(outboard_stream* stream, outboard_address address, const void* ordinary,
-                       uint64_t size, int64_t timeout_ns, Move move) {
+outboard_code Transfer(outboard_stream* stream, outboard_address address, Session::Use use,
+                       const void* ordinary, uint64_t size, int64_t timeout_ns, Move move) {
   const Time deadline = DeadlineOf(timeout_ns);
   return RunOn(stream, timeout_ns, [&](Session& session, Transport& transport) {
     if (size == 0) return absl::OkStatus();
     RETURN_IF_ERROR(CheckGiven(ordinary, "pointer"));
     v1::Place start;
-    RETURN_IF_ERROR(session.Locate(address, size, start));
+    RETURN_IF_ERROR(session.Locate(address, size, use, start));
     return ForEachChunk(size, [&](uint64_t offset, uint64_t length) {
       v1::Place place = start;
       place.set_address(start.address() + offset);
@@ -32,8 +32,8 @@ absl::Status SubmitCopy(const outboard_stream& stream, Transport& transport, v1:
   v1::Copy& copy = *command.mutable_copy();
   ASSIGN_OR_RETURN(const rules::Extents extents, rules::ExtentsOf(copy));
   if (extents.to == 0) return absl::OkStatus();
-  RETURN_IF_ERROR(session.Locate(to, extents.to, *copy.mutable_to()));
-  RETURN_IF_ERROR(session.Locate(from, extents.from, *copy.mutable_from()));
+  RETURN_IF_ERROR(session.Locate(to, extents.to, Session::Use::kWrite, *copy.mutable_to()));
+  RETURN_IF_ERROR(session.Locate(from, extents.from, Session::Use::kRead, *copy.mutable_from()));
   RETURN_IF_ERROR(rules::CheckNoOverlap(copy, to, from));
   return transport.Submit(stream.id, command, DeadlineOf(timeout_ns)).status();
 }
@@ -42,7 +42,7 @@ absl::Status SubmitCopy(const outboard_stream& stream, Transport& transport, v1:
 
 outboard_code outboard_stream_write(outboard_stream* stream, outboard_address to, const void* from,
                                     uint64_t size, int64_t timeout_ns) {
-  return Transfer(stream, to, from, size, timeout_ns,
+  return Transfer(stream, to, Session::Use::kWrite, from, size, timeout_ns,
                   [&](Transport& transport, const v1::Place& place, uint64_t offset,
                       uint64_t length, Time deadline) {
                     const std::span chunk(static_cast<const char*>(from) + offset, length);
@@ -53,7 +53,7 @@ outboard_code outboard_stream_write(outboard_stream* stream, outboard_address to
 
 outboard_code outboard_stream_read(outboard_stream* stream, void* to, outboard_address from,
                                    uint64_t size, int64_t timeout_ns) {
-  return Transfer(stream, from, to, size, timeout_ns,
+  return Transfer(stream, from, Session::Use::kRead, to, size, timeout_ns,
                   [&](Transport& transport, const v1::Place& place, uint64_t offset,
                       uint64_t length, Time deadline) {
                     const std::span chunk(static_cast<char*>(to) + offset, length);
@@ -96,7 +96,7 @@ outboard_code outboard_stream_fill(outboard_stream* stream, outboard_address to,
     if (size == 0) return absl::OkStatus();
     v1::Command command;
     v1::Fill& fill = *command.mutable_fill();
-    RETURN_IF_ERROR(session.Locate(to, size, *fill.mutable_to()));
+    RETURN_IF_ERROR(session.Locate(to, size, Session::Use::kWrite, *fill.mutable_to()));
     fill.set_size(size);
     fill.set_pattern(pattern, pattern_size);
     RETURN_IF_ERROR(transport.Submit(stream->id, command, DeadlineOf(timeout_ns)).status());

@@ -84,6 +84,7 @@ struct outboard_buffer : outboard::client::SessionHandle {
   ~outboard_buffer();
 
   outboard::rules::Region region;
+  bool publishable = false;
   std::unique_ptr<outboard::client::Allocation> allocation;  // Null if it is pooled, or empty.
 };
 

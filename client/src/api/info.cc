@@ -63,6 +63,31 @@ const outboard_session_info* InfoArena::Copy(const v1::Session& session) {
                .host_bytes = session.host_bytes(),
                .epoch = session.epoch(),
                .kernel_time_limit_ns = session.kernel_time_limit_ms() * int64_t{1'000'000},
+               .group = Copy(session.group()),
+               .isolated = session.isolated(),
+               .priority = session.priority(),
+               .program = Copy(session.program()),
+               .overhead_bytes = session.overhead_bytes(),
+               .device_memory_limit = session.device_memory_limit(),
+               .module_bytes = session.module_bytes(),
+               .launches = session.launches(),
+               .bytes_moved = session.bytes_moved(),
+               .losses = session.losses(),
+           });
+}
+
+const outboard_published_info* InfoArena::Copy(const v1::Published& published) {
+  return &(*New<outboard_published_info>() = {
+               .name = Copy(published.name()),
+               .owner = published.owner(),
+               .device = published.device(),
+               .address = published.address(),
+               .size = published.size(),
+               .mapped_size = published.mapped_size(),
+               .metadata = Copy(published.metadata()),
+               .metadata_size = published.metadata().size(),
+               .sessions = published.sessions(),
+               .writable = published.writable(),
            });
 }
 

@@ -26,6 +26,7 @@ class InfoArena {
   const char* Copy(const std::string& text);
   const outboard_device_info* Copy(const v1::Device& device);
   const outboard_session_info* Copy(const v1::Session& session);
+  const outboard_published_info* Copy(const v1::Published& published);
   const outboard_affected_module* Copy(const Recovery::Module& module);
   const outboard_driver_attempt* Copy(const v1::Driver::Attempt& attempt);
 

@@ -1,6 +1,7 @@
 // outboard_server_*
 
 #include "client/src/api/handles.h"
+#include "proto/base/text.h"
 
 using namespace outboard;          // NOLINT(google-build-using-namespace)
 using namespace outboard::client;  // NOLINT(google-build-using-namespace)
@@ -77,4 +78,23 @@ outboard_code outboard_server_list_sessions(outboard_server* server, int64_t tim
   return Describe<v1::ListSessionsRequest, v1::ListSessionsResponse>(
       server, "ListSessions", timeout_ns, sessions,
       [](InfoArena& arena, const auto& response) { return arena.CopyList(response.sessions()); });
+}
+
+outboard_code outboard_server_list_published(outboard_server* server, int64_t timeout_ns,
+                                             const outboard_published_info* const** list) {
+  return Describe<v1::ListPublishedRequest, v1::ListPublishedResponse>(
+      server, "ListPublished", timeout_ns, list,
+      [](InfoArena& arena, const auto& response) { return arena.CopyList(response.buffers()); });
+}
+
+outboard_code outboard_server_kill_session(outboard_server* server, const char* id,
+                                           int64_t timeout_ns) {
+  return Run([&] {
+    RETURN_IF_ERROR(CheckHandle(server, "server"));
+    RETURN_IF_ERROR(CheckGiven(id, "id"));
+    v1::KillSessionRequest request;
+    request.set_session(OneLine(id, 256));  // Protobuf takes only UTF-8.
+    v1::KillSessionResponse response;
+    return server->link->Call("KillSession", request, response, DeadlineOf(timeout_ns));
+  });
 }

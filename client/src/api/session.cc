@@ -6,6 +6,7 @@
 #include "client/src/api/handles.h"
 #include "proto/base/text.h"
 #include "proto/rules/limits.h"
+#include "proto/rules/names.h"
 
 using namespace outboard;          // NOLINT(google-build-using-namespace)
 using namespace outboard::client;  // NOLINT(google-build-using-namespace)
@@ -38,6 +39,26 @@ absl::StatusOr<uint32_t> KernelTimeLimitMs(int64_t nanoseconds) {
   return std::chrono::ceil<std::chrono::milliseconds>(std::min(limit, kLongest)).count();
 }
 
+absl::StatusOr<v1::OpenSessionRequest> RequestFor(const outboard_session_options& options) {
+  v1::OpenSessionRequest request;
+  request.set_device(options.device);
+  request.set_any_device(options.device == OUTBOARD_ANY_DEVICE);
+  if (options.device_uuid != nullptr) request.set_device_uuid(OneLine(options.device_uuid, 256));
+  ASSIGN_OR_RETURN(const uint32_t time_limit, KernelTimeLimitMs(options.kernel_time_limit_ns));
+  request.set_kernel_time_limit_ms(time_limit);
+  request.set_device_memory_limit(options.device_memory_limit);
+  // The numbers are the same, and the server checks them.
+  request.set_priority(static_cast<v1::Priority>(NumberOf(options.priority)));
+
+  const char* group = options.group != nullptr ? options.group : secure_getenv("OUTBOARD_GROUP");
+  if (group != nullptr && *group != '\0') {
+    RETURN_IF_ERROR(
+        rules::CheckName(options.group != nullptr ? "a group's name" : "OUTBOARD_GROUP", group));
+    request.set_group(group);
+  }
+  return request;
+}
+
 }  // namespace
 
 outboard_code outboard_session_open(outboard_server* server,
@@ -49,11 +70,8 @@ outboard_code outboard_session_open(outboard_server* server,
     ASSIGN_OR_RETURN(const outboard_session_options known, ReadStruct(options));
     ASSIGN_OR_RETURN(const outboard_transport transport,
                      ChooseTransport(NumberOf(known.transport)));
-    ASSIGN_OR_RETURN(const uint32_t time_limit, KernelTimeLimitMs(known.kernel_time_limit_ns));
-    v1::OpenSessionRequest request;
-    request.set_device(known.device);
+    ASSIGN_OR_RETURN(v1::OpenSessionRequest request, RequestFor(known));
     request.set_ring(transport == OUTBOARD_TRANSPORT_RING);
-    request.set_kernel_time_limit_ms(time_limit);
     ASSIGN_OR_RETURN(auto opened, Session::Open(server->link, request, DeadlineOf(timeout_ns)));
     auto made = std::make_unique<outboard_session>(std::move(opened));
     made->transport = transport;
@@ -85,6 +103,18 @@ outboard_code outboard_session_describe(outboard_session* session, int64_t timeo
                          "GetSession", v1::GetSessionRequest(), DeadlineOf(timeout_ns)));
     *info = HandOut([&](InfoArena& arena) { return arena.Copy(response.session()); });
     return absl::OkStatus();
+  });
+}
+
+outboard_code outboard_session_set_limit(outboard_session* session, outboard_context_limit limit,
+                                         uint64_t bytes, int64_t timeout_ns) {
+  return RunIn(session, "session", timeout_ns, [&](Session& live, Transport&) {
+    v1::SetContextLimitRequest request;
+    request.set_limit(static_cast<v1::ContextLimit>(NumberOf(limit)));
+    request.set_bytes(bytes);
+    return live.remote()
+        .Call<v1::SetContextLimitResponse>("SetContextLimit", request, DeadlineOf(timeout_ns))
+        .status();
   });
 }
 

@@ -1,0 +1,47 @@
+// A piece of memory, held by its descriptor so that it outlives any worker.
+
+#ifndef OUTBOARD_SERVER_SUPERVISOR_ALLOCATION_H_
+#define OUTBOARD_SERVER_SUPERVISOR_ALLOCATION_H_
+
+#include <atomic>
+#include <cstdint>
+
+#include "outboard/v1/types.pb.h"
+#include "proto/ipc/unique_fd.h"
+#include "server/supervisor/address_window.h"
+#include "server/supervisor/meter.h"
+
+namespace outboard::supervisor {
+
+// Its addresses and charges come back when it is destroyed, which must wait until no worker has it
+// mapped. That can block, so do it under no lock that other sessions need.
+struct Allocation {
+  Allocation(AddressWindow& window, uint64_t address, uint64_t mapped_size, v1::MemoryKind kind)
+      : window(window), address(address), mapped_size(mapped_size), kind(kind) {}
+  Allocation(const Allocation&) = delete;
+  ~Allocation() {
+    memory = ipc::UniqueFd();
+    if (mapped_size != 0) window.Return(address, mapped_size);
+  }
+
+  // For a session, or the name, that has given it up.
+  void DropUser() {
+    if (--users > 0) return;
+    bytes.Announce();
+    descriptor.Announce();
+  }
+
+  AddressWindow& window;
+  const uint64_t address;
+  const uint64_t mapped_size;
+  const v1::MemoryKind kind;
+  Charge bytes;
+  Charge descriptor;
+  v1::Buffer buffer;
+  ipc::UniqueFd memory;
+  std::atomic<uint32_t> users = 0;
+};
+
+}  // namespace outboard::supervisor
+
+#endif  // OUTBOARD_SERVER_SUPERVISOR_ALLOCATION_H_

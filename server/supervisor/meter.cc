@@ -1,0 +1,91 @@
+#include "server/supervisor/meter.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+
+#include "absl/strings/str_format.h"
+#include "proto/base/time.h"
+
+namespace outboard::supervisor {
+namespace {
+
+// Long enough for a worker to be reaped.
+constexpr Duration kPatience = std::chrono::seconds(2);
+
+// One lock for all, as a charge goes on several meters at once. Nothing blocks under it.
+std::mutex g_mutex;
+std::condition_variable g_returned;
+
+}  // namespace
+
+uint64_t Meter::used() const {
+  const std::lock_guard lock(g_mutex);
+  return used_;
+}
+
+uint64_t Meter::returning() const {
+  const std::lock_guard lock(g_mutex);
+  return returning_;
+}
+
+absl::StatusOr<Charge> Charge::Take(Meters meters, uint64_t amount) {
+  Charge charge;
+  const Time deadline = In(kPatience);
+  std::unique_lock lock(g_mutex);
+  for (;;) {
+    const auto full = std::ranges::find_if(meters, [&](const std::shared_ptr<Meter>& meter) {
+      return amount > meter->limit_ - meter->used_;
+    });
+    if (full == meters.end()) break;
+    const Meter& meter = **full;
+    if (amount > meter.limit_ - meter.used_ + meter.returning_ || HasPassed(deadline)) {
+      return absl::ResourceExhaustedError(absl::StrFormat("%s has %d %s, and its limit is %d",
+                                                          meter.holder_, meter.used_, meter.unit_,
+                                                          meter.limit_));
+    }
+    g_returned.wait_until(lock, deadline);
+  }
+  for (const std::shared_ptr<Meter>& meter : meters) meter->used_ += amount;
+  lock.unlock();
+  charge.meters_ = std::move(meters);
+  charge.amount_ = amount;
+  return charge;
+}
+
+Charge& Charge::operator=(Charge&& other) noexcept {
+  const std::lock_guard lock(g_mutex);
+  for (const std::shared_ptr<Meter>& meter : meters_) TakeOff(*meter);
+  meters_ = std::exchange(other.meters_, {});
+  amount_ = other.amount_;
+  announced_ = other.announced_;
+  return *this;
+}
+
+Charge::~Charge() {
+  if (meters_.empty()) return;
+  const std::lock_guard lock(g_mutex);
+  for (const std::shared_ptr<Meter>& meter : meters_) TakeOff(*meter);
+}
+
+void Charge::TakeOff(Meter& meter) const {
+  meter.used_ -= amount_;
+  if (announced_) meter.returning_ -= amount_;
+  g_returned.notify_all();
+}
+
+void Charge::Announce() {
+  const std::lock_guard lock(g_mutex);
+  if (std::exchange(announced_, true)) return;
+  for (const std::shared_ptr<Meter>& meter : meters_) meter->returning_ += amount_;
+}
+
+void Charge::Exempt(const Meter& meter) {
+  const std::lock_guard lock(g_mutex);
+  std::erase_if(meters_, [&](const std::shared_ptr<Meter>& each) {
+    if (each.get() == &meter) TakeOff(*each);
+    return each.get() == &meter;
+  });
+}
+
+}  // namespace outboard::supervisor

@@ -1,0 +1,68 @@
+// Counting what clients hold, against limits.
+
+#ifndef OUTBOARD_SERVER_SUPERVISOR_METER_H_
+#define OUTBOARD_SERVER_SUPERVISOR_METER_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "proto/base/status.h"
+
+namespace outboard::supervisor {
+
+inline constexpr uint64_t kNoLimit = UINT64_MAX;
+
+// How much somebody has of something. Safe from many threads.
+class Meter {
+ public:
+  // A refusal reads "`holder` has 7 `unit`, and its limit is 8".
+  Meter(std::string holder, std::string unit, uint64_t limit)
+      : holder_(std::move(holder)), unit_(std::move(unit)), limit_(limit) {}
+
+  uint64_t limit() const { return limit_; }
+  uint64_t used() const;
+  // The part of that which has been given up, but is still in use.
+  uint64_t returning() const;
+
+ private:
+  friend class Charge;
+
+  const std::string holder_;
+  const std::string unit_;
+  const uint64_t limit_;
+  uint64_t used_ = 0;
+  uint64_t returning_ = 0;
+};
+
+// An amount that counts on some meters for as long as this lasts. Safe from many threads.
+class Charge {
+ public:
+  using Meters = std::vector<std::shared_ptr<Meter>>;
+
+  // RESOURCE_EXHAUSTED if any meter would pass its limit. To a client, what it has given up is
+  // free, so this waits a while for what is on its way back.
+  static absl::StatusOr<Charge> Take(Meters meters, uint64_t amount);
+
+  Charge() = default;
+  Charge(Charge&& other) noexcept { *this = std::move(other); }
+  Charge& operator=(Charge&& other) noexcept;
+  ~Charge();
+
+  // Says that it is on its way back.
+  void Announce();
+  // Takes it off one meter.
+  void Exempt(const Meter& meter);
+
+ private:
+  void TakeOff(Meter& meter) const;
+
+  Meters meters_;
+  uint64_t amount_ = 0;
+  bool announced_ = false;
+};
+
+}  // namespace outboard::supervisor
+
+#endif  // OUTBOARD_SERVER_SUPERVISOR_METER_H_

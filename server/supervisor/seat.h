@@ -1,0 +1,73 @@
+// A session's place in a worker, which is its own or its group's.
+
+#ifndef OUTBOARD_SERVER_SUPERVISOR_SEAT_H_
+#define OUTBOARD_SERVER_SUPERVISOR_SEAT_H_
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+
+#include "proto/base/status.h"
+#include "server/supervisor/allocation.h"
+#include "server/supervisor/channel.h"
+#include "server/supervisor/worker.h"
+#include "server/supervisor/worker_pool.h"
+
+namespace outboard::supervisor {
+
+// It keeps every allocation that it has had mapped until the worker has let go of it, so that no
+// address is given out twice. Safe from many threads.
+class Seat {
+ public:
+  Seat(Spare spare, std::shared_ptr<Channel> channel, Worker::Guest guest);
+  Seat(const Seat&) = delete;
+  ~Seat() { Leave("it is no longer needed"); }
+
+  Worker& worker() const { return *spare_.worker; }
+  Channel& channel() const { return *channel_; }
+  bool shared() const { return spare_.shared; }
+  uint64_t device_page_size() const { return spare_.device_page_size; }
+  bool vacated() const { return left_ || worker().lost(); }
+  bool lost_while_loading() const { return lost_while_loading_; }
+
+  // Has the worker serve the channel. It comes before all other calls.
+  absl::Status Open(const wire::WorkerRequest::Open& open);
+
+  // As Worker's.
+  absl::StatusOr<Worker::Reply> Exchange(wire::WorkerRequest request,
+                                         std::span<const int> descriptors = {},
+                                         std::shared_ptr<void> until_released = nullptr);
+  absl::StatusOr<Worker::Reply> Call(wire::WorkerRequest request,
+                                     std::span<const int> descriptors = {},
+                                     std::shared_ptr<void> until_released = nullptr);
+
+  // Maps memory that exists. If there is none yet, the reply brings new device memory.
+  absl::StatusOr<Worker::Reply> Map(const std::shared_ptr<Allocation>& allocation, uint64_t size,
+                                    bool read_only);
+  // Does nothing unless it is mapped.
+  absl::Status Unmap(const Allocation& allocation);
+
+  // Drops the session's work, and ends the worker unless it is shared. It does not wait for either.
+  void Leave(const std::string& reason);
+
+ private:
+  using Held = std::map<uint64_t, std::shared_ptr<Allocation>>;  // By address.
+
+  void SendLeave(Held held);
+  void Forget(uint64_t address);
+
+  const Spare spare_;
+  const std::shared_ptr<Channel> channel_;
+  const uint64_t member_;
+  std::atomic<bool> lost_while_loading_ = false;
+
+  std::mutex mutex_;
+  std::atomic<bool> left_ = false;
+  Held held_;
+};
+
+}  // namespace outboard::supervisor
+
+#endif  // OUTBOARD_SERVER_SUPERVISOR_SEAT_H_
