@@ -5,6 +5,7 @@ add_library(outboard_cpu_driver SHARED
   address_space.cc
   block_runner.cc
   context.cc
+  context_limits.cc
   copy_api.cc
   device_api.cc
   entry_points.cc

@@ -48,6 +48,14 @@ CUresult Context::Synchronize() {
   return error_;
 }
 
+bool Context::Charge(uint64_t size) {
+  uint64_t before = memory_in_use_;
+  do {
+    if (size > kMemoryBytes - before) return false;
+  } while (!memory_in_use_.compare_exchange_weak(before, before + size));
+  return true;
+}
+
 std::shared_ptr<Stream> Context::StartStream(bool blocking) {
   auto stream = std::make_shared<Stream>(error_, blocking);
   if (!StartThread([stream] { stream->Serve(); })) return nullptr;

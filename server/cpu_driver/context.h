@@ -11,6 +11,7 @@
 #include <mutex>
 #include <vector>
 
+#include "server/cpu_driver/context_limits.h"
 #include "server/cpu_driver/handles.h"
 #include "server/cpu_driver/stream.h"
 
@@ -36,6 +37,10 @@ class Context {
   CUresult Synchronize();
 
   std::atomic<uint64_t>& memory_in_use() { return memory_in_use_; }
+  // Adds to that, unless the device has no room.
+  bool Charge(uint64_t size);
+
+  ContextLimits& limits() { return limits_; }
 
  private:
   // Under `mutex_`. Null if there is no thread for it.
@@ -47,6 +52,7 @@ class Context {
 
   std::atomic<CUresult> error_ = CUDA_SUCCESS;
   std::atomic<uint64_t> memory_in_use_ = 0;
+  ContextLimits limits_;
   Handles<CUstream, Stream> handles_;
 
   std::mutex mutex_;

@@ -208,5 +208,20 @@ CUresult cuCtxSynchronize() {
   return context->Synchronize();
 }
 
+CUresult cuCtxSetLimit(CUlimit limit, size_t bytes) {
+  Context* context = nullptr;
+  RETURN_IF_FAILED(CurrentContext(&context));
+  return context->limits().Set(*context, limit, bytes);
+}
+
+// An H100's. Each stream has a thread, so no launch waits for another, and priority has no effect.
+CUresult cuCtxGetStreamPriorityRange(int* least, int* greatest) {
+  Context* context = nullptr;
+  RETURN_IF_FAILED(CurrentContext(&context));
+  if (least != nullptr) *least = 0;
+  if (greatest != nullptr) *greatest = -5;
+  return CUDA_SUCCESS;
+}
+
 }  // extern "C"
 }  // namespace outboard::cpu

@@ -25,7 +25,9 @@ struct EntryPoint {
 
 const EntryPoint kEntryPoints[] = {
     ENTRY_UNTIL(cuCtxSynchronize, 2000, 13000),
+    ENTRY(cuCtxGetStreamPriorityRange, 5050),
     ENTRY(cuCtxSetCurrent, 4000),
+    ENTRY(cuCtxSetLimit, 3010),
     ENTRY(cuDeviceGet, 2000),
     ENTRY(cuDeviceGetAttribute, 2000),
     ENTRY(cuDeviceGetCount, 2000),
@@ -108,6 +110,7 @@ constexpr ErrorText kErrors[] = {
     TEXT(CUDA_ERROR_INVALID_IMAGE, "the module's image is invalid"),
     TEXT(CUDA_ERROR_INVALID_CONTEXT, "invalid device context"),
     TEXT(CUDA_ERROR_NO_BINARY_FOR_GPU, "the module has no code for this device"),
+    TEXT(CUDA_ERROR_UNSUPPORTED_LIMIT, "the device has no such limit"),
     TEXT(CUDA_ERROR_OPERATING_SYSTEM, "a call to the operating system failed"),
     TEXT(CUDA_ERROR_INVALID_HANDLE, "invalid resource handle"),
     TEXT(CUDA_ERROR_NOT_FOUND, "named symbol not found"),

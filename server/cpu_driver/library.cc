@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cstddef>
 #include <cstring>
+#include <initializer_list>
 #include <optional>
 #include <string_view>
 
@@ -50,6 +51,21 @@ Outline OutlineOf(const char* image, const Elf64_Ehdr& header) {
   // With the sections, debuggers and profilers can name the kernels.
   outline.size = std::max(outline.size, header.e_shoff + header.e_shnum * sizeof(Elf64_Shdr));
   return outline;
+}
+
+// Whether the names of the image's dynamic symbols include one of these functions.
+bool CallsAny(std::string_view image, const Elf64_Ehdr& header,
+              std::initializer_list<std::string_view> functions) {
+  for (size_t i = 0; i < header.e_shnum; ++i) {
+    const auto section = ReadAt<Elf64_Shdr>(image.data(), header.e_shoff + i * sizeof(Elf64_Shdr));
+    if (section.sh_type != SHT_STRTAB || (section.sh_flags & SHF_ALLOC) == 0) continue;
+    const std::string_view names =
+        image.substr(std::min(section.sh_offset, image.size()), section.sh_size);
+    return std::ranges::any_of(functions, [&](std::string_view function) {
+      return names.find('\0' + std::string(function) + '\0') != std::string_view::npos;
+    });
+  }
+  return false;
 }
 
 // The loader takes a path that it has seen for the library that it has, and descriptors' numbers
@@ -99,8 +115,13 @@ CUresult Library::Load(const void* image, std::string* log) {
                       ", and the driver runs version " + std::to_string(kAbiVersion) + kAdvice);
   }
 
+  // With what the compiler makes of simple calls.
+  const std::string_view contents(bytes, outline.size);
+  uses_heap_ = CallsAny(contents, header, {"malloc", "calloc", "free"});
+  prints_ = CallsAny(contents, header, {"printf", "__printf_chk", "puts", "putchar"});
+
   const Descriptor file(memfd_create("outboard-cpu-module", MFD_CLOEXEC));
-  if (!file.valid() || !WriteAll(file, {bytes, outline.size})) {
+  if (!file.valid() || !WriteAll(file, contents)) {
     return refuse(CUDA_ERROR_OUT_OF_MEMORY, std::strerror(errno));
   }
   const std::string path = UniquePathOf(file);

@@ -21,6 +21,9 @@ class Library {
 
   // After a Load() that succeeded.
   const Module& module() const { return *module_; }
+  // Whether any of its kernels calls malloc, or printf.
+  bool uses_heap() const { return uses_heap_; }
+  bool prints() const { return prints_; }
 
  private:
   struct Closer {
@@ -29,6 +32,8 @@ class Library {
 
   std::unique_ptr<void, Closer> handle_;
   const Module* module_ = nullptr;
+  bool uses_heap_ = false;
+  bool prints_ = false;
 };
 
 }  // namespace outboard::cpu

@@ -33,14 +33,6 @@ CUresult ContextFor(const CUmemAllocationProp* properties, Context** context) {
   return ContextAt(properties->location, context);
 }
 
-bool Charge(std::atomic<uint64_t>& in_use, uint64_t size) {
-  uint64_t before = in_use;
-  do {
-    if (size > Context::kMemoryBytes - before) return false;
-  } while (!in_use.compare_exchange_weak(before, before + size));
-  return true;
-}
-
 }  // namespace
 
 extern "C" {
@@ -81,7 +73,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size,
   if (handle == nullptr || size == 0 || size % kGranularity != 0 || flags != 0) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  if (!Charge(context->memory_in_use(), size)) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (!context->Charge(size)) return CUDA_ERROR_OUT_OF_MEMORY;
   auto allocation = std::make_shared<const Allocation>(
       Descriptor(memfd_create("outboard-cpu-device", MFD_CLOEXEC | MFD_ALLOW_SEALING)), size,
       &context->memory_in_use(), properties->requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE);
@@ -158,7 +150,7 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle, vo
   // Or else a session would find the whole device free again after each recovery.
   Context* context = nullptr;
   RETURN_IF_FAILED(CurrentContext(&context));
-  if (!Charge(context->memory_in_use(), size)) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (!context->Charge(size)) return CUDA_ERROR_OUT_OF_MEMORY;
   *handle = Allocations().Add(std::make_shared<const Allocation>(std::move(file), size,
                                                                  &context->memory_in_use(),
                                                                  /*exportable=*/true));

@@ -257,6 +257,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction handle, void*
     return CUDA_ERROR_INVALID_VALUE;
   }
   RETURN_IF_FAILED(PackParameters(*grid.kernel, parameters, &grid.parameters));
+  context->limits().NoteLaunch(*function->library);
   // Holding the function keeps its code loaded.
   return context->Submit(config->hStream,
                          [context, function, grid = std::move(grid)](BlockRunner& runner) {
