@@ -37,3 +37,10 @@ extern "C" __global__ void count_sequence(const Word* words, Word count, Word fi
 __device__ unsigned stamp = 0x5eedc0de;
 
 extern "C" __global__ void add_stamp(unsigned* counter) { *counter += stamp; }
+
+// A small kernel of a known length, for one thread.
+extern "C" __global__ void dwell(unsigned* counter, long long cycles) {
+  for (const long long start = clock64(); clock64() - start < cycles;) {
+  }
+  ++*counter;
+}

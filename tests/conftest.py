@@ -47,6 +47,8 @@ def environment(changes: Environment | None) -> dict[str, str]:
         **os.environ,
         "OUTBOARD_SERVER": "/nonexistent/outboard.sock",
         "OUTBOARD_TRANSPORT": None,
+        "OUTBOARD_GROUP": None,
+        "OUTBOARD_MPS_CONTROL": None,
         "OUTBOARD_SPARE_WORKERS": None,
         "OUTBOARD_DRIVER": "cpu" if DRIVER == "cpu" else "auto",
         **(changes or {}),

@@ -3,7 +3,7 @@
 find_package(nlohmann_json REQUIRED)
 
 add_library(bench_workloads STATIC
-  full_card.cc holdings.cc idle.cc launches.cc memory.cc plan.cc processes.cc recovery.cc
+  crowd.cc full_card.cc holdings.cc idle.cc launches.cc memory.cc plan.cc processes.cc recovery.cc
   sampling.cc sequence.cc side.cc workloads.cc)
 target_link_libraries(bench_workloads PUBLIC layer::tests outboard_ipc absl::cleanup)
 
@@ -13,7 +13,7 @@ target_link_libraries(outboard-bench-native PRIVATE bench_workloads cuda_headers
 add_executable(outboard-bench-client client_side.cc)
 target_link_libraries(outboard-bench-client PRIVATE bench_workloads outboard::client)
 
-add_executable(outboard-bench main.cc report.cc)
+add_executable(outboard-bench main.cc mps.cc report.cc sharing.cc)
 target_link_libraries(outboard-bench PRIVATE
-  bench_workloads outboard::client nlohmann_json::nlohmann_json)
+  bench_workloads cuda_headers outboard::client nlohmann_json::nlohmann_json)
 add_dependencies(outboard-bench outboard-bench-native outboard-bench-client bench_kernels)

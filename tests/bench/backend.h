@@ -93,6 +93,11 @@ class Backend {
   // Whether `status`, which one of the calls above gave, reports a kernel's fault.
   virtual bool IsFault(const absl::Status& status) const = 0;
 
+  // Of the whole device, whoever has the rest.
+  virtual absl::StatusOr<size_t> FreeDeviceBytes() const {
+    return absl::UnimplementedError("only the native side can ask the driver");
+  }
+
   // The rest is about a server, and the defaults are for the native side, which has none.
   virtual bool is_native() const { return true; }
   virtual absl::StatusOr<Peers> FindPeers() const { return Peers{}; }

@@ -12,6 +12,7 @@
 #include "proto/base/status.h"
 #include "tests/bench/backend.h"
 #include "tests/bench/side.h"
+#include "tests/bench/spares.h"
 
 namespace outboard::bench {
 namespace {
@@ -99,8 +100,7 @@ class ClientBackend : public Backend {
   }
 
   absl::StatusOr<size_t> CountSpares() const override {
-    ASSIGN_OR_RETURN(const std::vector<DeviceInfo> devices, origin_.server->ListDevices());
-    return devices.at(origin_.options.device).spare_workers.size();
+    return bench::CountSpares(*origin_.server, origin_.options.device);
   }
 
   absl::StatusOr<std::unique_ptr<Backend>> OpenAnother(

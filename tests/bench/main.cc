@@ -21,19 +21,20 @@
 #include "proto/base/text.h"
 #include "tests/bench/report.h"
 #include "tests/bench/side.h"
+#include "tests/bench/spares.h"
 
 namespace outboard::bench {
 namespace {
 
 constexpr char kUsage[] =
-    R"(usage: outboard-bench [--json] [--quick] [--device INDEX] [--all | --only NAME[,NAME...]]
+    R"(usage: outboard-bench [--json] [--quick] [--device DEVICE] [--all | --only NAME[,NAME...]]
 Runs the same work natively and through the server that OUTBOARD_SERVER names, and compares.
-  --json          print JSON in place of a table
-  --quick         do just enough to see that everything works
-  --device INDEX  the server's device to use; the default is 0
-  --all           run every workload; that is the default on a private server
-  --only NAMES    run just these workloads
-Those marked * fault kernels, use up spare workers, and take much or all of the device's memory.
+  --json           print JSON in place of a table
+  --quick          do just enough to see that everything works
+  --device DEVICE  an index, a UUID, or "any" for the one with most free memory; the default is 0
+  --all            run every workload; that is the default on a private server
+  --only NAMES     run just these workloads
+Those marked * fault kernels, use up spare workers, or take much of the device's memory or time.
 Its other users would feel that, so on a shared server they run only with --all or --only.
 The workloads:
 )";
@@ -50,10 +51,22 @@ struct Options {
   bool help = false;
   bool json = false;
   bool quick = false;
-  uint32_t device = 0;
+  SessionOptions device;
   bool all = false;
   std::set<std::string> only;
 };
+
+bool ParseDevice(const std::string& word, SessionOptions& options) {
+  options = {};
+  if (word == "any") {
+    options.device = kAnyDevice;
+  } else if (word.starts_with("GPU-")) {
+    options.device_uuid = word;
+  } else {
+    return absl::SimpleAtoi(word, &options.device) && options.device != kAnyDevice;
+  }
+  return true;
+}
 
 absl::StatusOr<Options> ParseOptions(int argc, char** argv) {
   Options options;
@@ -70,7 +83,7 @@ absl::StatusOr<Options> ParseOptions(int argc, char** argv) {
       options.all = true;
     } else if (word == "--only" && has_next && !options.all) {
       options.only.merge(std::set<std::string>(absl::StrSplit(argv[++i], ',')));
-    } else if (word == "--device" && has_next && absl::SimpleAtoi(argv[i + 1], &options.device)) {
+    } else if (word == "--device" && has_next && ParseDevice(argv[i + 1], options.device)) {
       ++i;
     } else {
       return absl::InvalidArgumentError("cannot use " + Quote(word) + " here");
@@ -98,13 +111,10 @@ void ChooseWorkloads(const Options& options, Report& report) {
 // until no more have come for a while.
 absl::StatusOr<size_t> SparesAtRest(const Server& server, uint32_t device, const Scale& scale) {
   constexpr Seconds kPatienceForFirst(5);
-  // A private server has none before the device's first session.
-  RETURN_IF_ERROR(Session::Open(server, {.device = device}).status());
   size_t most = 0;
   for (Stopwatch lull; lull.elapsed() < (most == 0 ? kPatienceForFirst : 10 * scale.settle);) {
     std::this_thread::sleep_for(kPollInterval);
-    ASSIGN_OR_RETURN(const std::vector<DeviceInfo> devices, server.ListDevices());
-    const size_t ready = devices.at(device).spare_workers.size();
+    ASSIGN_OR_RETURN(const size_t ready, CountSpares(server, device));
     if (ready > most) lull = {};
     most = std::max(most, ready);
   }
@@ -128,6 +138,7 @@ absl::StatusOr<Results> MeasureSide(const std::string& side, const Server& serve
                                     const Report& report) {
   std::vector<std::string> tasks;
   for (const Workload& workload : report.workloads) {
+    if (workload.run == nullptr) continue;
     if (side == kRing || (side == kNative ? workload.native : workload.grpc)) {
       tasks.push_back(workload.name);
     }
@@ -137,15 +148,16 @@ absl::StatusOr<Results> MeasureSide(const std::string& side, const Server& serve
   return RunSide(CommandOf(side, server, report), report.plan, tasks);
 }
 
+// Opening a session also has a private server start the device's spares.
+absl::StatusOr<DeviceInfo> ChooseDevice(const Server& server, const SessionOptions& options) {
+  ASSIGN_OR_RETURN(const Session session, Session::Open(server, options));
+  return session.device();
+}
+
 absl::StatusOr<Report> Measure(const Options& options) {
+  unsetenv("OUTBOARD_GROUP");  // The caller's group must not share our faults.
   ASSIGN_OR_RETURN(const Server server, Server::Connect());
-  ASSIGN_OR_RETURN(const std::vector<DeviceInfo> devices, server.ListDevices());
-  if (options.device >= devices.size()) {
-    return absl::NotFoundError(absl::StrCat("there is no device ", options.device,
-                                            "; the server has ", devices.size(),
-                                            ", counted from 0"));
-  }
-  const DeviceInfo& device = devices[options.device];
+  ASSIGN_OR_RETURN(const DeviceInfo device, ChooseDevice(server, options.device));
   Report report{.device = device,
                 .plan = {.quick = options.quick,
                          .gpu = device.architecture != "cpu",
@@ -159,6 +171,14 @@ absl::StatusOr<Report> Measure(const Options& options) {
     if (!results.ok()) return WithContext(results.status(), side);
     Column& column = report.columns.emplace_back(Column{side});
     for (const auto& [id, samples] : *results) column.figures[id] = Summarize(samples);
+  }
+  if (std::ranges::count(report.workloads, kSharing, &Workload::name) > 0) {
+    if (isatty(STDERR_FILENO)) std::fputs("Measuring sharing...\n", stderr);
+    const absl::StatusOr<Sharing> sharing =
+        MeasureSharing({server, device, report.plan, CommandOf(kNative, server, report),
+                        CommandOf(kRing, server, report)});
+    if (!sharing.ok()) return WithContext(sharing.status(), kSharing);
+    report.sharing = *sharing;
   }
   return report;
 }

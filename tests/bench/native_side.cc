@@ -46,6 +46,7 @@ namespace {
   X(cuStreamSynchronize, 2000, true)           \
   X(cuLaunchKernelEx, 11060, true)             \
   X(cuMemcpyAsync, 4000, true)                 \
+  X(cuMemGetInfo, 3020, true)                  \
   X(cuMemAlloc, 3020, false)                   \
   X(cuMemFree, 3020, false)                    \
   X(cuMemHostAlloc, 2020, false)               \
@@ -176,6 +177,13 @@ class NativeBackend : public Backend {
 
   bool IsFault(const absl::Status& status) const override {
     return CudaErrorOf(status) == CUDA_ERROR_ILLEGAL_ADDRESS;
+  }
+
+  absl::StatusOr<size_t> FreeDeviceBytes() const override {
+    size_t free = 0;
+    size_t total = 0;
+    RETURN_IF_ERROR(CALL(cuMemGetInfo, &free, &total));
+    return free;
   }
 
  private:

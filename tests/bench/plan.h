@@ -45,6 +45,9 @@ struct Scale {
   size_t faults;       // In a row. A native process has only `trials`.
   Seconds settle;      // The rest before a sample that wants a quiet machine.
 
+  Seconds round;        // How long clients that share the device work together, after the warm-up.
+  size_t close_rounds;  // For each of two ways of sharing that take turns. Others have `trials`.
+
   Holding much;       // One large buffer.
   Holding pooled;     // Many buffers that share slabs.
   Holding separate;   // Many that are each an allocation of their own.

@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "proto/base/host.h"
 #include "proto/ipc/shared_memory.h"
+#include "tests/bench/crowd.h"
 #include "tests/bench/holdings.h"
 #include "tests/bench/sequence.h"
 
@@ -115,6 +116,7 @@ absl::StatusOr<Outages> TimeRestarts(const Side& side, const Holding& holding, s
 
 std::optional<absl::StatusOr<Results>> RunChildTask(const Side& side, const std::string& task) {
   if (task == kAnswer) return Answer(side);
+  if (task == kCrowdTask) return JoinCrowd(side);
   std::string verb;
   Holding holding;
   bool upload = false;

@@ -33,7 +33,7 @@ struct Outages {
 // memory, which is the best that can outlive a process without being pinned anew.
 absl::StatusOr<Outages> TimeRestarts(const Side& side, const Holding& holding, size_t count);
 
-// The new process's part of these, or nothing if `task` is none of them.
+// The new process's part of these or of crowd.h, or nothing if `task` is none of them.
 std::optional<absl::StatusOr<Results>> RunChildTask(const Side& side, const std::string& task);
 
 }  // namespace outboard::bench

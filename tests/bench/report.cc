@@ -129,6 +129,11 @@ Json OrNull(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
 }
 
+Json SummaryJson(const Summary& figure) {
+  return {{"median", figure.median}, {"min", figure.min}, {"p25", figure.p25},
+          {"p75", figure.p75},       {"max", figure.max}, {"samples", figure.samples}};
+}
+
 Json MetricJson(const Report& report, const Workload& workload, const Metric& metric) {
   Json json = {{"id", metric.id},     {"workload", workload.name},          {"title", metric.title},
                {"unit", metric.unit}, {"kind", WordsFor(metric.kind).name}, {"target", nullptr}};
@@ -142,13 +147,8 @@ Json MetricJson(const Report& report, const Workload& workload, const Metric& me
     Json& side = json["sides"][column.side];
     const Summary* const figure = Find(report, column.side, metric);
     if (figure == nullptr) continue;
-    side = {{"median", figure->median},
-            {"min", figure->min},
-            {"p25", figure->p25},
-            {"p75", figure->p75},
-            {"max", figure->max},
-            {"samples", figure->samples},
-            {"ratio", OrNull(Ratio(report, column.side, metric))}};
+    side = SummaryJson(*figure);
+    side["ratio"] = OrNull(Ratio(report, column.side, metric));
   }
   return json;
 }
@@ -167,16 +167,111 @@ Json SizesJson(const Scale& scale) {
           {"fill_limit_bytes", scale.fill_bytes == SIZE_MAX ? Json() : Json(scale.fill_bytes)}};
 }
 
+struct NamedWay {
+  const char* id;
+  const char* title;
+  const Way* way;  // Null if it did not run.
+};
+
+std::vector<NamedWay> WaysOf(const Sharing& sharing) {
+  return {{"native", "Native processes", &sharing.native},
+          {"mps", "Native processes under MPS", sharing.mps.ok() ? &*sharing.mps : nullptr},
+          {"sessions", "Sessions, a worker each", &sharing.sessions},
+          {"group", "One group", &sharing.group}};
+}
+
+double Speedup(const Way& way, const Way& base) {
+  return Quantile(way.launches_per_second, 0.5) / Quantile(base.launches_per_second, 0.5);
+}
+
+// A figure of the group, and its least on a GPU.
+struct Goal {
+  const char* id;
+  const char* title;
+  std::optional<double> value;
+  double limit;
+
+  std::optional<bool> Met(const Report& report) const {
+    return HasTargets(report) && value ? std::optional(*value >= limit) : std::nullopt;
+  }
+};
+
+std::vector<Goal> GoalsOf(const Sharing& sharing) {
+  const Way& group = sharing.group;
+  return {{"over_native", "The group's launches over native's", Speedup(group, sharing.native), 15},
+          {"over_mps", "The group's launches over MPS's",
+           sharing.mps.ok() ? std::optional(Speedup(group, *sharing.mps)) : std::nullopt, 0.95},
+          {"slowest_share", "Its slowest client over the mean", Quantile(group.slowest_share, 0.5),
+           0.8}};
+}
+
+std::string SharingText(const Report& report, const Sharing& sharing) {
+  std::vector<Row> ways = {
+      {"", "launches/s", "ratio", "slowest client", "device MiB per client", "workers"}};
+  for (const auto& [id, title, way] : WaysOf(sharing)) {
+    if (way == nullptr) continue;
+    const Summary launches = Summarize(way->launches_per_second);
+    const Summary share = Summarize(way->slowest_share);
+    ways.push_back({title, FigureText(&launches), Number(Speedup(*way, sharing.native)) + "x",
+                    FigureText(&share), way->device_mib_each ? Number(*way->device_mib_each) : "-",
+                    way->workers == 0 ? "-" : absl::StrCat(way->workers)});
+  }
+  std::vector<Row> goals;
+  for (const Goal& goal : GoalsOf(sharing)) {
+    const std::optional<bool> met = goal.Met(report);
+    goals.push_back(
+        {goal.title, goal.value ? Number(*goal.value) + "x" : "-",
+         met ? absl::StrCat(*met ? "met" : "MISSED", ": at least ", goal.limit, "x") : ""});
+  }
+  std::string text = absl::StrFormat(
+      "Sharing: %d client processes each launch and wait for a kernel of %s us, in one block.\n"
+      "One native client alone does that %s times a second.\n\n%s\n%s\n",
+      kSharingClients, Number(sharing.kernel_microseconds), Number(Quantile(sharing.alone, 0.5)),
+      Align(ways), Align(goals));
+  if (!sharing.mps.ok()) {
+    absl::StrAppend(&text, "MPS was not measured: ",
+                    Printable(std::string(sharing.mps.status().message())), "\n");
+  }
+  if (report.plan.gpu && report.plan.spares > 0) {
+    text += "The group's memory includes the spare workers that the server starts for groups.\n";
+  }
+  return text;
+}
+
+Json SharingJson(const Report& report, const Sharing& sharing) {
+  Json json = {{"clients", kSharingClients},
+               {"kernel_microseconds", sharing.kernel_microseconds},
+               {"alone_launches_per_second", SummaryJson(Summarize(sharing.alone))},
+               {"mps_problem", std::string(sharing.mps.status().message())}};
+  for (const auto& [id, title, way] : WaysOf(sharing)) {
+    Json& entry = json["ways"][id];
+    if (way == nullptr) continue;
+    entry = {{"launches_per_second", SummaryJson(Summarize(way->launches_per_second))},
+             {"ratio", Speedup(*way, sharing.native)},
+             {"slowest_share", SummaryJson(Summarize(way->slowest_share))},
+             {"device_mib_per_client", OrNull(way->device_mib_each)},
+             {"workers", way->workers}};
+  }
+  for (const Goal& goal : GoalsOf(sharing)) {
+    json["targets"][goal.id] = {
+        {"value", OrNull(goal.value)}, {"at_least", goal.limit}, {"met", OrNull(goal.Met(report))}};
+  }
+  return json;
+}
+
 }  // namespace
 
 std::string ToText(const Report& report) {
+  const std::vector<Row> rows = Table(report);
+  std::string tables = rows.size() > 1 ? Align(rows) + "\n" : "";
+  if (report.sharing) absl::StrAppend(&tables, SharingText(report, *report.sharing));
   std::string text = absl::StrFormat(
-      "Device %d: %s (%s)\nDriver: %s (CUDA %s)\nHost: %d CPUs\nSpare workers: %d\n\n%s\n"
+      "Device %d: %s (%s)\nDriver: %s (CUDA %s)\nHost: %d CPUs\nSpare workers: %d\n\n%s"
       "Medians, with the spread of the middle half of the samples. Ratios are to native: lower is\n"
       "better for time, and higher for throughput.\n",
       report.device.index, report.device.name, report.device.architecture,
       report.server.driver_path, CudaVersion(report.server.driver_version), CoreCount(),
-      report.plan.spares, Align(Table(report)));
+      report.plan.spares, tables);
   for (const Workload& workload : report.workloads) {
     if (!workload.note.empty()) absl::StrAppend(&text, workload.note, "\n");
   }
@@ -210,7 +305,9 @@ std::string ToJson(const Report& report) {
                {"quick", report.plan.quick},
                {"spare_workers", report.plan.spares},
                {"sizes", SizesJson(ScaleOf(report.plan))},
-               {"left_out", report.spared}};
+               {"left_out", report.spared},
+               {"metrics", Json::array()},
+               {"sharing", report.sharing ? SharingJson(report, *report.sharing) : Json()}};
   for (const Workload& workload : report.workloads) {
     for (const Metric& metric : workload.metrics) {
       json["metrics"].push_back(MetricJson(report, workload, metric));

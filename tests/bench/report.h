@@ -4,10 +4,12 @@
 #define OUTBOARD_TESTS_BENCH_REPORT_H_
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "outboard/server.h"
+#include "tests/bench/sharing.h"
 #include "tests/bench/workloads.h"
 
 namespace outboard::bench {
@@ -28,6 +30,7 @@ struct Report {
   std::vector<Workload> workloads;  // Those that ran.
   std::vector<std::string> spared;  // Those that did not, for the sake of the server's other users.
   std::vector<Column> columns;
+  std::optional<Sharing> sharing;
 };
 
 std::string ToText(const Report& report);

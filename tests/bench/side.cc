@@ -4,14 +4,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <csignal>
 #include <cstdio>
 #include <cstring>
 #include <fstream>
 #include <sstream>
+#include <string_view>
 #include <thread>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -42,7 +44,7 @@ absl::StatusOr<Results> RunWorkload(const Side& side, const Workload& workload) 
 absl::StatusOr<Results> RunTask(const Side& side, const std::string& task) {
   if (auto results = RunChildTask(side, task)) return *std::move(results);
   for (const Workload& workload : Workloads(side.plan)) {
-    if (workload.name == task) return RunWorkload(side, workload);
+    if (workload.name == task && workload.run != nullptr) return RunWorkload(side, workload);
   }
   return absl::InvalidArgumentError("there is no task " + Quote(task));
 }
@@ -67,35 +69,21 @@ absl::Status RunTasks(OpenBackend open, std::span<char*> command, const Plan& pl
   return absl::OkStatus();
 }
 
-struct Outcome {
-  int wait_status = 0;
-  std::string output;
-};
+std::vector<char*> Pointers(std::vector<std::string>& strings) {
+  std::vector<char*> pointers(strings.size());
+  for (size_t i = 0; i < strings.size(); ++i) pointers[i] = strings[i].data();
+  return pointers;
+}
 
-absl::StatusOr<Outcome> Run(std::vector<std::string>& command, int input) {
-  // A file, unlike a pipe, needs no reader to wake while the side is measuring.
-  std::FILE* const file = std::tmpfile();
-  if (file == nullptr) return SystemError(errno, "cannot make a temporary file");
-  const absl::Cleanup close_file = [file] { std::fclose(file); };
-
-  std::vector<char*> argv(command.size() + 1);
-  for (size_t i = 0; i < command.size(); ++i) argv[i] = command[i].data();
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, fileno(file), STDOUT_FILENO);
-  if (input >= 0) posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
-  pid_t pid = 0;
-  const int error = posix_spawn(&pid, argv[0], &actions, nullptr, argv.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) return SystemError(error, "cannot start " + command[0]);
-
-  Outcome outcome;
-  if (TEMP_FAILURE_RETRY(waitpid(pid, &outcome.wait_status, 0)) < 0) {
-    return SystemError(errno, "cannot wait for " + command[0]);
+std::vector<char*> EnvironmentWith(std::vector<std::string>& changes) {
+  std::vector<char*> entries = Pointers(changes);
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const auto replaces = [&](std::string_view change) {
+      return std::string_view(*entry).starts_with(change.substr(0, change.find('=') + 1));
+    };
+    if (std::ranges::none_of(changes, replaces)) entries.push_back(*entry);
   }
-  if (std::fseek(file, 0, SEEK_SET) != 0) return SystemError(errno, "cannot read a temporary file");
-  for (int c = 0; (c = std::getc(file)) != EOF;) outcome.output.push_back(static_cast<char>(c));
-  return outcome;
+  return entries;
 }
 
 absl::StatusOr<Results> Parse(const std::string& output) {
@@ -114,37 +102,90 @@ absl::StatusOr<Results> Parse(const std::string& output) {
 
 }  // namespace
 
-absl::StatusOr<Results> RunSide(std::vector<std::string> command, const Plan& plan,
-                                const std::vector<std::string>& tasks, int input) {
+absl::StatusOr<SideProcess> SideProcess::Start(std::vector<std::string> command, const Plan& plan,
+                                               const std::vector<std::string>& tasks, int input,
+                                               std::vector<std::string> environment) {
+  SideProcess process;
+  if (!process.output_) return SystemError(errno, "cannot make a temporary file");
+  process.program_ = command[0];
   command.push_back(plan.ToWord());
   command.insert(command.end(), tasks.begin(), tasks.end());
-  ASSIGN_OR_RETURN(const Outcome outcome, Run(command, input));
-  if (WIFSIGNALED(outcome.wait_status)) {
-    return absl::InternalError(
-        absl::StrCat(command[0], " was ended by signal ", WTERMSIG(outcome.wait_status)));
-  }
-  const int code = WEXITSTATUS(outcome.wait_status);
-  if (code == 0) return Parse(outcome.output);
-  const size_t failure = outcome.output.find(kFailure);
-  if (failure == std::string::npos) {
-    return absl::InternalError(absl::StrCat(command[0], " exited with ", code));
-  }
-  return absl::Status(static_cast<absl::StatusCode>(code),
-                      outcome.output.substr(failure + std::strlen(kFailure)));
+  std::vector<char*> argv = Pointers(command);
+  std::vector<char*> envp = EnvironmentWith(environment);
+  argv.push_back(nullptr);
+  envp.push_back(nullptr);
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, fileno(process.output_.get()), STDOUT_FILENO);
+  if (input >= 0) posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
+  pid_t pid = 0;
+  const int error = posix_spawn(&pid, argv[0], &actions, nullptr, argv.data(), envp.data());
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) return SystemError(error, "cannot start " + command[0]);
+  process.pid_ = pid;
+  return process;
 }
 
-absl::Status Side::AwaitSpares() const {
+SideProcess::~SideProcess() {
+  if (pid_ == 0) return;
+  kill(pid_, SIGKILL);
+  TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, 0));
+}
+
+absl::StatusOr<Results> SideProcess::Finish() {
+  const pid_t pid = std::exchange(pid_, 0);
+  int wait_status = 0;
+  if (TEMP_FAILURE_RETRY(waitpid(pid, &wait_status, 0)) < 0) {
+    return SystemError(errno, "cannot wait for " + program_);
+  }
+  if (WIFSIGNALED(wait_status)) {
+    return absl::InternalError(
+        absl::StrCat(program_, " was ended by signal ", WTERMSIG(wait_status)));
+  }
+  if (std::fseek(output_.get(), 0, SEEK_SET) != 0) {
+    return SystemError(errno, "cannot read a temporary file");
+  }
+  std::string output;
+  for (int c = 0; (c = std::getc(output_.get())) != EOF;) output.push_back(static_cast<char>(c));
+
+  const int code = WEXITSTATUS(wait_status);
+  if (code == 0) return Parse(output);
+  const size_t failure = output.find(kFailure);
+  if (failure == std::string::npos) {
+    return absl::InternalError(absl::StrCat(program_, " exited with ", code));
+  }
+  return absl::Status(static_cast<absl::StatusCode>(code),
+                      output.substr(failure + std::strlen(kFailure)));
+}
+
+absl::StatusOr<Results> RunSide(std::vector<std::string> command, const Plan& plan,
+                                const std::vector<std::string>& tasks, int input) {
+  ASSIGN_OR_RETURN(SideProcess process, SideProcess::Start(std::move(command), plan, tasks, input));
+  return process.Finish();
+}
+
+absl::Status AwaitSpares(const Plan& plan, absl::FunctionRef<absl::StatusOr<size_t>()> count) {
   constexpr Seconds kPatience(60);
-  for (const Stopwatch waiting; !backend.is_native(); std::this_thread::sleep_for(kPollInterval)) {
-    ASSIGN_OR_RETURN(const size_t ready, backend.CountSpares());
-    if (ready >= plan.spares) break;
+  // Half of the planned ones may have been for groups, and have gone with the device's last group.
+  constexpr Seconds kPatienceForGroups(5);
+  for (const Stopwatch waiting;; std::this_thread::sleep_for(kPollInterval)) {
+    ASSIGN_OR_RETURN(const size_t ready, count());
+    if (ready >= plan.spares ||
+        (2 * ready == plan.spares && waiting.elapsed() > kPatienceForGroups)) {
+      return absl::OkStatus();
+    }
     if (waiting.elapsed() > kPatience) {
       return absl::DeadlineExceededError(
           absl::StrCat("after ", kPatience.count(), " s, the server has only ", ready, " of its ",
                        plan.spares, " spare workers back; is the device full?"));
     }
   }
-  return absl::OkStatus();
+}
+
+absl::Status Side::AwaitSpares() const {
+  if (backend.is_native()) return absl::OkStatus();
+  return bench::AwaitSpares(plan, [this] { return backend.CountSpares(); });
 }
 
 absl::Status Side::AwaitQuiet() const {

@@ -1,15 +1,20 @@
-// Each side of the comparison is a fresh process, and only one runs at a time. This is both ends of
-// that: a side is given tasks, and prints one line for each result, its id and then its samples.
+// Each side of the comparison is a fresh process. This is both ends of that: a side is given tasks,
+// and prints one line for each result, its id and then its samples.
 
 #ifndef OUTBOARD_TESTS_BENCH_SIDE_H_
 #define OUTBOARD_TESTS_BENCH_SIDE_H_
 
+#include <sys/types.h>
+
+#include <cstdio>
 #include <map>
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "tests/bench/backend.h"
 #include "tests/bench/plan.h"
@@ -19,10 +24,40 @@ namespace outboard::bench {
 
 using Results = std::map<std::string, Samples>;
 
-// Runs `command` with the plan and the tasks as further arguments, until it has been reaped. A task
-// is the name of a workload, or one of processes.h. `input`, if given, is its standard input.
+// A side that has been started. Unless it has been finished, it is killed.
+class SideProcess {
+ public:
+  // Starts `command` with the plan and the tasks as further arguments. A task is the name of a
+  // workload, or one of processes.h. `input`, if given, is its standard input, and `environment`
+  // has NAME=value in place of ours.
+  static absl::StatusOr<SideProcess> Start(std::vector<std::string> command, const Plan& plan,
+                                           const std::vector<std::string>& tasks, int input = -1,
+                                           std::vector<std::string> environment = {});
+
+  SideProcess(SideProcess&& other) noexcept
+      : program_(std::move(other.program_)),
+        output_(std::move(other.output_)),
+        pid_(std::exchange(other.pid_, 0)) {}
+  ~SideProcess();
+
+  // Waits until it has been reaped. Call it at most once.
+  absl::StatusOr<Results> Finish();
+
+ private:
+  SideProcess() = default;
+
+  std::string program_;
+  // A file, unlike a pipe, needs no reader to wake while the side is measuring.
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> output_{std::tmpfile(), std::fclose};
+  pid_t pid_ = 0;
+};
+
+// Starts one, and finishes it.
 absl::StatusOr<Results> RunSide(std::vector<std::string> command, const Plan& plan,
                                 const std::vector<std::string>& tasks, int input = -1);
+
+// Waits until the server has its spare workers back.
+absl::Status AwaitSpares(const Plan& plan, absl::FunctionRef<absl::StatusOr<size_t>()> count);
 
 // What a task has to work with.
 struct Side {

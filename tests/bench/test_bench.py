@@ -41,7 +41,7 @@ DISTURBING_KINDS = {
         a + b: "amount" for a in FULL_CARDS for b in ("", "_held", "_spares", "_tries", "_released")
     },
 }
-DISTURBING = ["recovery", "many_pooled", "many_separate", "faults", "full_card"]
+DISTURBING = ["recovery", "many_pooled", "many_separate", "faults", "full_card", "sharing"]
 
 
 @pytest.fixture(scope="module")
@@ -201,8 +201,9 @@ def test_only_runs_what_it_names_also_on_a_shared_server(outboard, metrics):
         ("words[i] = first", "words[i] = (i == 77) + first", "full_card", "buffer 0"),
         ("*counter += stamp", "*counter += 1000", "many_pooled", "module 1"),
         ("*counter += 1", "if (Word(counter) > 64) *counter += 1", "faults", "went unreported"),
+        ("++*counter", "*counter += cycles == 0", "sharing", "counted 1 launches"),
     ],
-    ids=["launch", "to_device", "from_device", "held", "module", "fault"],
+    ids=["launch", "to_device", "from_device", "held", "module", "fault", "sharing"],
 )
 def test_a_wrong_result_fails_the_run(
     right, wrong, workload, message, root, server, outboard, program, module_path, tmp_path, driver

@@ -136,6 +136,8 @@ std::vector<Workload> Workloads(const Plan& plan) {
     workload.disturbs = true;
     all.push_back(std::move(workload));
   }
+  // It comes last, as its group's worker lingers.
+  all.push_back({.name = kSharing, .disturbs = true});
   return all;
 }
 

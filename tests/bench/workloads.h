@@ -39,14 +39,16 @@ using Figures = absl::StatusOr<std::vector<Samples>>;
 
 // A workload checks its results, and fails if they are wrong. It leaves no work or memory behind.
 struct Workload {
-  std::string name;  // What --only takes.
-  Figures (*run)(const Side&);
+  std::string name;             // What --only takes.
+  Figures (*run)(const Side&);  // Null for kSharing.
   std::vector<Metric> metrics;
   bool native = true;  // The ring runs them all.
   bool grpc = true;
   bool disturbs = false;  // It faults or fills the device, which its other users would feel.
   std::string note;       // What a reader of its rows must know.
 };
+
+inline constexpr char kSharing[] = "sharing";  // See sharing.h.
 
 // In the order in which they run.
 std::vector<Workload> Workloads(const Plan& plan);
