@@ -5,6 +5,7 @@ add_subdirectory(npy)
 
 add_executable(outboard-cli
   bench_command.cc
+  buffers_command.cc
   compile_command.cc
   demo_command.cc
   devices_command.cc
@@ -13,13 +14,15 @@ add_executable(outboard-cli
   files.cc
   json.cc
   kernels_command.cc
+  kill_command.cc
   load_module.cc
   main.cc
   parse.cc
   run_command.cc
   status_command.cc
   text.cc
-  token_command.cc)
+  token_command.cc
+  top_command.cc)
 set_target_properties(outboard-cli PROPERTIES OUTPUT_NAME outboard)
 target_link_libraries(outboard-cli PRIVATE
   outboard outboard_compile outboard_npy layer::cli

@@ -1,9 +1,10 @@
-// The commands, one file each. They find the server and the transport as any client does, through
-// OUTBOARD_SERVER and OUTBOARD_TRANSPORT, which main() sets from the options.
+// The commands, one file each. They find the server, the transport and the group as any client
+// does, through OUTBOARD_SERVER and the like, which main() sets from the options.
 
 #ifndef OUTBOARD_CLIENT_CLI_COMMANDS_H_
 #define OUTBOARD_CLIENT_CLI_COMMANDS_H_
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -32,18 +33,28 @@ struct Flags {
   std::string timeout = "inf";
   std::string time_limit = "inf";
 
+  std::string interval = "1";
+  std::string count = "0";
+  std::string session;
+  std::string buffer;
+  std::optional<std::string> owner;
+
   std::vector<std::string> arguments;  // For a kernel, or for the benchmark.
 };
 
 absl::Status BenchCommand(const Flags& flags);
+absl::Status BuffersCommand(const Flags& flags);
 absl::Status CompileCommand(const Flags& flags);
 absl::Status DemoCommand(const Flags& flags);
 absl::Status DevicesCommand(const Flags& flags);
 absl::Status DoctorCommand(const Flags& flags);
 absl::Status KernelsCommand(const Flags& flags);
+absl::Status KillCommand(const Flags& flags);
+absl::Status RemoveBufferCommand(const Flags& flags);
 absl::Status RunCommand(const Flags& flags);
 absl::Status StatusCommand(const Flags& flags);
 absl::Status TokenCommand(const Flags& flags);
+absl::Status TopCommand(const Flags& flags);
 
 }  // namespace outboard::cli
 

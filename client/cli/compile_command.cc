@@ -1,6 +1,5 @@
 // outboard compile FILE.cu -o MODULE [--target cpu|sm_XX]
 
-#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -10,27 +9,32 @@
 #include "client/cli/exit_code.h"
 #include "client/cli/parse.h"
 #include "client/cli/status_macros.h"
-#include "outboard/server.h"
+#include "outboard/session.h"
 
 namespace outboard::cli {
 namespace {
 
-absl::StatusOr<std::string> ArchitectureOf(uint32_t index) {
+absl::StatusOr<std::string> ArchitectureOf(const SessionOptions& options) {
   ASSIGN_OR_RETURN(const Server server, Server::Connect());
   ASSIGN_OR_RETURN(const std::vector<DeviceInfo> devices, server.ListDevices());
-  if (index < devices.size()) return devices[index].architecture;
-  return absl::NotFoundError(
-      absl::StrCat("there is no device ", index, "; the server has ", devices.size()));
+  for (const DeviceInfo& device : devices) {
+    const bool named = options.device_uuid.empty() ? device.index == options.device
+                                                   : device.uuid == options.device_uuid;
+    if (named) return device.architecture;
+  }
+  // The server makes the choice for "any", or says what is wrong with ours.
+  ASSIGN_OR_RETURN(const Session session, Session::Open(server, options));
+  return session.device().architecture;
 }
 
 absl::StatusOr<std::string> ChooseTarget(const Flags& flags) {
-  ASSIGN_OR_RETURN(const uint32_t device, ParseUint32("--device", flags.device));
+  ASSIGN_OR_RETURN(const SessionOptions options, ParseDevice(flags.device));
   if (!flags.target.empty()) {
     const absl::Status known = CheckTarget(flags.target);
     if (!known.ok()) return UsageError(known.message());
     return flags.target;
   }
-  absl::StatusOr<std::string> architecture = ArchitectureOf(device);
+  absl::StatusOr<std::string> architecture = ArchitectureOf(options);
   if (!absl::IsUnavailable(architecture.status())) return architecture;
   return absl::UnavailableError(
       absl::StrCat(architecture.status().message(),

@@ -45,7 +45,9 @@ absl::StatusOr<bool> AwaitSpare(const Server& server, uint32_t device) {
   const Clock::time_point deadline = Clock::now() + std::chrono::seconds(2);
   while (Clock::now() < deadline) {
     ASSIGN_OR_RETURN(const std::vector<DeviceInfo> devices, server.ListDevices());
-    if (!devices.at(device).spare_workers.empty()) return true;
+    for (const DeviceInfo& each : devices) {
+      if (each.index == device && !each.spare_workers.empty()) return true;
+    }
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
   return false;
@@ -54,9 +56,9 @@ absl::StatusOr<bool> AwaitSpare(const Server& server, uint32_t device) {
 // A session with the demo's module in it.
 class Demo {
  public:
-  static absl::StatusOr<Demo> Open(const Server& server, uint32_t device) {
+  static absl::StatusOr<Demo> Open(const Server& server, const SessionOptions& options) {
     Demo demo;
-    ASSIGN_OR_RETURN(demo.session_, Session::Open(server, {.device = device}));
+    ASSIGN_OR_RETURN(demo.session_, Session::Open(server, options));
     const bool cpu = demo.session_.device().architecture == "cpu";
     ASSIGN_OR_RETURN(const std::string path,
                      FindInTree(cpu ? "share/outboard/kernels/demo.cpu.so"
@@ -192,11 +194,12 @@ class Demo {
 }  // namespace
 
 absl::Status DemoCommand(const Flags& flags) {
-  ASSIGN_OR_RETURN(const uint32_t device, ParseUint32("--device", flags.device));
+  ASSIGN_OR_RETURN(SessionOptions options, ParseDevice(flags.device));
+  options.group = "";  // The other members would share the fault.
   ASSIGN_OR_RETURN(const Server server, Server::Connect());
-  ASSIGN_OR_RETURN(const Demo demo, Demo::Open(server, device));
+  ASSIGN_OR_RETURN(const Demo demo, Demo::Open(server, options));
   ASSIGN_OR_RETURN(const SessionInfo info, demo.session().Describe());
-  absl::PrintF("Device %d: %s\n", device, FormatDevice(demo.session().device()));
+  absl::PrintF("Device %d: %s\n", info.device, FormatDevice(demo.session().device()));
   absl::PrintF("This is process %d. The driver runs in worker %d.\n", getpid(), info.worker_pid);
   RETURN_IF_ERROR(demo.VectorAdd());
   RETURN_IF_ERROR(demo.Reduce());

@@ -19,8 +19,7 @@ absl::Status DevicesCommand(const Flags& flags) {
     absl::PrintF("%s\n", DevicesJson(devices));
     return absl::OkStatus();
   }
-  std::vector<std::vector<std::string>> rows = {
-      {"DEVICE", "NAME", "ARCHITECTURE", "MEMORY", "MULTIPROCESSORS", "SPARES", "UUID"}};
+  Table rows = {{"DEVICE", "NAME", "ARCHITECTURE", "MEMORY", "MULTIPROCESSORS", "SPARES", "UUID"}};
   for (const DeviceInfo& device : devices) {
     rows.push_back({std::to_string(device.index), device.name, device.architecture,
                     FormatBytes(device.memory_bytes), std::to_string(device.multiprocessors),

@@ -75,8 +75,8 @@ absl::Status CheckDriver(const ServerInfo& info) {
 }
 
 // Opens a session and sends bytes to the device and back, which takes every part but a kernel.
-absl::StatusOr<Transport> TrySession(const Server& server, uint32_t device) {
-  ASSIGN_OR_RETURN(const Session session, Session::Open(server, {.device = device}));
+absl::StatusOr<std::string> TrySession(const Server& server, const SessionOptions& options) {
+  ASSIGN_OR_RETURN(const Session session, Session::Open(server, options));
   ASSIGN_OR_RETURN(const Stream stream, session.CreateStream());
   const std::array<uint32_t, 4> sent = {2, 3, 5, 7};
   std::array<uint32_t, 4> received = {};
@@ -84,13 +84,14 @@ absl::StatusOr<Transport> TrySession(const Server& server, uint32_t device) {
   RETURN_IF_ERROR(stream.Write(buffer, sent));
   RETURN_IF_ERROR(stream.Read(buffer, received));
   if (received != sent) return absl::DataLossError("bytes came back changed from the device");
-  return session.transport();
+  return absl::StrCat("opens on device ", session.device().index, ", and moves data over ",
+                      session.transport() == Transport::kGrpc ? "gRPC" : "the ring");
 }
 
 }  // namespace
 
 absl::Status DoctorCommand(const Flags& flags) {
-  ASSIGN_OR_RETURN(const uint32_t device, ParseUint32("--device", flags.device));
+  ASSIGN_OR_RETURN(const SessionOptions options, ParseDevice(flags.device));
   Report("Client", absl::StrCat("version ", outboard_version()));
 
   const absl::StatusOr<Server> server = Server::Connect();
@@ -113,13 +114,12 @@ absl::Status DoctorCommand(const Flags& flags) {
     has_problem = true;
   }
 
-  const absl::StatusOr<Transport> transport = TrySession(*server, device);
-  if (!transport.ok()) {
-    return Fail("Session", transport.status(), has_problem ? kMendTheDevice : kReadTheLog,
+  const absl::StatusOr<std::string> outcome = TrySession(*server, options);
+  if (!outcome.ok()) {
+    return Fail("Session", outcome.status(), has_problem ? kMendTheDevice : kReadTheLog,
                 "no session works");
   }
-  Report("Session", absl::StrCat("opens on device ", device, ", and moves data over ",
-                                 *transport == Transport::kGrpc ? "gRPC" : "the ring"));
+  Report("Session", *outcome);
   Report("Next", has_problem ? kMendTheDevice : "All is well. `outboard demo` runs some kernels.");
   return absl::OkStatus();
 }

@@ -16,6 +16,50 @@ std::string Dump(const Json& json) {
   return json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
 }
 
+const char* NameOf(Priority priority) {
+  if (priority == Priority::kHigh) return "high";
+  return priority == Priority::kLow ? "low" : "normal";
+}
+
+Json ToJson(const SessionInfo& session) {
+  const std::chrono::duration<double> limit = session.kernel_time_limit;
+  return {{"id", session.id},
+          {"user", session.user},
+          {"pid", session.pid},
+          {"program", session.program},
+          {"worker_pid", session.worker_pid},
+          {"lost", session.worker_pid == 0},
+          {"epoch", session.epoch},
+          {"kernel_time_limit_seconds", limit.count()},
+          {"group", session.group},
+          {"isolated", session.isolated},
+          {"priority", NameOf(session.priority)},
+          {"device", session.device},
+          {"device_bytes", session.device_bytes},
+          {"overhead_bytes", session.overhead_bytes},
+          {"device_memory_limit", session.device_memory_limit},
+          {"host_bytes", session.host_bytes},
+          {"module_bytes", session.module_bytes},
+          {"launches", session.launches},
+          {"bytes_moved", session.bytes_moved},
+          {"losses", session.losses}};
+}
+
+Json ToJson(const std::vector<PublishedInfo>& buffers) {
+  Json list = Json::array();
+  for (const PublishedInfo& buffer : buffers) {
+    list.push_back({{"name", buffer.name},
+                    {"owner", buffer.owner},
+                    {"device", buffer.device},
+                    {"address", buffer.address},
+                    {"size", buffer.size},
+                    {"mapped_size", buffer.mapped_size},
+                    {"sessions", buffer.sessions},
+                    {"writable", buffer.writable}});
+  }
+  return list;
+}
+
 }  // namespace
 
 std::string DevicesJson(const std::vector<DeviceInfo>& devices) {
@@ -40,9 +84,14 @@ std::string DevicesJson(const std::vector<DeviceInfo>& devices) {
   return Dump({{"devices", list}});
 }
 
+std::string BuffersJson(const std::vector<PublishedInfo>& buffers) {
+  return Dump({{"buffers", ToJson(buffers)}});
+}
+
 std::string StatusJson(const std::string& address, const ServerInfo& server,
                        const std::vector<DeviceInfo>& devices,
-                       const std::vector<SessionInfo>& sessions) {
+                       const std::vector<SessionInfo>& sessions,
+                       const std::vector<PublishedInfo>& buffers) {
   // A worker that a session took between the two lists is in both, and counts as the session's.
   std::map<int32_t, Json> workers_by_pid;
   const auto add_worker = [&](int32_t pid, uint32_t device, bool spare) {
@@ -58,21 +107,12 @@ std::string StatusJson(const std::string& address, const ServerInfo& server,
   uint64_t device_bytes = 0;
   uint64_t host_bytes = 0;
   for (const SessionInfo& session : sessions) {
-    const std::chrono::duration<double> limit = session.kernel_time_limit;
-    session_list.push_back({{"id", session.id},
-                            {"user", session.user},
-                            {"pid", session.pid},
-                            {"worker_pid", session.worker_pid},
-                            {"lost", session.worker_pid == 0},
-                            {"epoch", session.epoch},
-                            {"kernel_time_limit_seconds", limit.count()},
-                            {"device", session.device},
-                            {"device_bytes", session.device_bytes},
-                            {"host_bytes", session.host_bytes}});
+    session_list.push_back(ToJson(session));
     if (session.worker_pid != 0) add_worker(session.worker_pid, session.device, /*spare=*/false);
     device_bytes += session.device_bytes;
     host_bytes += session.host_bytes;
   }
+  for (const PublishedInfo& buffer : buffers) device_bytes += buffer.mapped_size;
   Json workers = Json::array();
   for (const auto& [pid, worker] : workers_by_pid) workers.push_back(worker);
 
@@ -84,6 +124,7 @@ std::string StatusJson(const std::string& address, const ServerInfo& server,
                {"devices", device_list},
                {"sessions", session_list},
                {"workers", workers},
+               {"buffers", ToJson(buffers)},
                {"device_bytes", device_bytes},
                {"host_bytes", host_bytes}});
 }

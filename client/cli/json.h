@@ -12,9 +12,12 @@ namespace outboard::cli {
 
 std::string DevicesJson(const std::vector<DeviceInfo>& devices);
 
+std::string BuffersJson(const std::vector<PublishedInfo>& buffers);
+
 std::string StatusJson(const std::string& address, const ServerInfo& server,
                        const std::vector<DeviceInfo>& devices,
-                       const std::vector<SessionInfo>& sessions);
+                       const std::vector<SessionInfo>& sessions,
+                       const std::vector<PublishedInfo>& buffers);
 
 }  // namespace outboard::cli
 

@@ -38,8 +38,8 @@ void Print(const outboard_kernel_info& kernel) {
 }  // namespace
 
 absl::Status KernelsCommand(const Flags& flags) {
-  ASSIGN_OR_RETURN(const uint32_t device, ParseUint32("--device", flags.device));
-  ASSIGN_OR_RETURN(const Session session, Session::Open({.device = device}));
+  ASSIGN_OR_RETURN(const SessionOptions options, ParseDevice(flags.device));
+  ASSIGN_OR_RETURN(const Session session, Session::Open(options));
   ASSIGN_OR_RETURN(const Module module, LoadModule(session, flags));
   ASSIGN_OR_RETURN(const std::vector<std::string> symbols, module.ListKernels());
   if (symbols.empty()) absl::PrintF("%s has no kernels.\n", Printable(flags.file));

@@ -39,10 +39,17 @@ class CommandLine {
                 "The server's socket, or a server for this command alone");
     AddVariable("--transport", "OUTBOARD_TRANSPORT", "ring|grpc",
                 "How work reaches the device; the default is ring");
+    AddVariable("--group", "OUTBOARD_GROUP", "NAME",
+                "Share a worker with your other sessions of this group");
 
     AddDevice(Add("doctor", DoctorCommand, "Check the server and its driver, and say what to do"));
     AddJson(Add("devices", DevicesCommand, "List the server's devices"));
-    AddJson(Add("status", StatusCommand, "List sessions, their workers and their memory"));
+    AddJson(Add("status", StatusCommand, "List sessions, workers, memory and published buffers"));
+    AddTop();
+    Add("kill", KillCommand, "End a session")
+        .add_option("SESSION", flags_.session, "Its id, or a start that no other id has")
+        ->required();
+    AddBuffers();
     Add("token", TokenCommand, "Print the token that stock gRPC clients send");
     AddDevice(Add("demo", DemoCommand, "Run and check real kernels, then recover from a fault"));
     AddCompile();
@@ -62,7 +69,8 @@ class CommandLine {
     }
     if (app_.get_subcommands().empty()) return UsageError("a command is needed");
     RETURN_IF_ERROR(CheckTransport());
-    const CLI::App* chosen = app_.get_subcommands().front();
+    const CLI::App* chosen = &app_;
+    while (!chosen->get_subcommands().empty()) chosen = chosen->get_subcommands().front();
     if (chosen->get_prefix_command()) flags_.arguments = chosen->remaining();
     return commands_.at(chosen)(flags_);
   }
@@ -98,8 +106,10 @@ class CommandLine {
   void AddJson(CLI::App& command) { command.add_flag("--json", flags_.json, "Print JSON"); }
 
   void AddDevice(CLI::App& command) {
-    command.add_option("--device", flags_.device, "The device to use; the default is 0")
-        ->type_name("INDEX");
+    command
+        .add_option("--device", flags_.device,
+                    "The device; any is the one with most free memory, and the default is 0")
+        ->type_name("INDEX|UUID|any");
   }
 
   void AddCompilerFlags(CLI::App& command) {
@@ -154,6 +164,26 @@ class CommandLine {
                     "Have the server end a kernel that runs longer, and exit with 4")
         ->type_name("SECONDS");
     command.footer(absl::StrCat(kArgumentHelp, "\n\n", kExitCodeHelp));
+  }
+
+  void AddTop() {
+    CLI::App& command = Add("top", TopCommand, "Show what each session is doing, until stopped");
+    command.add_option("--interval", flags_.interval, "The time between frames; the default is 1")
+        ->type_name("SECONDS");
+    command.add_option("--count", flags_.count, "Stop after this many frames")->type_name("N");
+  }
+
+  void AddBuffers() {
+    CLI::App& list = Add("buffers", BuffersCommand, "List published buffers, or remove one");
+    AddJson(list);
+    CLI::App& remove = *list.add_subcommand("remove", "Take a published buffer's name away");
+    commands_[&remove] = RemoveBufferCommand;
+    remove.add_option("NAME", flags_.buffer, "The buffer")->required();
+    remove
+        .add_option_function<std::string>(
+            "--owner", [this](const std::string& text) { flags_.owner = text; },
+            "Whose it is, for root and the server's own user; the default is yours")
+        ->type_name("UID");
   }
 
   void AddBench() {

@@ -139,6 +139,15 @@ absl::StatusOr<uint32_t> ParseUint32(absl::string_view what, absl::string_view t
   return ParseNumber<uint32_t>(what, text);
 }
 
+absl::StatusOr<SessionOptions> ParseDevice(absl::string_view text) {
+  if (text == "any") return SessionOptions{.device = kAnyDevice};
+  if (absl::StartsWith(text, "GPU-")) return SessionOptions{.device_uuid = std::string(text)};
+  const absl::StatusOr<uint32_t> index = ParseUint32("--device", text);
+  if (index.ok() && *index != kAnyDevice) return SessionOptions{.device = *index};
+  return Wrong("--device", "\"", text,
+               "\" is not an index, a UUID (GPU-...) or any; `outboard devices` lists them");
+}
+
 absl::StatusOr<Dim3> ParseDim3(absl::string_view what, absl::string_view text) {
   std::array<uint32_t, 3> lengths = {1, 1, 1};
   size_t count = 0;

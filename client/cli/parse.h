@@ -9,12 +9,16 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "client/cli/npy/npy.h"
+#include "outboard/session.h"
 #include "outboard/stream.h"
 
 namespace outboard::cli {
 
 // Decimal, or hexadecimal after 0x. A leading zero does not mean octal.
 absl::StatusOr<uint32_t> ParseUint32(absl::string_view what, absl::string_view text);
+
+// What --device takes: an index, a UUID or "any".
+absl::StatusOr<SessionOptions> ParseDevice(absl::string_view text);
 
 // X[,Y[,Z]].
 absl::StatusOr<Dim3> ParseDim3(absl::string_view what, absl::string_view text);

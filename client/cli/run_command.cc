@@ -105,8 +105,7 @@ absl::StatusOr<LaunchOptions> ParseLaunch(const Flags& flags) {
 }
 
 absl::StatusOr<SessionOptions> ParseSession(const Flags& flags) {
-  SessionOptions options;
-  ASSIGN_OR_RETURN(options.device, ParseUint32("--device", flags.device));
+  ASSIGN_OR_RETURN(SessionOptions options, ParseDevice(flags.device));
   ASSIGN_OR_RETURN(const double limit, ParseSeconds("--time-limit", flags.time_limit));
   if (std::isinf(limit)) return options;
   if (limit < 0.01 || limit > 86400) {

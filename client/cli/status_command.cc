@@ -11,17 +11,37 @@
 #include "outboard/server.h"
 
 namespace outboard::cli {
+namespace {
+
+void PrintSessions(const std::vector<SessionInfo>& sessions) {
+  Table rows = {{"SESSION", "USER", "PID", "PROGRAM", "WORKER", "EPOCH", "DEVICE", "DEVICE MEMORY",
+                 "OVERHEAD", "LIMIT", "HOST MEMORY", "GROUP"}};
+  for (const SessionInfo& session : sessions) {
+    rows.push_back({session.id, std::to_string(session.user), FormatPid(session.pid),
+                    OrDash(session.program),
+                    session.worker_pid == 0 ? "lost" : std::to_string(session.worker_pid),
+                    std::to_string(session.epoch), std::to_string(session.device),
+                    FormatBytes(session.device_bytes), FormatBytes(session.overhead_bytes),
+                    FormatBytes(session.device_memory_limit), FormatBytes(session.host_bytes),
+                    FormatGroup(session)});
+  }
+  PrintTable(rows);
+}
+
+}  // namespace
 
 absl::Status StatusCommand(const Flags& flags) {
   ASSIGN_OR_RETURN(const Server server, Server::Connect());
   ASSIGN_OR_RETURN(const ServerInfo info, server.Describe());
   std::vector<DeviceInfo> devices;
+  std::vector<PublishedInfo> buffers;
   if (!info.driver_path.empty()) {
     ASSIGN_OR_RETURN(devices, server.ListDevices());
+    ASSIGN_OR_RETURN(buffers, server.ListPublished());
   }
   ASSIGN_OR_RETURN(const std::vector<SessionInfo> sessions, server.ListSessions());
   if (flags.json) {
-    absl::PrintF("%s\n", StatusJson(server.address(), info, devices, sessions));
+    absl::PrintF("%s\n", StatusJson(server.address(), info, devices, sessions, buffers));
     return absl::OkStatus();
   }
 
@@ -34,18 +54,13 @@ absl::Status StatusCommand(const Flags& flags) {
   PrintProblems(devices);
   if (sessions.empty()) {
     absl::PrintF("No sessions.\n");
-    return absl::OkStatus();
+  } else {
+    PrintSessions(sessions);
   }
-  std::vector<std::vector<std::string>> rows = {
-      {"SESSION", "USER", "PID", "WORKER", "EPOCH", "DEVICE", "DEVICE MEMORY", "HOST MEMORY"}};
-  for (const SessionInfo& session : sessions) {
-    rows.push_back({session.id, std::to_string(session.user),
-                    session.pid == 0 ? "-" : std::to_string(session.pid),
-                    session.worker_pid == 0 ? "lost" : std::to_string(session.worker_pid),
-                    std::to_string(session.epoch), std::to_string(session.device),
-                    FormatBytes(session.device_bytes), FormatBytes(session.host_bytes)});
+  if (!buffers.empty()) {
+    absl::PrintF("\n");
+    PrintBuffers(buffers);
   }
-  PrintTable(rows);
   return absl::OkStatus();
 }
 

@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 
 namespace outboard::cli {
@@ -31,6 +32,15 @@ size_t PrintableLength(absl::string_view text) {
   }
   constexpr uint32_t kSmallest[] = {0, 0, 0x80, 0x800, 0x10000};  // Less has a shorter form.
   return c >= kSmallest[length] && IsPrintable(c) ? length : 0;
+}
+
+std::string Cell(absl::string_view text) {
+  return absl::StrReplaceAll(Printable(text), {{"\t", "\\x09"}});
+}
+
+// In characters, which is the width of most.
+size_t Width(const std::string& text) {
+  return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
 }
 
 }  // namespace
@@ -87,19 +97,47 @@ void PrintProblems(const std::vector<DeviceInfo>& devices) {
   }
 }
 
-void PrintTable(const std::vector<std::vector<std::string>>& rows) {
-  std::vector<int> widths;
+std::string OrDash(const std::string& text) { return text.empty() ? "-" : text; }
+
+std::string FormatPid(int32_t pid) { return pid == 0 ? "-" : std::to_string(pid); }
+
+std::string FormatGroup(const SessionInfo& session) {
+  if (session.group.empty()) return "-";
+  if (session.isolated) return session.group + " (isolated)";
+  if (session.priority == Priority::kHigh) return session.group + " (high priority)";
+  if (session.priority == Priority::kLow) return session.group + " (low priority)";
+  return session.group;
+}
+
+std::vector<std::string> FormatTable(const Table& rows) {
+  std::vector<size_t> widths;
   for (const auto& row : rows) {
     widths.resize(row.size());
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], Width(Cell(row[i])));
+  }
+  std::vector<std::string> lines;
+  for (const auto& row : rows) {
+    std::string& line = lines.emplace_back();
     for (size_t i = 0; i < row.size(); ++i) {
-      widths[i] = std::max(widths[i], static_cast<int>(Printable(row[i]).size()));
+      const std::string cell = Cell(row[i]);
+      line.append(cell).append(i + 1 < row.size() ? widths[i] - Width(cell) + 2 : 0, ' ');
     }
   }
-  for (const auto& row : rows) {
-    for (size_t i = 0; i + 1 < row.size(); ++i)
-      absl::PrintF("%-*s  ", widths[i], Printable(row[i]));
-    absl::PrintF("%s\n", Printable(row.back()));
+  return lines;
+}
+
+void PrintTable(const Table& rows) {
+  for (const std::string& line : FormatTable(rows)) absl::PrintF("%s\n", line);
+}
+
+void PrintBuffers(const std::vector<PublishedInfo>& buffers) {
+  Table rows = {{"BUFFER", "OWNER", "DEVICE", "SIZE", "SESSIONS", "ADDRESS"}};
+  for (const PublishedInfo& buffer : buffers) {
+    rows.push_back({buffer.name, std::to_string(buffer.owner), std::to_string(buffer.device),
+                    FormatBytes(buffer.size), std::to_string(buffer.sessions),
+                    absl::StrFormat("%#x", buffer.address)});
   }
+  PrintTable(rows);
 }
 
 }  // namespace outboard::cli

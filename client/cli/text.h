@@ -35,8 +35,19 @@ std::string FormatSpares(const DeviceInfo& device);
 // Prints a line for each device that has a problem.
 void PrintProblems(const std::vector<DeviceInfo>& devices);
 
-// Prints rows of equal length in aligned columns, each cell made printable.
-void PrintTable(const std::vector<std::vector<std::string>>& rows);
+// These give "-" for what is absent or unknown.
+std::string OrDash(const std::string& text);
+std::string FormatPid(int32_t pid);
+// "render", "render (high priority)", "render (isolated)".
+std::string FormatGroup(const SessionInfo& session);
+
+using Table = std::vector<std::vector<std::string>>;  // Rows of equal length.
+
+// A line for each row, in aligned columns, with each cell made printable.
+std::vector<std::string> FormatTable(const Table& rows);
+void PrintTable(const Table& rows);
+
+void PrintBuffers(const std::vector<PublishedInfo>& buffers);
 
 }  // namespace outboard::cli
 

@@ -1,10 +1,13 @@
 """Fixtures of the outboard command's tests."""
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import pytest
+
+sys.path.append(str(Path(__file__).parents[1] / "grpc"))  # For grpc_client.
 
 
 @pytest.fixture(autouse=True)

@@ -154,6 +154,7 @@ def test_status_of_an_idle_server_has_every_key(driverless):
         "devices": [],
         "sessions": [],
         "workers": [],
+        "buffers": [],
         "device_bytes": 0,
         "host_bytes": 0,
     }

@@ -7,12 +7,13 @@ from pathlib import Path
 import pytest
 
 COMMANDS = ["doctor", "devices", "status", "token", "demo", "compile", "kernels", "run"]
+COMMANDS += ["top", "kill", "buffers"]
 RUN = ["run", "a.cubin", "k", "--grid", "1", "--block", "1"]
 
 
 def test_help_lists_every_command_and_exit_code(serverless):
     text = serverless("--help").stdout
-    for word in [*COMMANDS, "bench", "--server", "--transport", "4 worker lost"]:
+    for word in [*COMMANDS, "bench", "--server", "--transport", "--group", "4 worker lost"]:
         assert word in text
 
 
@@ -38,7 +39,17 @@ def test_version_is_the_servers_too(outboard):
         (["kernels"], "MODULE"),
         (["compile", "a.cu"], "--output"),
         (["compile", "a.cu", "-o", "a", "--target", "hopper"], "sm_"),
-        (["demo", "--device", "-1"], "from 0 to 4294967295"),
+        (["demo", "--device", "-1"], "an index, a UUID"),
+        (["demo", "--device", "4294967295"], "an index, a UUID"),
+        (["--group", "", "devices"], "--group: the value is empty"),
+        (["top", "--interval", "0"], "above zero"),
+        (["top", "--interval", "inf"], "from 0.01 to 86400"),
+        (["top", "--count", "-1"], "--count"),
+        (["kill"], "SESSION"),
+        (["kill", ""], "SESSION is empty"),
+        (["buffers", "remove"], "NAME"),
+        (["buffers", "remove", "a", "--owner", ""], "--owner"),
+        (["buffers", "remove", "a", "--owner", "4294967295"], "no user's id"),
         (RUN[:3], "--grid"),
         (RUN[:5], "--block"),
         ([*RUN[:5], "--block", "1,2,3,4"], "X,Y,Z"),
@@ -95,9 +106,10 @@ def test_a_wrong_transport_in_the_environment_is_wrong_usage(serverless):
 
 
 NEED_A_DRIVER = [["devices"], ["demo"], ["kernels", "a.cubin"], RUN, ["compile", "a.cu", "-o", "a"]]
+NEED_A_SERVER = [["status"], ["token"], ["top"], ["kill", "a"], ["buffers"]]
 
 
-@pytest.mark.parametrize("arguments", [*NEED_A_DRIVER, ["status"], ["token"]], ids=lambda a: a[0])
+@pytest.mark.parametrize("arguments", [*NEED_A_DRIVER, *NEED_A_SERVER], ids=lambda a: a[0])
 def test_no_server_exits_3_and_names_the_socket(serverless, arguments):
     result = serverless("--server", "./none.sock", *arguments, expect=3)
     assert "none.sock" in result.stderr
