@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <thread>
+
 #include "absl/strings/str_format.h"
 
 namespace outboard::ipc {
@@ -16,6 +18,9 @@ constexpr uint64_t kMaxBytes = 256 * kMiB;
 
 // Many streams never move more at a time, and this is quick to pin.
 constexpr uint64_t kSmallSlabSize = 64 * kKiB;
+
+// How long even a caller with no time waits for a piece that another thread holds.
+constexpr Duration kPatience = std::chrono::milliseconds(250);
 
 }  // namespace
 
@@ -33,9 +38,11 @@ Staging::Piece Staging::Cut(Slab& slab, uint32_t stream, uint64_t size) {
 }
 
 absl::StatusOr<Staging::Piece> Staging::Acquire(uint32_t stream, uint64_t size, Time deadline) {
-  for (;;) {
+  absl::Status refusal;  // Once a slab has been refused, the stream makes do with those it has.
+  for (Time patience = kNever;;) {
     std::unique_lock lock(mutex_);
     uint64_t owned = 0;
+    bool owns_one_to_fit = false;
     uint64_t soonest = UINT64_MAX;  // The command after which a slab of the stream's will do.
     for (Slab& slab : slabs_) {
       const bool idle = slab.pieces == 0 && producer_.Reached(slab.stream) >= slab.last_command;
@@ -44,26 +51,36 @@ absl::StatusOr<Staging::Piece> Staging::Acquire(uint32_t stream, uint64_t size, 
       if (slab.used + size <= slab.size) return Cut(slab, stream, size);
       if (idle) continue;
       owned += slab.size;
+      owns_one_to_fit |= size <= slab.size;
       if (slab.pieces == 0 && size <= slab.size) soonest = std::min(soonest, slab.last_command);
     }
 
     const bool can_wait = soonest != UINT64_MAX;
     const bool within_share = owned < kBytesPerStream;
     const bool within_total = bytes_ < kMaxBytes;
-    if (can_wait ? within_share && within_total : within_share || within_total) {
+    if (refusal.ok() && (can_wait ? within_share && within_total : within_share || within_total)) {
       const uint64_t slab_size = owned == 0 && size <= kSmallSlabSize ? kSmallSlabSize : kSlabSize;
       bytes_ += slab_size;
+      ++growing_;
       lock.unlock();
       absl::StatusOr<Piece> piece = CutFromNew(slab_size, stream, size, deadline);
-      if (!can_wait || !absl::IsResourceExhausted(piece.status())) return piece;
+      if (!absl::IsResourceExhausted(piece.status())) return piece;
+      refusal = piece.status();
+      patience = std::max(deadline, In(kPatience));
     } else if (can_wait) {
       lock.unlock();
-    } else {
+      RETURN_IF_ERROR(producer_.AwaitReached({stream, soonest}, deadline));
+    } else if (refusal.ok()) {
       return absl::ResourceExhaustedError(absl::StrFormat(
           "all %d MiB of the session's staging memory hold writes and reads that are not done",
           kMaxBytes / kMiB));
+    } else {
+      // Other threads of the same copy have the slabs, or are getting them.
+      if ((!owns_one_to_fit && growing_ == 0) || HasPassed(patience)) return refusal;
+      lock.unlock();
+      RETURN_IF_ERROR(producer_.CheckAlive());
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
     }
-    RETURN_IF_ERROR(producer_.AwaitReached({stream, soonest}, deadline));
   }
 }
 
@@ -71,6 +88,7 @@ absl::StatusOr<Staging::Piece> Staging::CutFromNew(uint64_t slab_size, uint32_t 
                                                    uint64_t size, Time deadline) {
   const absl::StatusOr<Memory> memory = grow_(slab_size, deadline);
   const std::lock_guard lock(mutex_);
+  --growing_;
   if (memory.ok()) return Cut(slabs_.emplace_back(Slab{*memory, slab_size}), stream, size);
   bytes_ -= slab_size;
   return memory.status();

@@ -81,6 +81,7 @@ class Staging {
   std::mutex mutex_;
   std::deque<Slab> slabs_;
   uint64_t bytes_ = 0;  // Also of slabs that are being made.
+  int growing_ = 0;
 };
 
 }  // namespace outboard::ipc
