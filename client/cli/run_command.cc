@@ -182,8 +182,9 @@ absl::Status RunCommand(const Flags& flags) {
     arguments.push_back(operand.ForLaunch());
   }
   RETURN_IF_ERROR(stream.Synchronize());  // The timeout is for the kernel alone.
-  RETURN_IF_ERROR(stream.LaunchWith(kernel, launch, arguments));
-  absl::Status status = AwaitKernel(session, stream, timeout);
+  // A kernel can fault before its launch has returned, which then reports the loss.
+  absl::Status status = stream.LaunchWith(kernel, launch, arguments);
+  if (status.ok()) status = AwaitKernel(session, stream, timeout);
 
   // The text matters most when the kernel has failed. It is printed last, so that a reader who
   // closes the pipe costs no result.
