@@ -127,7 +127,7 @@ TEST_F(OtherUsers, OfTheGroupAreServedAndSeeTheirOwnSessionsAlone) {
   });
 }
 
-TEST(Groups, ThatDoNotExistKeepTheServerFromStarting) {
+TEST(SocketGroups, ThatDoNotExistKeepTheServerFromStarting) {
   EXPECT_THAT(FailureToStart({.flags = {"--socket-group", "no-such-group"}}),
               HasSubstr("no-such-group"));
 }
@@ -136,7 +136,7 @@ using Hosts = TransportTest;
 OUTBOARD_ON_BOTH_TRANSPORTS(Hosts);
 
 TEST_P(Hosts, WithAServerOutOfDescriptorsRefuseCleanlyAndGoOn) {
-  const TestServer server({.before_exec = [] { LimitDescriptors(160, 160); }});
+  TestServer server({.before_exec = [] { LimitDescriptors(160, 160); }});
   const Client client = NewClient(server);
   const Buffer small = client.Zeros(4);  // It keeps a slab in the pool for Add().
   ASSERT_OK(client.Add());
@@ -151,15 +151,23 @@ TEST_P(Hosts, WithAServerOutOfDescriptorsRefuseCleanlyAndGoOn) {
     }
     EXPECT_ERROR(status, Code::kResourceExhausted, "ulimit -n");
   }
-  // A newcomer may be turned away, but is not left waiting.
-  const absl::StatusOr<Server> late = Server::Connect(server.socket(), kPatience);
-  const absl::Status opened =
-      late.ok() ? Session::Open(*late, {}, kPatience).status() : late.status();
+  // That was only the session's share. Newcomers use up the rest, and the last is turned away, but
+  // is not left waiting.
+  std::vector<Session> newcomers;
+  absl::Status opened;
+  while (opened.ok() && newcomers.size() < 160) {
+    const absl::StatusOr<Server> late = Server::Connect(server.socket(), kPatience);
+    auto session = late.ok() ? Session::Open(*late, {}, kPatience) : late.status();
+    opened = session.status();
+    if (opened.ok()) newcomers.push_back(*std::move(session));
+  }
   EXPECT_ERROR(opened, Code::kResourceExhausted);
   EXPECT_OK(client.Add());
 
+  newcomers.clear();
   buffers.clear();
   EXPECT_TRUE(Eventually([&] { return client.Describe().host_bytes == before; }));
+  EXPECT_TRUE(Eventually([&] { return ChildrenOf(server.process().pid()).size() <= 2; }));
   EXPECT_OK(NewClient(server).Add());
 }
 

@@ -50,6 +50,7 @@ int main(int argc, char** argv) {
   setenv("OUTBOARD_SERVER", "/nonexistent/outboard.sock", 1);
   unsetenv("OUTBOARD_TRANSPORT");
   unsetenv("OUTBOARD_DRIVER");
+  unsetenv("OUTBOARD_GROUP");
   unsetenv("OUTBOARD_SPARE_WORKERS");
 
   testing::InitGoogleTest(&argc, argv);

@@ -1,0 +1,165 @@
+// A group's members share each loss and recover together, until one of them keeps causing losses.
+
+#include <cuda.h>
+
+#include <list>
+#include <set>
+#include <thread>
+
+#include "tests/faults/group.h"
+
+namespace outboard::test {
+namespace {
+
+// A member with memory of both kinds to keep, and a kernel that ends the context.
+class Member : public Client {
+ public:
+  Member(const TestServer& server, const SessionOptions& options, uint64_t seed)
+      : Client(server.Connect(), options),
+        contents_(RandomBytes(100 * kKiB, seed)),
+        device_(Upload(contents_)),
+        host_(Must(session().AllocateHost(contents_.size(), kPatience))),
+        wild_(Must(Must(session().LoadModuleFile(ModulePath("faulty"), {}, kPatience))
+                       .GetKernel("wild", kPatience))) {
+    Must(stream().Copy(host_, device_));
+    Must(stream().Synchronize(kPatience));
+  }
+
+  void Fault() const {
+    stream().Launch(wild_, {}, uint64_t{0x10}).IgnoreError();  // It may report the loss itself.
+    AwaitLoss();
+  }
+
+  Loss AwaitLoss() const {
+    if (!Eventually([&] { return IsLoss(session().Synchronize(kMoment)); })) {
+      Abandon("a member does not hear of the loss");
+    }
+    return session().loss();
+  }
+
+  void ExpectToWorkWithItsMemory() const {
+    EXPECT_TRUE(SameBytes(Download<uint8_t>(device_), contents_));
+    EXPECT_TRUE(SameBytes(Download<uint8_t>(host_), contents_));
+    EXPECT_OK(Add());
+  }
+
+  bool isolated() const { return Describe().isolated; }
+
+ private:
+  Bytes contents_;
+  Buffer device_, host_;
+  Kernel wild_;
+};
+
+class GroupLosses : public GroupTest {
+ protected:
+  const Member& Join(std::chrono::nanoseconds time_limit = {}) {
+    SessionOptions options = In(testing::UnitTest::GetInstance()->current_test_info()->name());
+    options.kernel_time_limit = time_limit;
+    return members_.emplace_back(server(), options, members_.size() + 1);
+  }
+
+  // All at once, as separate programs would.
+  void RecoverAll() const {
+    for (const Member& member : members_) member.AwaitLoss();
+    InThreads(static_cast<int>(members_.size()), [&](int i) {
+      const Member& member = *std::next(members_.begin(), i);
+      member.Recover();
+      member.ExpectToWorkWithItsMemory();
+    });
+  }
+
+ private:
+  std::list<Member> members_;
+};
+OUTBOARD_ON_BOTH_TRANSPORTS(GroupLosses);
+
+TEST_P(GroupLosses, ReachEveryMemberAndEachRecoversWithItsMemory) {
+  const Member &culprit = Join(), &idle = Join(), &late = Join();
+  const Client outsider = NewMember("outside");
+  const pid_t old_worker = WorkerOf(culprit);
+  culprit.Fault();
+  for (const Member* member : {&culprit, &idle}) {
+    const Loss loss = member->AwaitLoss();
+    EXPECT_EQ(loss.cause, Loss::Cause::kFault);
+    EXPECT_EQ(loss.cuda_error, CUDA_ERROR_ILLEGAL_ADDRESS);
+    EXPECT_EQ(loss.had_work, member == &culprit);
+    EXPECT_EQ(member->Recover().epoch, 2U);
+    member->ExpectToWorkWithItsMemory();
+  }
+  EXPECT_OK(outsider.Add());
+
+  // The others' recovery neither waits for this one nor hides the loss from it.
+  EXPECT_EQ(late.AwaitLoss().cause, Loss::Cause::kFault);
+  late.Recover();
+  late.ExpectToWorkWithItsMemory();
+  EXPECT_NE(WorkerOf(culprit), old_worker);
+  for (const Member* member : {&culprit, &idle, &late, &Join()}) {
+    EXPECT_EQ(WorkerOf(*member), WorkerOf(culprit));
+    EXPECT_FALSE(member->isolated());
+  }
+}
+
+TEST_P(GroupLosses, IncludeOneMembersCancellation) {
+  const Member &canceller = Join(), &other = Join();
+  ASSERT_OK(canceller.session().Cancel(kPatience));
+  EXPECT_EQ(other.AwaitLoss().cause, Loss::Cause::kCancelled);
+  RecoverAll();
+  EXPECT_EQ(WorkerOf(canceller), WorkerOf(other));
+}
+
+TEST_P(GroupLosses, ComeOfAKernelPastItsOwnMembersTimeLimit) {
+  const Member &strict = Join(200ms), &lax = Join();
+  const Buffer lax_scratch = lax.Zeros(8), strict_scratch = strict.Zeros(8);
+  ASSERT_OK(lax.Linger(lax.stream(), lax_scratch, 500ms));
+  ASSERT_OK(lax.stream().Synchronize(kPatience));
+
+  ASSERT_OK(strict.Linger(strict.stream(), strict_scratch, 9s));
+  EXPECT_TRUE(strict.AwaitLoss().past_time_limit);
+  EXPECT_EQ(lax.AwaitLoss().cause, Loss::Cause::kHang);
+  RecoverAll();
+}
+
+TEST_P(GroupLosses, TwiceInARowIsolateThoseWhoHadWorkBothTimes) {
+  const Member &culprit = Join(), &busy = Join();
+  const Member &busy_at_first = Join(), &busy_at_last = Join(), &idle = Join();
+  for (const Member* also_busy : {&busy_at_first, &busy_at_last}) {
+    const Gate one(busy, busy.stream()), other(*also_busy, also_busy->stream());
+    culprit.Fault();
+    RecoverAll();
+  }
+  EXPECT_TRUE(culprit.isolated());
+  EXPECT_TRUE(busy.isolated());
+  const pid_t groups_worker = WorkerOf(idle);
+  EXPECT_EQ(std::set({WorkerOf(culprit), WorkerOf(busy), groups_worker}).size(), 3U);
+
+  // The culprit now harms only itself, and stays apart.
+  culprit.Fault();
+  culprit.Recover();
+  culprit.ExpectToWorkWithItsMemory();
+  EXPECT_TRUE(culprit.isolated());
+  EXPECT_NE(WorkerOf(culprit), groups_worker);
+  busy.ExpectToWorkWithItsMemory();
+  for (const Member* member : {&busy_at_first, &busy_at_last, &idle}) {
+    EXPECT_FALSE(member->isolated());
+    EXPECT_EQ(WorkerOf(*member), groups_worker);
+    EXPECT_EQ(member->Describe().losses, 2U);
+    member->ExpectToWorkWithItsMemory();
+  }
+}
+
+TEST_P(GroupLosses, ThatAreFarApartIsolateNobody) {
+  const TestServer forgetful({.flags = {"--spare-workers", "0", "--group-loss-window", "0.3"}});
+  const Member culprit(forgetful, In("team"), 1);
+  for (int i = 0; i < 2; ++i) {
+    std::this_thread::sleep_for(i * 400ms);
+    culprit.Fault();
+    culprit.Recover();
+  }
+  EXPECT_FALSE(culprit.isolated());
+  EXPECT_EQ(WorkerOf(culprit), WorkerOf(NewMember("team", forgetful)));
+  culprit.ExpectToWorkWithItsMemory();
+}
+
+}  // namespace
+}  // namespace outboard::test
