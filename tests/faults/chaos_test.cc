@@ -1,8 +1,9 @@
-// Eight clients work while their workers, their kernels and they themselves fail at random.
+// Eight clients work while their workers, their kernels and they themselves fail at random. Four
+// have a worker each, four are a group, and all exchange published buffers.
 //
 //   this process ─┬─ the server ── its workers
-//                 ├─ a conductor for each seat ── its client ── actors: a workload and a model each
-//                 └─ one that strikes spare workers
+//                 ├─ a conductor for each cast ── its clients ── actors: a workload and a model
+//                 each └─ one that strikes spare workers
 //
 // The seed fixes each client's faults and work, but not how they meet: that is up to the scheduler.
 
@@ -25,8 +26,10 @@
 namespace outboard::test::chaos {
 namespace {
 
-// Each kind of fault for each client.
-constexpr uint64_t kDefaultFaults = 128;
+// Within the group and outside it, any two of a seat's traits meet in each combination.
+const Cast kCasts[] = {{0}, {3}, {5}, {6}, {1, 2, 4, 7}};
+// Each kind of fault for each cast.
+constexpr uint64_t kDefaultFaults = 80;
 constexpr size_t kSpares = 3;
 // Contexts differ a little. A leak of less would still show as a descriptor.
 constexpr int64_t kGpuSlackMiB = 16;
@@ -55,17 +58,20 @@ std::shared_ptr<Stage> NewStage() {
 // Ends the test as soon as one of its processes fails.
 void Perform(const Venue& venue, uint64_t faults, uint64_t seed) {
   Dice dice(seed);
-  std::list<Process> players;
-  for (int seat = 0; seat < kClients; ++seat) {
-    const uint64_t share = faults / kClients + (seat < static_cast<int>(faults % kClients));
-    players.emplace_back([&, own_seed = dice.Roll()] { Conduct(venue, seat, share, own_seed); });
+  std::list<Process> directors;
+  constexpr size_t kCount = std::size(kCasts);
+  venue.stage.dealing = kCount + 1;
+  for (size_t i = 0; i < kCount; ++i) {
+    const uint64_t share = faults / kCount + (i < faults % kCount);
+    directors.emplace_back(
+        [&, own_seed = dice.Roll()] { Conduct(venue, kCasts[i], share, own_seed); });
   }
-  players.emplace_back([&, own_seed = dice.Roll()] { StrikeSpares(venue, own_seed); });
-  while (!players.empty()) {
+  directors.emplace_back([&, own_seed = dice.Roll()] { StrikeSpares(venue, own_seed); });
+  while (!directors.empty()) {
     std::this_thread::sleep_for(20ms);
-    players.remove_if([](Process& player) {
-      if (player.Poll().value_or(0) != 0) Abandon("the chaos has ended early: see above");
-      return player.reaped();
+    directors.remove_if([](Process& director) {
+      if (director.Poll().value_or(0) != 0) Abandon("the chaos has ended early: see above");
+      return director.reaped();
     });
   }
 }
@@ -88,6 +94,12 @@ Census CensusAtRest(TestServer& server) {
   return census;
 }
 
+void RemovePublished(const Server& server) {
+  for (const PublishedInfo& buffer : Must(server.ListPublished(kPatience))) {
+    EXPECT_OK(server.RemovePublished(buffer.name, kThisUser, kPatience));
+  }
+}
+
 void Print(const Tally& tally) {
   const auto line = [](uint64_t count, const char* what) {
     std::cout << std::setw(14) << count << "  " << what << "\n";
@@ -100,6 +112,10 @@ void Print(const Tally& tally) {
   line(faults, "faults in all\n");
   line(tally.steps, "steps of work");
   line(tally.bytes_compared, "bytes read and compared");
+  line(tally.published, "buffers published");
+  line(tally.attached, "buffers attached");
+  line(tally.shared_losses, "losses that several members shared");
+  line(tally.isolated, "members isolated, and later replaced");
   line(tally.losses_amid_work, "times that a thread had work dropped");
   line(tally.losses_slept_through, "times that a thread slept while another recovered");
   line(tally.bytes_kept, "bytes found intact after a recovery");
@@ -114,7 +130,7 @@ TEST(Chaos, HarmsNoSurvivorAndLeavesNothingBehind) {
 
   // The watchdog's limit must allow for eight workers that start at once.
   TestServer server({.flags = {"--spare-workers", std::to_string(kSpares), "--driver-timeout",
-                               OnGpu() ? "8" : "4"}});
+                               OnGpu() ? "8" : "4", "--group-linger", "0.5"}});
   const Census before = CensusAtRest(server);
   const int64_t gpu_before = OnGpu() ? GpuMemoryMiB() : 0;
 
@@ -124,7 +140,10 @@ TEST(Chaos, HarmsNoSurvivorAndLeavesNothingBehind) {
   if (faults >= kDefaultFaults) {
     EXPECT_GT(stage->tally.losses_amid_work, 0) << "no fault has met any work";
     EXPECT_GT(stage->tally.bytes_kept, stage->tally.bytes_unknown) << "the model knows too little";
+    EXPECT_GT(stage->tally.shared_losses, 0) << "no fault has met the group";
+    EXPECT_GT(stage->tally.attached, 0) << "no client has had another's buffer";
   }
+  RemovePublished(server.Connect());
 
   Census after;
   EXPECT_TRUE(Eventually([&] { return (after = CensusAtRest(server)) == before; }))

@@ -2,25 +2,18 @@
 
 #include <cuda.h>
 
-#include <algorithm>
-#include <map>
-#include <memory>
+#include <list>
 #include <thread>
 
-#include "tests/faults/chaos/client.h"
 #include "tests/faults/chaos/dice.h"
+#include "tests/faults/chaos/player.h"
 #include "tests/faults/chaos/target.h"
-#include "tests/support/process.h"
 #include "tests/support/status.h"
 
 namespace outboard::test::chaos {
 namespace {
 
 using Cause = Loss::Cause;
-
-constexpr Loss kKill{.cause = Cause::kKilled, .signal = SIGKILL};
-constexpr Loss kCancel{.cause = Cause::kCancelled};
-constexpr Loss kAmbush{.cause = Cause::kCrash, .signal = kAmbushSignal};
 
 // No kernel of the ordinary work comes near it, even if its worker is paused on a busy machine.
 constexpr auto kTimeLimit = 3s;
@@ -38,36 +31,28 @@ constexpr Fault kDeck[] = {
 };
 
 // The eight seats have all combinations of the three.
-Role RoleOf(int seat) {
-  return {.session = {.transport = seat & 1 ? Transport::kGrpc : Transport::kRing,
-                      .kernel_time_limit = seat & 2 ? kTimeLimit : 0s},
-          .actors = seat & 4 ? kMostActors : 1};
-}
-
-// All that a fault decides about its loss.
-std::string Describe(const Loss& loss) {
-  constexpr const char* kCauses[] = {"none", "fault", "crash", "hang", "killed", "cancelled"};
-  // Which of the two a trap gives depends on the GPU's generation.
-  const int error = loss.cuda_error == CUDA_ERROR_ILLEGAL_INSTRUCTION ? CUDA_ERROR_LAUNCH_FAILED
-                                                                      : loss.cuda_error;
-  std::string text = kCauses[static_cast<int>(loss.cause)];
-  if (error != 0) text += ", CUDA error " + std::to_string(error);
-  if (loss.signal != 0) text += ", signal " + std::to_string(loss.signal);
-  if (loss.past_time_limit) text += ", past the time limit";
-  return text;
+Role RoleOf(int seat, bool in_group) {
+  Role role = {.session = {.transport = seat & 1 ? Transport::kGrpc : Transport::kRing,
+                           .kernel_time_limit = seat & 2 ? kTimeLimit : 0s},
+               .actors = seat & 4 ? kMostActors : 1};
+  if (in_group) {
+    role.session.group = "chaos";
+    role.session.priority = static_cast<Priority>(seat % 3);
+  }
+  return role;
 }
 
 class Conductor {
  public:
-  Conductor(const Venue& venue, int seat, uint64_t seed)
-      : venue_(venue),
-        server_(Must(Server::Connect(venue.socket, kPatience))),
-        role_(RoleOf(seat)),
-        seat_(venue.stage.seats[seat]),
-        dice_(seed) {}
+  Conductor(const Venue& venue, const Cast& cast, uint64_t seed)
+      : venue_(venue), server_(Must(Server::Connect(venue.socket, kPatience))), dice_(seed) {
+    for (const int seat : cast) {
+      players_.emplace_back(venue, server_, seat, RoleOf(seat, cast.size() > 1));
+    }
+  }
 
   void Run(uint64_t faults) {
-    StartClient();
+    for (Player& player : players_) player.Start(dice_.Roll());
     Settle();
     std::vector<Fault> deck;
     for (uint64_t dealt = 0; dealt < faults; ++dealt) {
@@ -75,37 +60,51 @@ class Conductor {
       std::swap(deck[dice_.Below(deck.size())], deck.back());
       Deal(deck.back());
       deck.pop_back();
+      ReplaceIsolated();
     }
-    // From here on it is a bystander, which must notice nothing.
+    // From here on they are bystanders, which must notice nothing.
     for (--venue_.stage.dealing; venue_.stage.dealing > 0; Settle()) {
       std::this_thread::sleep_for(500ms);
     }
     Settle();
-    seat_.leave = true;
-    EXPECT_EQ(client_->Wait(), 0) << "the client did not end cleanly";
+    for (Player& player : players_) player.Dismiss();
   }
 
  private:
   void Deal(Fault fault) {
-    const bool has_limit = role_.session.kernel_time_limit > 0s;
+    victim_ = &*std::next(players_.begin(), static_cast<int>(dice_.Below(players_.size())));
+    const bool has_limit = victim_->role().session.kernel_time_limit > 0s;
     const bool cancel_long_kernel = fault == kPastTimeLimit && !has_limit;
     if (cancel_long_kernel) fault = kCancelled;
     const testing::ScopedTrace trace(__FILE__, __LINE__, kFaultNames[fault]);
 
     std::this_thread::sleep_for(dice_.Within(kLongestPeace));
-    const Target worker(venue_.server, HealthyWorker());
+    const Target worker(venue_.server, victim_->HealthySession().worker_pid);
+    FindSharers(worker.pid());
     if (cancel_long_kernel) Tell(Order::kRunAway);
-    Hurry();
+    // Without rests, so that the fault finds work in flight.
+    SetHurry(true);
+    std::this_thread::sleep_for(kShortestHurry + dice_.Within(kShortestHurry));
     Strike(fault, worker);
-    seat_.hurry = false;
+    SetHurry(false);
     Settle();
     ++venue_.stage.tally.faults[fault];
   }
 
-  // Has the client work without rests, so that the fault finds work in flight.
-  void Hurry() {
-    seat_.hurry = true;
-    std::this_thread::sleep_for(kShortestHurry + dice_.Within(kShortestHurry));
+  void FindSharers(pid_t worker) {
+    sharers_.clear();
+    const bool victim_is_isolated = victim_->HealthySession().isolated;
+    for (Player& player : players_) {
+      const SessionInfo session = player.HealthySession();
+      const bool should_share = &player == victim_ || (!victim_is_isolated && !session.isolated);
+      if ((session.worker_pid == worker) != should_share)
+        Abandon("a member is in the wrong worker");
+      if (should_share) sharers_.push_back(&player);
+    }
+  }
+
+  void SetHurry(bool hurry) {
+    for (Player* player : sharers_) player->seat().hurry = hurry;
   }
 
   void Strike(Fault fault, const Target& worker) {
@@ -125,9 +124,9 @@ class Conductor {
         return;
       case kWorkerStopped:
         worker.Stop();
-        seat_.hurry = false;
+        SetHurry(false);
         // StrikeSpares continues a worker that it took for a spare, so once is not enough.
-        Await(
+        victim_->Await(
             "the watchdog", [&] { return !worker.Signal(SIGSTOP); }, 50ms);
         return Expect({.cause = Cause::kHang});
       case kWildPointer:
@@ -141,23 +140,25 @@ class Conductor {
         return Expect({.cause = Cause::kFault, .cuda_error = CUDA_ERROR_ASSERT});
       case kPastTimeLimit:
         Tell(Order::kRunAway);
-        seat_.hurry = false;
+        SetHurry(false);
         return Expect({.cause = Cause::kHang, .past_time_limit = true});
       case kCancelled:
         Tell(Order::kCancel);
         return Expect(kCancel);
       case kCancelledInRecovery:
-        seat_.order = Order::kCancelRecovery;
+        victim_->seat().order = Order::kCancelRecovery;
         Kill(worker);
         AwaitObedience();
-        may_be_cancelled_ = true;  // If it came just after the recovery.
+        // If it came just after the recovery.
+        for (Player* player : sharers_) player->Allow(kCancel);
         return;
       case kClientKilledInRecovery:
         Kill(worker);
         std::this_thread::sleep_for(std::chrono::microseconds(dice_.Size(30000)));
-        return ReplaceClient();
+        [[fallthrough]];
       default:
-        return ReplaceClient();
+        victim_->Kill();
+        victim_->Start(dice_.Roll());
     }
   }
 
@@ -169,132 +170,70 @@ class Conductor {
   // As soon as the server has one, which is about when the client writes its globals back.
   void KillSuccessor() {
     std::optional<SessionInfo> session;
-    Await("a new worker", [&] {
-      session = FindSession(client_->pid());
-      return session && session->epoch > epoch_ && session->worker_pid != 0;
+    victim_->Await("a new worker", [&] {
+      session = victim_->FindSession();
+      return session && session->epoch > victim_->epoch() && session->worker_pid != 0;
     });
     const Target successor(venue_.server, session->worker_pid);
     successor.Signal(SIGKILL);
-    aims_[session->epoch] = Describe(kKill);
-    Await("the end of the new worker", [&] { return !successor.Signal(0); });
+    victim_->Aim(session->epoch, kKill);
+    // If they have joined it already.
+    for (Player* player : sharers_) {
+      if (player != victim_) player->Allow(kKill);
+    }
+    victim_->Await("the end of the new worker", [&] { return !successor.Signal(0); });
   }
 
   void Tell(Order order) {
-    seat_.order = order;
+    victim_->seat().order = order;
     AwaitObedience();
   }
 
   void AwaitObedience() {
-    Await("the client to do as it is told", [&] { return seat_.order == Order::kNone; });
+    victim_->Await("obedience", [&] { return victim_->seat().order == Order::kNone; });
   }
 
   void Expect(const Loss& loss) {
-    aims_[epoch_] = Describe(loss);
-    Await("the report of the loss", [&] { return seat_.lost_epoch >= epoch_; });
+    for (Player* player : sharers_) {
+      player->Aim(player->epoch(), loss);
+      player->Await("the report of the loss",
+                    [&] { return player->seat().lost_epoch >= player->epoch(); });
+    }
+    venue_.stage.tally.shared_losses += sharers_.size() > 1;
   }
 
-  void StartClient() {
-    std::destroy_at(&seat_);
-    std::construct_at(&seat_);
-    epoch_ = 1;
-    aims_.clear();
-    client_.emplace([this, seed = dice_.Roll()] {
-      RunClient(venue_.socket, role_, seed, seat_, venue_.stage.tally);
-    });
+  // Or else the group would soon be empty. Some stay, to meet the next fault apart from it.
+  void ReplaceIsolated() {
+    bool replaced = false;
+    for (Player& player : players_) {
+      if (!player.HealthySession().isolated || dice_.OneIn(4)) continue;
+      player.Dismiss();
+      player.Start(dice_.Roll());
+      ++venue_.stage.tally.isolated;
+      replaced = true;
+    }
+    if (replaced) Settle();
   }
 
-  void ReplaceClient() {
-    const pid_t old = client_->pid();
-    client_->Signal(SIGKILL);
-    if (const int end = client_->Wait(); end != -SIGKILL) Abandon(Ended(end));
-    CheckLosses(seat_.lost_epoch + 1);
-    StartClient();
-    Await("the end of a dead client's session", [&] { return !FindSession(old); });
-  }
-
-  // Has all actors compare all of their memory, and accounts for each epoch that has ended.
   void Settle() {
-    const uint32_t round = ++seat_.round;
-    const std::span actors(seat_.actors.data(), role_.actors);
-    Await("the client to compare its memory", [&] {
-      return std::ranges::all_of(actors, [&](auto& actor) { return actor.round == round; });
-    });
-    uint32_t epoch = 0;
-    for (const Seat::Report& actor : actors) epoch = std::max(epoch, actor.epoch.load());
-    CheckLosses(epoch);
-    if (!aims_.empty()) Abandon("the client has worked in an epoch after it was lost");
-  }
-
-  void CheckLosses(uint32_t until) {
-    for (const uint32_t first = epoch_; epoch_ < until; ++epoch_) {
-      const auto aim = aims_.extract(epoch_);
-      const Loss& loss = seat_.loss(epoch_);
-      const std::string seen = loss.epoch == epoch_ ? Describe(loss) : "not reported";
-      // Recover keeps to itself an epoch that ends before it returns. It still needs a cause.
-      const bool absorbed = loss.epoch != epoch_ && epoch_ != first;
-      const auto fits = [&](const std::string& cause) { return absorbed || seen == cause; };
-      if (aim && fits(aim.mapped())) continue;
-      if (fits(Describe(kCancel)) && std::exchange(may_be_cancelled_, false)) continue;
-      if (fits(Describe(kAmbush)) && venue_.stage.ambushes-- > 0) continue;
-      Abandon("the loss of epoch " + std::to_string(epoch_) + " is \"" + seen + "\", but " +
-              (aim ? "must be \"" + aim.mapped() + "\"" : "no fault was aimed at it"));
-    }
-    may_be_cancelled_ = false;
-  }
-
-  pid_t HealthyWorker() {
-    const std::optional<SessionInfo> session = FindSession(client_->pid());
-    if (session && session->epoch == epoch_ && session->worker_pid != 0) return session->worker_pid;
-    Settle();  // It names the loss, or says that the client has died.
-    Abandon("the server and the client disagree about the session");
-  }
-
-  std::optional<SessionInfo> FindSession(pid_t client) const {
-    for (SessionInfo& session : Must(server_.ListSessions(kPatience))) {
-      if (session.pid == client) return session;
-    }
-    return std::nullopt;
-  }
-
-  void Await(const std::string& what, const std::function<bool()>& condition,
-             Clock::duration interval = 3ms) {
-    for (const Clock::time_point end = Clock::now() + kPatience; !condition();) {
-      if (const std::optional<int> result = client_->Poll()) Abandon(Ended(*result));
-      if (Clock::now() > end) {
-        std::string text = "waited in vain for " + what + "; the client's threads are";
-        for (int i = 0; i < role_.actors; ++i) {
-          text.append(i == 0 ? " " : ", ").append(seat_.actors[i].doing);
-        }
-        Abandon(text);
-      }
-      std::this_thread::sleep_for(interval);
-    }
-  }
-
-  static std::string Ended(int result) {
-    return result < 0 ? "the client has died of signal " + std::to_string(-result)
-                      : "the client has exited with " + std::to_string(result);
+    for (Player& player : players_) player.StartRound();
+    for (Player& player : players_) player.Settle();
   }
 
   const Venue& venue_;
   const Server server_;
-  const Role role_;
-  Seat& seat_;
   Dice dice_;
+  std::list<Player> players_;
 
-  std::optional<Process> client_;
-  uint32_t epoch_ = 1;                    // All before it are accounted for.
-  std::map<uint32_t, std::string> aims_;  // How later epochs must end.
-  bool may_be_cancelled_ = false;
+  // Of the fault that is being dealt: whom it is aimed at, and all who have that one's worker.
+  Player* victim_ = nullptr;
+  std::vector<Player*> sharers_;
 };
 
 }  // namespace
 
-void Conduct(const Venue& venue, int seat, uint64_t faults, uint64_t seed) {
-  const Role role = RoleOf(seat);
-  SCOPED_TRACE(testing::Message() << "client " << seat << ", with " << role.actors << " threads on "
-                                  << (seat & 1 ? "gRPC" : "the ring"));
-  Conductor(venue, seat, seed).Run(faults);
+void Conduct(const Venue& venue, const Cast& cast, uint64_t faults, uint64_t seed) {
+  Conductor(venue, cast, seed).Run(faults);
 }
 
 }  // namespace outboard::test::chaos

@@ -8,6 +8,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "tests/faults/chaos/stage.h"
 
@@ -19,10 +20,13 @@ struct Venue {
   Stage& stage;
 };
 
-// Runs the client of one seat, and deals it `faults` faults, one after the other. It checks that
-// the client hears of each with its cause, gets over it, and has no other loss. The client then
-// works on until nobody deals any more.
-void Conduct(const Venue& venue, int seat, uint64_t faults, uint64_t seed);
+// A conductor's seats. If there are several, their clients are a group.
+using Cast = std::vector<int>;
+
+// Runs the clients of a cast, and deals them `faults` faults, one after the other. It checks that
+// all who have the struck worker hear of the loss with its cause and get over it, and that nobody
+// has any other. The clients then work on until nobody deals any more.
+void Conduct(const Venue& venue, const Cast& cast, uint64_t faults, uint64_t seed);
 
 // Stops and kills spare workers, also as sessions take them, for as long as conductors deal.
 void StrikeSpares(const Venue& venue, uint64_t seed);

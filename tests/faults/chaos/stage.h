@@ -104,6 +104,10 @@ struct Tally {
   std::array<std::atomic<uint64_t>, kFaultKinds> faults{};
   std::atomic<uint64_t> steps{};
   std::atomic<uint64_t> bytes_compared{};
+  std::atomic<uint64_t> published{};
+  std::atomic<uint64_t> attached{};
+  std::atomic<uint64_t> shared_losses{};
+  std::atomic<uint64_t> isolated{};
   // Over all actors and losses.
   std::atomic<uint64_t> losses_amid_work{};
   std::atomic<uint64_t> losses_slept_through{};
@@ -115,9 +119,10 @@ struct Stage {
   std::array<Seat, kClients> seats;
   Tally tally;
   // The conductors that have faults left to deal, and one more while spares are struck.
-  std::atomic<int> dealing{kClients + 1};
-  // Uses of kAmbushSignal that no loss has been put down to yet.
+  std::atomic<int> dealing{};
+  // Uses of kAmbushSignal, and the losses outside the group that have been put down to them.
   std::atomic<int> ambushes{};
+  std::atomic<int> ambushes_accounted{};
 };
 
 }  // namespace outboard::test::chaos

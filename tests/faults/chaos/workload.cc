@@ -34,7 +34,7 @@ absl::Status Workload::Step() {
     const char* name;
     absl::Status (Workload::*take)();
   } kSteps[] = {
-      {32, "launching", &Workload::Launch},
+      {29, "launching", &Workload::Launch},
       {16, "writing", &Workload::Write},
       {14, "copying", &Workload::Copy},
       {11, "filling", &Workload::Fill},
@@ -43,6 +43,8 @@ absl::Status Workload::Step() {
       {5, "querying", &Workload::Query},
       {4, "replacing a buffer", &Workload::ReplaceBuffer},
       {2, "touching host memory", &Workload::TouchHostMemory},
+      {2, "attaching a buffer", &Workload::Attach},
+      {1, "publishing a buffer", &Workload::Publish},
       {1, "replacing a stream", &Workload::ReplaceStream},
       {1, "replacing a module", &Workload::ReplaceModule},
   };
@@ -83,7 +85,7 @@ absl::Status Workload::Fill() {
 absl::Status Workload::Copy() {
   Lane& lane = AnyLane();
   Place& to = AnyPlace();
-  Place& from = AnyPlaceBut(to);
+  Place& from = AnySourceFor(to);
   const Range source = AnyRange(from, to.span.size);
   const Range range{dice_.Below(to.span.size - source.size + 1), source.size};
   RETURN_IF_ERROR(Claim(lane, to));
@@ -95,7 +97,7 @@ absl::Status Workload::Copy() {
 absl::Status Workload::Launch() {
   Lane& lane = AnyLane();
   Place& to = AnyPlace();
-  Place& from = AnyPlaceBut(to);
+  Place& from = AnySourceFor(to);
   const Range source = AnyRange(from, std::min(to.span.size, kSmallSize), kWord);
   const auto first = static_cast<uint32_t>(dice_.Below((to.span.size - source.size) / kWord + 1));
   const auto count = static_cast<uint32_t>(source.size / kWord);
@@ -272,9 +274,10 @@ absl::Status Workload::Read(Lane& lane, Place& place, Range range) {
 void Workload::Compare(const Place& place, uint64_t offset, std::span<const uint8_t> actual) {
   tally_.bytes_compared += actual.size();
   if (const auto matches = place.memory->Matches(offset, actual); !matches) {
-    const char* kind = place.memory->is_global()            ? "global"
-                       : place.buffer.As<uint8_t>().empty() ? "device buffer"
-                                                            : "host buffer";
+    const char* kind = place.memory->is_global()              ? "global"
+                       : published_ && &place == &*published_ ? "published buffer"
+                       : place.buffer.As<uint8_t>().empty()   ? "device buffer"
+                                                              : "host buffer";
     Abandon((testing::Message() << "in epoch " << epoch_ << (audited_ ? "" : ", after a recovery")
                                 << ", a " << kind << " is wrong: " << matches.message())
                 .GetString());
@@ -375,6 +378,7 @@ absl::Status Workload::Audit() {
     tally_.bytes_unknown += unknown;
     tally_.bytes_kept += place.span.size - unknown;
   }
+  if (published_) RETURN_IF_ERROR(Read(AnyLane(), *published_, {0, published_->span.size}));
   audited_ = true;
   RETURN_IF_ERROR(Equip());
   for (Place& place : places_) RETURN_IF_ERROR(WriteUnknown(place));
@@ -383,8 +387,9 @@ absl::Status Workload::Audit() {
 
 // ---- Choices ----
 
-Workload::Place& Workload::AnyPlaceBut(const Place& place) {
-  return places_[(&place - places_.data() + 1 + dice_.Below(kPlaces - 1)) % kPlaces];
+Workload::Place& Workload::AnySourceFor(const Place& to) {
+  if (published_ && dice_.OneIn(kPlaces)) return *published_;
+  return places_[(&to - places_.data() + 1 + dice_.Below(kPlaces - 1)) % kPlaces];
 }
 
 Range Workload::AnyRange(const Place& place, uint64_t most, uint64_t grain) {

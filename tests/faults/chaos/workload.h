@@ -75,6 +75,10 @@ class Workload {
   absl::Status ReplaceStream();
   absl::Status ReplaceBuffer();
   absl::Status ReplaceModule();
+  // These three are in publishing.cc.
+  absl::Status Publish();
+  absl::Status Attach();
+  absl::Status Keep(Buffer buffer, uint64_t seed);
 
   absl::Status Equip();
   absl::StatusOr<Place> NewBuffer(size_t index);
@@ -98,7 +102,7 @@ class Workload {
 
   Lane& AnyLane() { return lanes_[dice_.Below(lanes_.size())]; }
   Place& AnyPlace() { return places_[dice_.Below(places_.size())]; }
-  Place& AnyPlaceBut(const Place& place);
+  Place& AnySourceFor(const Place& to);
   // `grain` divides its offset and size.
   Range AnyRange(const Place& place, uint64_t most, uint64_t grain = 1);
   std::span<const uint8_t> Noise(uint64_t size);
@@ -114,6 +118,7 @@ class Workload {
   bool audited_ = true;  // Since the latest loss.
   std::array<Lane, 3> lanes_;
   std::vector<Place> places_;
+  std::optional<Place> published_;  // The latest that it made or attached. Work only reads it.
   std::optional<Tools> tools_;
 };
 
