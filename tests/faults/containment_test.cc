@@ -161,7 +161,7 @@ TEST_P(Containment, HoldsACancellation) {
 
 TEST_P(Containment, NoticesAFaultThatNobodyWaitsFor) {
   const int descriptor = Must(victim().session().Descriptor());
-  ASSERT_OK(victim().stream().Launch(Faulty("wild"), {}, kWildAddress));
+  victim().stream().Launch(Faulty("wild"), {}, kWildAddress).IgnoreError();  // It may be the loss.
   EXPECT_TRUE(Eventually([&] { return !IsRunning(worker()); }));
   EXPECT_TRUE(Eventually(
       [&] { return Readable(descriptor, kPatience) && IsLoss(victim().session().Acknowledge()); }));

@@ -34,8 +34,8 @@ T Try(absl::StatusOr<T> result) {
 // A session whose calls may fail, but must neither wait for ever nor give a wrong result.
 class Workload {
  public:
-  Workload(const Server& server, Transport transport)
-      : session_(Try(Session::Open(server, {.transport = transport}, kPatience))),
+  Workload(const Server& server, const SessionOptions& options)
+      : session_(Try(Session::Open(server, options, kPatience))),
         device_(Try(session_.Allocate(kContents.size(), kPatience))),
         host_(Try(session_.AllocateHost(kContents.size(), kPatience))) {
     const Stream stream = Try(session_.CreateStream());
@@ -49,6 +49,7 @@ class Workload {
   // Calls all that a worker calls once it runs.
   void Work() const {
     const SessionInfo before = Try(session_.Describe(kPatience));
+    Try(session_.SetLimit(ContextLimit::kStack, 2 * kKiB, kPatience));
     {
       const Module module = Load("basic");
       const Buffer device = Try(session_.Allocate(5 * kMiB, kPatience));
@@ -177,7 +178,7 @@ void Endure(const Mischief& mischief, const std::string& function, Transport tra
       .flags = {"--spare-workers", "0", "--driver-timeout", mischief.driver_timeout}};
   const TestServer server(options);
   std::optional<Workload> workload;
-  Insist([&] { workload.emplace(server.Connect(), transport); });
+  Insist([&] { workload.emplace(server.Connect(), SessionOptions{.transport = transport}); });
 
   // Runs a step under the rules, and says whether they struck.
   const auto strikes_in = [&](const std::function<void()>& step) {
@@ -202,6 +203,11 @@ void Endure(const Mischief& mischief, const std::string& function, Transport tra
     if (!newcomer) newcomer.emplace(options);
     Try(newcomer->Connect().ListDevices(kPatience));
   };
+  // What only a group's worker calls.
+  const auto join = [&] {
+    const Workload member(server.Connect(),
+                          {.transport = transport, .group = "g", .priority = Priority::kHigh});
+  };
 
   bool struck = false;
   for (int round = 0; round < 5 && !struck; ++round) {
@@ -215,6 +221,10 @@ void Endure(const Mischief& mischief, const std::string& function, Transport tra
       newcomer.reset();
       struck = strikes_in(search);
       Insist(search);
+    }
+    if (!struck) {
+      struck = strikes_in(join);
+      Insist(join);
     }
     Insist([&] {
       recover();

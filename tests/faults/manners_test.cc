@@ -118,7 +118,9 @@ TEST_P(Programs, CannotPinMoreThanHalfOfTheHostsMemory) {
   Buffer first = Must(client.session().AllocateHost(third));
   Buffer busy = Must(client.session().Allocate(8 << 20));
   Gate gate(client, client.stream());
-  EXPECT_ERROR(client.session().AllocateHost(third), Code::kResourceExhausted, "half");
+  const uint64_t half = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 2;
+  EXPECT_ERROR(client.session().AllocateHost(third), Code::kResourceExhausted,
+               "its limit is " + std::to_string(half));
   // Memory that is on its way back is worth a wait, but no licence.
   busy = {};
   EXPECT_ERROR(client.session().AllocateHost(third, kMoment), Code::kDeadlineExceeded);

@@ -95,7 +95,8 @@ TEST_P(KernelOutput, ThatFloodsIsCutToItsLastMebibyte) {
 TEST_P(KernelOutput, HasAFailedAssertionAndGoesOnAfterRecovery) {
   const Module faulty = Must(talker().session().LoadModuleFile(ModulePath("faulty")));
   Say("last words\n");
-  ASSERT_OK(talker().stream().Launch(Must(faulty.GetKernel("insist")), {}, 41));
+  // The launch itself may report the loss, which then lasts.
+  talker().stream().Launch(Must(faulty.GetKernel("insist")), {}, 41).IgnoreError();
   EXPECT_ERROR(talker().stream().Synchronize(kPatience), Code::kAborted, "answer == 42");
   EXPECT_THAT(Read().text, testing::AllOf(HasSubstr("last words\n"), HasSubstr("answer == 42")));
   talker().Recover();

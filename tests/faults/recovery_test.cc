@@ -78,7 +78,7 @@ TEST_P(Recoveries, KeepPointersInsideDeviceMemoryAndKernelsOfReleasedModules) {
   ASSERT_OK(stream().Write(pooled, std::array<uint64_t, 2>{far.address, 1}));
   ASSERT_OK(stream().Write(far, std::array<uint64_t, 2>{host.address(), 20}));
   ASSERT_OK(stream().Synchronize(kPatience));
-  ASSERT_OK(stream().Launch(wild, {}, uint64_t{16}));
+  stream().Launch(wild, {}, uint64_t{16}).IgnoreError();  // It may report the loss itself.
   ASSERT_TRUE(IsLoss(stream().Synchronize(kPatience)));
   host.As<uint64_t>()[1] = 300;  // Host memory is there also while the session is lost.
 
