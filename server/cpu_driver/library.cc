@@ -54,13 +54,13 @@ Outline OutlineOf(const char* image, const Elf64_Ehdr& header) {
 }
 
 // Whether the names of the image's dynamic symbols include one of these functions.
-bool CallsAny(std::string_view image, const Elf64_Ehdr& header,
+bool CallsAny(const char* image, uint64_t size, const Elf64_Ehdr& header,
               std::initializer_list<std::string_view> functions) {
   for (size_t i = 0; i < header.e_shnum; ++i) {
-    const auto section = ReadAt<Elf64_Shdr>(image.data(), header.e_shoff + i * sizeof(Elf64_Shdr));
+    const auto section = ReadAt<Elf64_Shdr>(image, header.e_shoff + i * sizeof(Elf64_Shdr));
     if (section.sh_type != SHT_STRTAB || (section.sh_flags & SHF_ALLOC) == 0) continue;
     const std::string_view names =
-        image.substr(std::min(section.sh_offset, image.size()), section.sh_size);
+        std::string_view(image, size).substr(std::min(section.sh_offset, size), section.sh_size);
     return std::ranges::any_of(functions, [&](std::string_view function) {
       return names.find('\0' + std::string(function) + '\0') != std::string_view::npos;
     });
@@ -116,12 +116,11 @@ CUresult Library::Load(const void* image, std::string* log) {
   }
 
   // With what the compiler makes of simple calls.
-  const std::string_view contents(bytes, outline.size);
-  uses_heap_ = CallsAny(contents, header, {"malloc", "calloc", "free"});
-  prints_ = CallsAny(contents, header, {"printf", "__printf_chk", "puts", "putchar"});
+  uses_heap_ = CallsAny(bytes, outline.size, header, {"malloc", "calloc", "free"});
+  prints_ = CallsAny(bytes, outline.size, header, {"printf", "__printf_chk", "puts", "putchar"});
 
   const Descriptor file(memfd_create("outboard-cpu-module", MFD_CLOEXEC));
-  if (!file.valid() || !WriteAll(file, contents)) {
+  if (!file.valid() || !WriteAll(file, {bytes, outline.size})) {
     return refuse(CUDA_ERROR_OUT_OF_MEMORY, std::strerror(errno));
   }
   const std::string path = UniquePathOf(file);

@@ -16,17 +16,17 @@ namespace outboard::test {
 class GroupTest : public TransportTest {
  public:
   static void SetUpTestSuite() {
-    server_.emplace(ServerOptions{.flags = {"--spare-workers", "0"}});
+    suite_server.emplace(ServerOptions{.flags = {"--spare-workers", "0"}});
   }
-  static void TearDownTestSuite() { server_.reset(); }
+  static void TearDownTestSuite() { suite_server.reset(); }
 
  protected:
   void TearDown() override {
-    server_->ExpectNoSanitizerReport();
-    if (HasFailure()) std::cout << "The server's log:\n" << server_->log() << std::flush;
+    suite_server->ExpectNoSanitizerReport();
+    if (HasFailure()) std::cout << "The server's log:\n" << suite_server->log() << std::flush;
   }
 
-  static const TestServer& server() { return *server_; }
+  static const TestServer& server() { return *suite_server; }
 
   static SessionOptions In(const std::string& group) {
     return {.transport = GetParam(), .group = group};
@@ -38,7 +38,7 @@ class GroupTest : public TransportTest {
   static pid_t WorkerOf(const Client& client) { return client.Describe().worker_pid; }
 
  private:
-  static inline std::optional<TestServer> server_;
+  static inline std::optional<TestServer> suite_server;
 };
 
 }  // namespace outboard::test
