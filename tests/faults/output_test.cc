@@ -92,6 +92,17 @@ TEST_P(KernelOutput, ThatFloodsIsCutToItsLastMebibyte) {
   EXPECT_EQ(later.missed, 0U);
 }
 
+TEST_P(KernelOutput, HasABufferWhoseSizeIsFixedOnceAKernelHasPrinted) {
+  const Session& session = talker().session();
+  ASSERT_OK(talker().Add());
+  EXPECT_OK(session.SetLimit(ContextLimit::kPrintf, 2 * kMiB, kPatience));
+  Say("one, ");
+  EXPECT_ERROR(session.SetLimit(ContextLimit::kPrintf, 4 * kMiB, kPatience),
+               Code::kInvalidArgument);
+  Say("two");
+  EXPECT_EQ(Read().text, "one, two");
+}
+
 TEST_P(KernelOutput, HasAFailedAssertionAndGoesOnAfterRecovery) {
   const Module faulty = Must(talker().session().LoadModuleFile(ModulePath("faulty")));
   Say("last words\n");
