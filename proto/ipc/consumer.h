@@ -35,6 +35,9 @@ class Consumer {
   // nonsense.
   absl::StatusOr<Record> Take(uint64_t head);
 
+  // For a ring from which nothing will be taken any more, whatever is written to it.
+  void SkipTo(uint64_t head) { tail_ = head; }
+
   // Tells the producer of the room that Take has made.
   void AnnounceRoom();
   // Wakes those who wait for a stream to reach a fence.

@@ -170,6 +170,7 @@ absl::Status Producer::CheckAlive() const {
 }
 
 absl::Status Producer::Outcome(Mark mark) const {
+  RETURN_IF_ERROR(CheckOpen());  // After that, fences also pass work that is dropped.
   const StreamError& shared = status_.errors[mark.stream];
   StreamError::Details error;
   for (;;) {

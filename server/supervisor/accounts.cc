@@ -46,7 +46,8 @@ Account::Account(const Options& options, uid_t user)
       modules_(MakeMeter(name_, kModuleBytes, options.user.module_memory.Of(HostMemory()))),
       descriptors_(MakeMeter(name_, kDescriptors, ShareOfDescriptors(2))),
       sessions_(MakeMeter(name_, "sessions", options.user_sessions)),
-      calls_(MakeMeter(name_, "calls in progress", kMostCalls)) {}
+      calls_(MakeMeter(name_, "calls in progress", kMostCalls)),
+      releases_(MakeMeter(name_, "releases in progress", kMostCalls)) {}
 
 std::shared_ptr<Meter> Account::DeviceMemory(const v1::Device& device) {
   const std::lock_guard lock(mutex_);
@@ -102,6 +103,14 @@ absl::StatusOr<Charge> Budget::TakeMemory(v1::MemoryKind kind, uint64_t bytes) c
 
 absl::StatusOr<Charge> Budget::TakeOverhead(uint64_t bytes) const {
   return Charge::Take({device_, users_device_, device_total_, overhead_}, bytes);
+}
+
+Charge Budget::ForceOverhead(uint64_t bytes) const {
+  return Charge::Force({device_, users_device_, device_total_, overhead_}, bytes);
+}
+
+absl::StatusOr<Charge> Budget::TakeForUser(uint64_t device_bytes) const {
+  return Charge::Take({users_device_, device_total_}, device_bytes);
 }
 
 absl::StatusOr<Charge> Budget::TakeModule(uint64_t bytes) const {

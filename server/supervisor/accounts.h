@@ -27,8 +27,14 @@ class Account {
   Account(const Options& options, uid_t user);
 
   absl::StatusOr<Charge> TakeSession() const { return Charge::Take({sessions_}, 1); }
-  absl::StatusOr<Charge> TakeCall() const { return Charge::Take({calls_}, 1); }
+  // Releases are counted apart, so that a user at the limit has a way out.
+  absl::StatusOr<Charge> TakeCall(bool release) const {
+    return Charge::Take({release ? releases_ : calls_}, 1);
+  }
   std::shared_ptr<Meter> DeviceMemory(const v1::Device& device);
+
+  // Held while a group is given a device, so that members that start together come to the same.
+  std::mutex& placing_group() { return placing_group_; }
 
   // Counts a connection for as long as the descriptor stays open.
   absl::Status AdmitConnection(int socket);
@@ -38,7 +44,8 @@ class Account {
 
   const Options& options_;
   const std::string name_;
-  const std::shared_ptr<Meter> host_, modules_, descriptors_, sessions_, calls_;
+  const std::shared_ptr<Meter> host_, modules_, descriptors_, sessions_, calls_, releases_;
+  std::mutex placing_group_;
 
   std::mutex mutex_;
   std::map<uint32_t, std::shared_ptr<Meter>> devices_;
@@ -72,6 +79,8 @@ class Budget {
   absl::StatusOr<Charge> TakeMemory(v1::MemoryKind kind, uint64_t bytes) const;
   // Device memory that is in no buffer.
   absl::StatusOr<Charge> TakeOverhead(uint64_t bytes) const;
+  Charge ForceOverhead(uint64_t bytes) const;
+  absl::StatusOr<Charge> TakeForUser(uint64_t device_bytes) const;
   absl::StatusOr<Charge> TakeModule(uint64_t bytes) const;
   absl::StatusOr<Charge> TakeDescriptors(uint64_t count) const;
 

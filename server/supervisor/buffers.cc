@@ -130,6 +130,8 @@ absl::StatusOr<std::shared_ptr<Allocation>> Buffers::Create(Seat& seat, v1::Memo
       WithContext(descriptor.status(), absl::StrFormat("cannot allocate %d bytes", size)));
 
   AddressWindow& window = host ? commons_.host_window : commons_.device_window;
+  // Hints could cut the window into pieces too small for others, so they keep to its upper half.
+  if (hint != 0) hint = std::max(hint, window.bounds().base() + kWindowSize / 2);
   const std::optional<uint64_t> address = size == 0 ? 0
                                           : size > kWindowSize
                                               ? std::nullopt

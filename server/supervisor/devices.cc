@@ -41,13 +41,9 @@ absl::StatusOr<v1::Driver> Devices::DescribeDriver(const Caller& caller) {
 absl::StatusOr<std::vector<WorkerPool*>> Devices::Allowed(const Caller& caller) {
   ASSIGN_OR_RETURN(const auto found, AwaitSearch(caller));
   RETURN_IF_ERROR(found->status);
-  const auto& rules = commons_.options.allowed_devices;
-  const auto rule =
-      rules.find(rules.contains(caller.user) ? std::optional(caller.user) : std::nullopt);
   std::vector<WorkerPool*> allowed;
   for (WorkerPool& pool : pools_) {
-    if (rule == rules.end() || rule->second.contains(pool.device().index()))
-      allowed.push_back(&pool);
+    if (commons_.options.Allows(caller.user, pool.device().index())) allowed.push_back(&pool);
   }
   return allowed;
 }

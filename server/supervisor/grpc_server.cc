@@ -75,9 +75,10 @@ class Service final : public v1::Outboard::Service {
 
   grpc::Status KillSession(Context* context, const v1::KillSessionRequest* request,
                            v1::KillSessionResponse*) override {
-    return Handle(context, [&](const Caller& caller) {
-      return sessions_.Kill(caller.user, request->session());
-    });
+    return Handle(
+        context,
+        [&](const Caller& caller) { return sessions_.Kill(caller.user, request->session()); },
+        /*release=*/true);
   }
 
   grpc::Status OpenSession(Context* context, const v1::OpenSessionRequest* request,
@@ -112,7 +113,7 @@ class Service final : public v1::Outboard::Service {
 
   grpc::Status Cancel(Context* context, const v1::CancelRequest* request,
                       v1::CancelResponse*) override {
-    return InSession(context, request->session(), [&](const Caller&, Session& session) {
+    return Release(context, request->session(), [&](const Caller&, Session& session) {
       return session.Cancel(request->epoch());
     });
   }
@@ -133,7 +134,7 @@ class Service final : public v1::Outboard::Service {
 
   grpc::Status CloseSession(Context* context, const v1::CloseSessionRequest* request,
                             v1::CloseSessionResponse*) override {
-    return InSession(context, request->session(), [&](const Caller&, Session& session) {
+    return Release(context, request->session(), [&](const Caller&, Session& session) {
       sessions_.Close(session.id(), "its client closed it");
       return absl::OkStatus();
     });
@@ -156,7 +157,7 @@ class Service final : public v1::Outboard::Service {
   }
 
   grpc::Status Free(Context* context, const v1::FreeRequest* request, v1::FreeResponse*) override {
-    return InSession(context, request->session(), [&](const Caller&, Session& session) {
+    return Release(context, request->session(), [&](const Caller&, Session& session) {
       return session.Release([&session, id = request->buffer()](Seat& seat) {
         return session.buffers().Free(seat, id);
       });
@@ -229,7 +230,7 @@ class Service final : public v1::Outboard::Service {
 
   grpc::Status UnloadModule(Context* context, const v1::UnloadModuleRequest* request,
                             v1::UnloadModuleResponse*) override {
-    return InSession(context, request->session(), [&](const Caller&, Session& session) {
+    return Release(context, request->session(), [&](const Caller&, Session& session) {
       return session.Release([&session, id = request->module()](Seat& seat) {
         return session.modules().Unload(seat, id);
       });
@@ -312,13 +313,13 @@ class Service final : public v1::Outboard::Service {
         "this run of the server");
   }
 
-  grpc::Status Handle(Context* context, Handler<> handler) {
+  grpc::Status Handle(Context* context, Handler<> handler, bool release = false) {
     const absl::StatusOr<uid_t> user = Authenticate(*context);
     const auto has_gone = [context] {
       return context->IsCancelled() || context->deadline() <= std::chrono::system_clock::now();
     };
     const absl::StatusOr<Charge> call =
-        user.ok() ? commons_.accounts.Of(*user).TakeCall() : user.status();
+        user.ok() ? commons_.accounts.Of(*user).TakeCall(release) : user.status();
     absl::Status status = call.ok() ? handler({*user, has_gone}) : call.status();
     if (status.ok()) return grpc::Status::OK;
     if (absl::Status serving = sessions_.CheckServing(); !serving.ok()) status = std::move(serving);
@@ -329,11 +330,17 @@ class Service final : public v1::Outboard::Service {
             Printable(std::string(status.message()), kMaxStatusMessage)};
   }
 
-  grpc::Status InSession(Context* context, const std::string& id, Handler<Session> handler) {
-    return Handle(context, [&](const Caller& caller) {
+  grpc::Status InSession(Context* context, const std::string& id, Handler<Session> handler,
+                         bool release = false) {
+    const auto call = [&](const Caller& caller) {
       ASSIGN_OR_RETURN(const auto session, sessions_.Use(caller.user, id));
       return handler(caller, *session);
-    });
+    };
+    return Handle(context, call, release);
+  }
+
+  grpc::Status Release(Context* context, const std::string& id, Handler<Session> handler) {
+    return InSession(context, id, handler, /*release=*/true);
   }
 
   grpc::Status InWorker(Context* context, const std::string& id, Handler<Session, Seat> handler) {

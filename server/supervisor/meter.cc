@@ -35,11 +35,11 @@ absl::StatusOr<Charge> Charge::Take(Meters meters, uint64_t amount) {
   std::unique_lock lock(g_mutex);
   for (;;) {
     const auto full = std::ranges::find_if(meters, [&](const std::shared_ptr<Meter>& meter) {
-      return amount > meter->limit_ - meter->used_;
+      return !meter->Fits(meter->used_, amount);
     });
     if (full == meters.end()) break;
     const Meter& meter = **full;
-    if (amount > meter.limit_ - meter.used_ + meter.returning_ || HasPassed(deadline)) {
+    if (!meter.Fits(meter.used_ - meter.returning_, amount) || HasPassed(deadline)) {
       return absl::ResourceExhaustedError(absl::StrFormat("%s has %d %s, and its limit is %d",
                                                           meter.holder_, meter.used_, meter.unit_,
                                                           meter.limit_));
@@ -50,6 +50,17 @@ absl::StatusOr<Charge> Charge::Take(Meters meters, uint64_t amount) {
   lock.unlock();
   charge.meters_ = std::move(meters);
   charge.amount_ = amount;
+  return charge;
+}
+
+Charge Charge::Force(Meters meters, uint64_t amount) {
+  Charge charge;
+  charge.meters_ = std::move(meters);
+  charge.amount_ = amount;
+  {
+    const std::lock_guard lock(g_mutex);
+    for (const std::shared_ptr<Meter>& meter : charge.meters_) meter->used_ += amount;
+  }
   return charge;
 }
 

@@ -29,6 +29,10 @@ class Meter {
  private:
   friend class Charge;
 
+  bool Fits(uint64_t used, uint64_t amount) const {
+    return used <= limit_ && amount <= limit_ - used;
+  }
+
   const std::string holder_;
   const std::string unit_;
   const uint64_t limit_;
@@ -44,6 +48,9 @@ class Charge {
   // RESOURCE_EXHAUSTED if any meter would pass its limit. To a client, what it has given up is
   // free, so this waits a while for what is on its way back.
   static absl::StatusOr<Charge> Take(Meters meters, uint64_t amount);
+
+  // For what is in use already, past the limit or not.
+  static Charge Force(Meters meters, uint64_t amount);
 
   Charge() = default;
   Charge(Charge&& other) noexcept { *this = std::move(other); }

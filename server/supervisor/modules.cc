@@ -143,6 +143,13 @@ absl::Status Modules::Reload(Seat& seat, Module& module) {
   return absl::OkStatus();
 }
 
+std::shared_ptr<void> Modules::TakeCharges() const {
+  const auto charges = std::make_shared<std::vector<std::shared_ptr<Charge>>>();
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, module] : by_id_) charges->emplace_back(module.device_memory)->Announce();
+  return charges;
+}
+
 void Modules::DescribeRestored(v1::RecoverResponse& response) const {
   const std::lock_guard lock(mutex_);
   for (const auto& [id, module] : by_id_) {
@@ -171,6 +178,8 @@ absl::StatusOr<v1::LoadModuleResponse> Modules::Load(const Caller& caller, Seat&
         upload.id_));
   }
 
+  RETURN_IF_ERROR(WithContext(budget_.TakeOverhead(upload.load_.size()).status(),
+                              "cannot load " + upload.load_.name()));
   upload.load_.set_module(++last_workers_id_);
   ASSIGN_OR_RETURN(const Worker::Reply reply, upload.SendTo(seat));
   v1::LoadModuleResponse response = reply.message.loaded();
@@ -181,7 +190,9 @@ absl::StatusOr<v1::LoadModuleResponse> Modules::Load(const Caller& caller, Seat&
   const uint64_t device_bytes = std::max(reply.message.device_bytes(), upload.load_.size());
   absl::StatusOr<Charge> device_memory = budget_.TakeOverhead(device_bytes);
   if (!device_memory.ok()) {
-    RETURN_IF_ERROR(UnloadFrom(seat, upload.load_.module()));
+    // It stays for as long as the work that is queued now.
+    RETURN_IF_ERROR(UnloadFrom(seat, upload.load_.module(),
+                               std::make_shared<Charge>(budget_.ForceOverhead(device_bytes))));
     return WithContext(device_memory.status(),
                        absl::StrFormat("cannot load %s, which takes %d bytes of the device",
                                        upload.load_.name(), device_bytes));

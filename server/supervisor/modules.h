@@ -49,6 +49,9 @@ class Modules {
   // Loads all modules in a new worker, and gives their kernels and globals the ids that they had.
   // ABORTED if another worker is worth a try.
   absl::Status Restore(Seat& seat);
+  // For a session that is ending: what its modules cost on the device until they are unloaded.
+  std::shared_ptr<void> TakeCharges() const;
+
   void DescribeRestored(v1::RecoverResponse& response) const;
 
   absl::StatusOr<v1::LoadModuleResponse> Load(const Caller& caller, Seat& seat, Upload upload);

@@ -59,6 +59,12 @@ struct Options {
   uint64_t host_window_base = 0x2800'0000'0000;
   // The server is one client's child: see wire::PrivateServerStarted.
   bool is_private = false;
+
+  bool Allows(uid_t who, uint32_t device) const {
+    const auto rule =
+        allowed_devices.find(allowed_devices.contains(who) ? std::optional(who) : std::nullopt);
+    return rule == allowed_devices.end() || rule->second.contains(device);
+  }
 };
 
 }  // namespace outboard::supervisor

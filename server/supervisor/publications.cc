@@ -61,11 +61,19 @@ absl::Status Publications::Publish(uid_t owner, uint32_t device, const Budget& b
   for (auto each = entries_.lower_bound({owner, ""});
        each != entries_.end() && each->first.first == owner; ++each, ++count) {
     if (each->second.allocation != allocation) continue;
-    if (each->first == key) return absl::OkStatus();
+    if (each->first == key) break;
     return absl::AlreadyExistsError("the buffer is published already, as " +
                                     Quote(each->first.second));
   }
   if (entries_.contains(key)) {
+    const Entry& known = entries_.at(key);
+    const auto same_grant = [](const auto& a, const auto& b) {
+      return a.SerializeAsString() == b.SerializeAsString();
+    };
+    if (known.allocation == allocation && known.metadata == request.metadata() &&
+        std::ranges::equal(known.grants, request.grants(), same_grant)) {
+      return absl::OkStatus();
+    }
     if (!request.replace())
       return absl::AlreadyExistsError("this user has published a buffer " + Quote(request.name()) +
                                       "; remove or replace it");

@@ -13,7 +13,7 @@ absl::Status Seat::Open(const wire::WorkerRequest::Open& open) {
   wire::WorkerRequest request;
   *request.mutable_open() = open;
   const absl::Status opened = Call(request, channel_->WorkerEnds()).status();
-  if (left_ && shared()) SendLeave({});  // The first may have come too early.
+  if (left_ && shared()) SendLeave({}, nullptr);  // The first may have come too early.
   return opened;
 }
 
@@ -80,7 +80,7 @@ void Seat::Forget(uint64_t address) {
   gone = held_.extract(address);
 }
 
-void Seat::Leave(const std::string& reason) {
+void Seat::Leave(const std::string& reason, std::shared_ptr<void> kept) {
   std::unique_lock lock(mutex_);
   if (left_.exchange(true)) return;
   Held held = std::exchange(held_, {});
@@ -89,20 +89,20 @@ void Seat::Leave(const std::string& reason) {
   if (!shared()) worker().End(v1::Loss::CAUSE_CANCELLED, reason);
   worker().Dismiss(member_);
   channel_->Close();
-  SendLeave(std::move(held));
+  SendLeave(std::move(held), std::move(kept));
 }
 
-void Seat::SendLeave(Held held) {
-  const auto host = std::make_shared<std::vector<std::shared_ptr<Allocation>>>();
+void Seat::SendLeave(Held held, std::shared_ptr<void> kept) {
+  const auto rest = std::make_shared<std::vector<std::shared_ptr<void>>>(1, std::move(kept));
   std::erase_if(held, [&](const auto& entry) {
-    if (entry.second->kind == v1::MEMORY_KIND_HOST) host->push_back(entry.second);
+    if (entry.second->kind == v1::MEMORY_KIND_HOST) rest->push_back(entry.second);
     return entry.second->kind == v1::MEMORY_KIND_HOST;
   });
   wire::WorkerRequest request;
   request.set_member(member_);
   request.mutable_leave()->set_device_memory_id(
       worker().Keep(std::make_shared<Held>(std::move(held))));
-  request.mutable_leave()->set_rest_id(worker().Keep(host));
+  request.mutable_leave()->set_rest_id(worker().Keep(rest));
   if (!worker().lost()) worker().Tell(request);
 }
 

@@ -50,12 +50,13 @@ class Seat {
   absl::Status Unmap(const Allocation& allocation);
 
   // Drops the session's work, and ends the worker unless it is shared. It does not wait for either.
-  void Leave(const std::string& reason);
+  // `kept` lasts until the modules are gone.
+  void Leave(const std::string& reason, std::shared_ptr<void> kept = nullptr);
 
  private:
   using Held = std::map<uint64_t, std::shared_ptr<Allocation>>;  // By address.
 
-  void SendLeave(Held held);
+  void SendLeave(Held held, std::shared_ptr<void> kept);
   void Forget(uint64_t address);
 
   const Spare spare_;

@@ -216,12 +216,16 @@ absl::Status Session::BeginEpoch(const Caller& caller, uint32_t number) {
 }
 
 // Nobody can tell whose kernel faulted. But a member that is busy at two losses in a row may be the
-// cause, and loses little by going on alone.
+// cause, and loses little by going on alone. Who cancelled is known.
 void Session::JudgeGroupLoss() {
   const std::shared_ptr<Seat> seat = newest_seat();
   if (seat == nullptr || !seat->shared() || !seat->worker().lost() || std::exchange(judged_, true))
     return;
-  const bool busy = seat->channel().Close().had_work() || seat->lost_while_loading();
+  const std::shared_ptr<const Epoch> latest = epoch();
+  const bool cancelled =
+      seat->worker().loss().value_or(v1::Loss()).cause() == v1::Loss::CAUSE_CANCELLED;
+  const bool busy = cancelled ? latest != nullptr && cancelled_epoch_ == latest->number()
+                              : seat->channel().Close().had_work() || seat->lost_while_loading();
   const Time lost_at = seat->worker().lost_at();
   const std::optional<Time> before =
       std::exchange(suspected_, busy ? std::optional(lost_at) : std::nullopt);
@@ -241,7 +245,10 @@ absl::StatusOr<Spare> Session::FindWorker(const Caller& caller) {
   lock.unlock();
   if (group != nullptr) return group->FindWorker(caller);
   if (!charged) {
-    absl::StatusOr<Charge> context = budget_.TakeOverhead(device().context_bytes());
+    // A member that is isolated must not need more of its own limit than it had.
+    absl::StatusOr<Charge> context = setup_.group.empty()
+                                         ? budget_.TakeOverhead(device().context_bytes())
+                                         : budget_.TakeForUser(device().context_bytes());
     RETURN_IF_ERROR(WithContext(
         context.status(),
         absl::StrFormat("cannot make a context of %d bytes", device().context_bytes())));
@@ -276,9 +283,10 @@ absl::Status Session::TakeOver(const Caller& caller, uint32_t number, const Spar
   RETURN_IF_ERROR(limits_.Restore(*seat));
   RETURN_IF_ERROR(buffers_.Restore(*seat));
   RETURN_IF_ERROR(modules_.Restore(*seat));
-  std::move(leave).Cancel();
 
   const std::lock_guard lock(mutex_);
+  if (caller.has_gone()) return CallerHasGone();  // A cancel may have made it leave.
+  std::move(leave).Cancel();
   if (epoch_ != nullptr) {
     previous_loss_ = epoch_->loss();
     earlier_launches_ += epoch_->seat().channel().launches();
@@ -297,16 +305,20 @@ void Session::RunPutOff() {
 }
 
 absl::Status Session::Cancel(uint32_t number) {
-  const std::shared_ptr<const Epoch> latest = epoch();
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<const Epoch> latest = epoch_;
   RETURN_IF_ERROR(CheckBegun(number, *latest));
   if (number != 0 && number < latest->number()) return absl::OkStatus();
   ++cancels_;
-  const std::shared_ptr<Seat> seat = newest_seat();
+  const std::shared_ptr<Seat> seat = newest_seat_;
+  lock.unlock();
+
   // A member that is lost has no work in its group's next worker.
   if (seat->shared() && latest->worker().lost()) {
     if (seat.get() != &latest->seat()) seat->Leave("the client cancelled its work");
     return latest->worker().AwaitReaped();
   }
+  cancelled_epoch_ = latest->number();
   seat->worker().End(v1::Loss::CAUSE_CANCELLED, seat->shared()
                                                     ? "a member of the group cancelled its work"
                                                     : "the client cancelled its work");
@@ -318,7 +330,7 @@ void Session::Close(const std::string& reason, bool killed) {
   if (closed_.exchange(true)) return;
   // A stalled call may keep this object for long.
   buffers_.DropAll();
-  newest_seat()->Leave(reason);
+  newest_seat()->Leave(reason, modules_.TakeCharges());
   epoch()->seat().Leave(reason);
   std::shared_ptr<Group> group;
   {

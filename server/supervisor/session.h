@@ -108,6 +108,7 @@ class Session {
   std::atomic<bool> closed_ = false;
   std::atomic<bool> killed_ = false;
   std::atomic<uint64_t> cancels_ = 0;
+  std::atomic<uint32_t> cancelled_epoch_ = 0;
   std::timed_mutex recovering_;
   // For the call that opens or recovers: its last loss in a group, if it may have caused that.
   std::optional<Time> suspected_;

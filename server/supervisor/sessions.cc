@@ -128,8 +128,7 @@ absl::StatusOr<std::shared_ptr<Session>> Sessions::Place(const Caller& caller,
   ASSIGN_OR_RETURN(WorkerPool * pool, ChooseDevice(caller, request));
   std::shared_ptr<Group> group;
   if (!request.group().empty()) {
-    // Members that start together must come to the same device.
-    std::unique_lock placing(placing_group_, std::defer_lock);
+    std::unique_lock placing(commons_.accounts.Of(caller.user).placing_group(), std::defer_lock);
     if (request.any_device() && request.device_uuid().empty()) {
       placing.lock();
       ASSIGN_OR_RETURN(pool, devices_.Find(caller, groups_.DeviceOf(caller.user, request.group())

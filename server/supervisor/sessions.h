@@ -80,7 +80,6 @@ class Sessions {
   Commons& commons_;
   Devices& devices_;
   Groups groups_;
-  std::mutex placing_group_;
   mutable std::mutex mutex_;
   std::map<std::string, Holder> holders_;
   std::map<std::string, Entry> entries_;

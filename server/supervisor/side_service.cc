@@ -81,6 +81,10 @@ absl::Status SideService::Share(int socket, uid_t user, const wire::SideRequest&
   if (request.has_export_published()) {
     ASSIGN_OR_RETURN(auto found, commons_.publications.Find(user, request.export_published(),
                                                             /*for_writing=*/true));
+    if (!commons_.options.Allows(user, found.info.device())) {
+      return absl::PermissionDeniedError(
+          absl::StrFormat("user %d may not use device %d", user, found.info.device()));
+    }
     wire::SideReply described = reply;
     *described.mutable_published() = std::move(found.info);
     return Reply(socket, described, std::array{found.allocation->memory.get()});

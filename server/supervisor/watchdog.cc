@@ -45,8 +45,14 @@ std::optional<v1::Loss> Watchdog::JudgeKernels(const wire::Pulse& pulse) {
     Running& running =
         running_.try_emplace(kernel.launch(), Running{pulse.after_ns(), launches}).first->second;
     if (std::erase_if(running.rivals, has_ended) > 0) running.since_ns = pulse.after_ns();
+    // One that it may be waiting for may have more time.
     const std::chrono::milliseconds limit(kernel.limit_ms());
-    if (std::chrono::nanoseconds(pulse.before_ns() - running.since_ns) <= limit) continue;
+    std::chrono::milliseconds patience = limit;
+    for (const wire::Pulse::Kernel& rival : pulse.kernels()) {
+      if (std::ranges::count(running.rivals, rival.launch()) > 0)
+        patience = std::max(patience, std::chrono::milliseconds(rival.limit_ms()));
+    }
+    if (std::chrono::nanoseconds(pulse.before_ns() - running.since_ns) <= patience) continue;
     v1::Loss loss = Hang(absl::StrFormat("kernel %s ran past the session's time limit of %g s",
                                          kernel.name(), Seconds(limit)));
     loss.set_past_time_limit(true);

@@ -15,6 +15,7 @@
 #include <deque>
 #include <functional>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "server/worker/driver.h"
@@ -90,7 +91,8 @@ class DeviceQueues {
   // Returns null if it is not yet the stream's turn. It must then keep asking.
   CUstream Borrow(uint32_t stream) {
     const bool is_next = waiting_.empty() || waiting_.front() == stream;
-    CUstream queue = is_next ? bank_.Take(&wake_executor_, held_ > 0) : nullptr;
+    CUstream queue = is_next ? std::exchange(kept_, nullptr) : nullptr;
+    if (is_next && queue == nullptr) queue = bank_.Take(&wake_executor_, held_ > 0);
     if (queue == nullptr) {
       if (!IsWaiting(stream)) waiting_.push_back(stream);
       return nullptr;
@@ -100,9 +102,19 @@ class DeviceQueues {
     return queue;
   }
 
+  // The last one stays here for the next launch, which then takes no lock, and finds the driver's
+  // state for the queue in this core's cache.
   void Return(CUstream queue) {
-    --held_;
-    bank_.Return(queue);
+    if (--held_ == 0 && !wanted()) {
+      kept_ = queue;
+    } else {
+      bank_.Return(queue);
+    }
+  }
+
+  // Call it before sleeping, and whenever queues are wanted.
+  void ReturnKept() {
+    if (kept_ != nullptr) bank_.Return(std::exchange(kept_, nullptr));
   }
 
   bool IsWaiting(uint32_t stream) const { return std::ranges::count(waiting_, stream) > 0; }
@@ -123,6 +135,7 @@ class DeviceQueues {
   QueueBank& bank_;
   const std::function<void()> wake_executor_;
   size_t held_ = 0;
+  CUstream kept_ = nullptr;  // Only while none is held.
   std::deque<uint32_t> waiting_;
 };
 

@@ -41,6 +41,7 @@ Executor::~Executor() {
   ending_ = true;
   Wake();
   thread_.join();
+  queues_.ReturnKept();
 }
 
 void Executor::Run() {
@@ -66,6 +67,7 @@ bool Executor::Advance(Time now) {
     progress |= stream->Observe();
   }
   std::erase_if(active_, [](const Stream* stream) { return stream->idle(); });
+  if (queues_.wanted()) queues_.ReturnKept();
   if (progress) channel_.AnnounceProgress();
   if (progress || now >= next_release_) RunReleases(now);
   return happened || progress;
@@ -92,10 +94,11 @@ bool Executor::TakeInput() {
 
 bool Executor::TakeRecords(uint64_t end) {
   if (channel_.tail() == end) return false;
+  if (abandoned_) channel_.SkipTo(end);
   for (int count = 0; count < kRecordsPerTurn && channel_.tail() != end; ++count) {
     const absl::StatusOr<ipc::Consumer::Record> record = channel_.Take(end);
     context_.Require(record.status());
-    if (!abandoned_) context_.Require(Activate(record->stream).Accept(*record, catalog_));
+    context_.Require(Activate(record->stream).Accept(*record, catalog_));
   }
   channel_.AnnounceRoom();
   return true;
@@ -154,6 +157,7 @@ void Executor::Sleep() {
   for (Stream* stream : active_) stream->PrepareToSleep();
   // That may have been all that a stream needed.
   if (Advance(Clock::now())) return;
+  queues_.ReturnKept();
   activity_.End();
   const Time look = idle() ? kNever : In(kLookoutTime);
   channel_.Sleep(wakeup_.get(), std::min(look, next_release_));

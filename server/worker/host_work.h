@@ -16,7 +16,7 @@ namespace outboard::worker {
 class HostWork {
  public:
   HostWork(Context& context, std::function<void()> wake_executor)
-      : lane_(context), wake_executor_(std::move(wake_executor)) {}
+      : wake_executor_(std::move(wake_executor)), lane_(context) {}
 
   void Start(std::function<absl::Status()> work) {
     static constexpr Step kWorking = {"copying host memory", true};
@@ -42,11 +42,11 @@ class HostWork {
   }
 
  private:
-  LazyLane lane_;
   const std::function<void()> wake_executor_;
   bool started_ = false;
   std::atomic<bool> done_ = false;
   absl::Status result_;
+  LazyLane lane_;  // It ends first.
 };
 
 }  // namespace outboard::worker

@@ -96,7 +96,11 @@ void Member::Report(wire::Pulse& pulse) {
 // Some calls wait for all running kernels, and hold up every launch meanwhile. In a group they are
 // put off until that will not take long.
 void Member::AwaitCalm(Time deadline, const std::function<void()>& keep_alive) {
-  while (commons_.shared && !HasPassed(deadline) && !commons_.is_calm()) keep_alive();
+  constexpr Duration kHarmless = std::chrono::milliseconds(20);
+  for (const Time began = Clock::now(); commons_.shared && !HasPassed(deadline); keep_alive()) {
+    // A short stall is not worth a long wait.
+    if (commons_.is_calm(std::max(kHarmless, (Clock::now() - began) / 4))) return;
+  }
 }
 
 void Member::AwaitAcceptedWork() {

@@ -25,8 +25,8 @@ struct Commons {
   Memory& memory;
   QueueBank& queues;
   bool shared;  // Whether it may have more than one.
-  // Waits a moment for all work that the device has now, and returns whether it is done.
-  std::function<bool()> is_calm;
+  // Returns whether all work that the device has now is done within that time.
+  std::function<bool(Duration)> is_calm;
 };
 
 // Each has threads of its own, so one that waits holds up no other. The supervisor waits for the

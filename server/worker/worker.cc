@@ -13,9 +13,6 @@ using Request = wire::WorkerRequest;
 constexpr Step kStarting = {"starting the driver", false};
 constexpr Step kAsking = {"asking for the free memory", false};
 
-// A stall that is shorter than this is not worth putting off.
-constexpr Duration kCalmTime = std::chrono::milliseconds(20);
-
 }  // namespace
 
 void Worker::Serve() {
@@ -74,13 +71,13 @@ void Worker::Dismiss(const Request& request) {
   }).detach();
 }
 
-bool Worker::IsCalm() {
+bool Worker::IsCalm(Duration within) {
   std::map<uint64_t, std::vector<ipc::Mark>> work;
   std::unique_lock lock(members_mutex_);
   for (const auto& [id, entry] : members_) {
     if (const Executor* executor = entry.member->executor()) work[id] = executor->InFlight();
   }
-  for (const Time deadline = In(kCalmTime);;) {
+  for (const Time deadline = In(within);;) {
     std::erase_if(work, [&](const auto& item) {
       const auto found = members_.find(item.first);
       return found == members_.end() || found->second.member->executor()->IsPast(item.second);
@@ -116,7 +113,7 @@ absl::Status Worker::Start(Call& call) {
   ASSIGN_OR_RETURN(memory_, Memory::Create(*context_, start.device_window()));
   queues_.emplace(context_->work_queues(), start.shared());
   commons_.emplace(Commons{control_, *context_, *memory_, *queues_, start.shared(),
-                           [this] { return IsCalm(); }});
+                           [this](Duration within) { return IsCalm(within); }});
   call.reply.mutable_started()->set_device_page_size(memory_->page_size());
   return absl::OkStatus();
 }

@@ -36,7 +36,7 @@ class Worker {
   void Dispatch(const std::shared_ptr<Call>& call);
   Member* Find(const wire::WorkerRequest& request);
   void Dismiss(const wire::WorkerRequest& request);
-  bool IsCalm();
+  bool IsCalm(Duration within);
 
   absl::Status Probe(Call& call);
   absl::Status Start(Call& call);
