@@ -35,10 +35,11 @@ absl::StatusOr<std::shared_ptr<Group>> Groups::Join(uid_t user, const std::strin
 
   absl::StatusOr<Charge> context = Charge::Take(
       {commons_.accounts.Of(user).DeviceMemory(device), pool.memory()}, device.context_bytes());
-  if (context.ok()) fresh = std::make_shared<Group>(pool, *std::move(context));
+  const absl::Status charged = context.status();
+  if (charged.ok()) fresh = std::make_shared<Group>(pool, *std::move(context));
   // Another member may have made it meanwhile.
   if (std::shared_ptr<Group> group = Enter(key, fresh)) return group;
-  return WithContext(context.status(), "cannot make a context for the group");
+  return WithContext(charged, "cannot make a context for the group");
 }
 
 // Takes `fresh` if there is no such group. Returns null if there is neither.

@@ -93,7 +93,8 @@ void Seat::Leave(const std::string& reason, std::shared_ptr<void> kept) {
 }
 
 void Seat::SendLeave(Held held, std::shared_ptr<void> kept) {
-  const auto rest = std::make_shared<std::vector<std::shared_ptr<void>>>(1, std::move(kept));
+  const auto rest = std::make_shared<std::vector<std::shared_ptr<void>>>();
+  rest->push_back(std::move(kept));
   std::erase_if(held, [&](const auto& entry) {
     if (entry.second->kind == v1::MEMORY_KIND_HOST) rest->push_back(entry.second);
     return entry.second->kind == v1::MEMORY_KIND_HOST;

@@ -36,7 +36,7 @@ void AwaitTask(Post post) {
 }
 
 void Drain(Lane& lane) {
-  AwaitTask([&](auto task) { lane.Post(kReleasing, task); });
+  AwaitTask([&](const auto& task) { lane.Post(kReleasing, task); });
 }
 
 }  // namespace
@@ -104,7 +104,7 @@ void Member::AwaitCalm(Time deadline, const std::function<void()>& keep_alive) {
 }
 
 void Member::AwaitAcceptedWork() {
-  AwaitTask([&](auto task) {
+  AwaitTask([&](const auto& task) {
     executor_->Post([this, task] { executor_->AfterAcceptedWork(/*stalls_context=*/false, task); });
   });
 }
