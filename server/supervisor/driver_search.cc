@@ -151,7 +151,7 @@ absl::StatusOr<std::vector<v1::Device>> DriverSearch::Probe(const std::string& l
   if (const auto stuck = departures.First()) return WillNotDie(stuck->pid);
 
   ASSIGN_OR_RETURN(const auto worker,
-                   Worker::Start(launcher_, departures, library, options_.driver_timeout));
+                   Worker::Start(launcher_, departures, library, options_.timeouts));
   wire::WorkerRequest request;
   request.mutable_probe()->set_driver(library);
   const absl::StatusOr<Worker::Reply> reply = worker->Exchange(request);

@@ -131,8 +131,8 @@ void AddSharingFlags(CLI::App& app, Options& options) {
 
 Options ParseFlags(int argc, char** argv) {
   Options options;
-  double timeout = Seconds(options.driver_timeout);
-  std::optional<double> max_kernel_time;
+  double timeout = Seconds(options.timeouts.call);
+  std::optional<double> load_timeout, max_kernel_time;
   CLI::App app("Runs the CUDA driver outside the programs that use it.", "outboard-server");
   app.set_version_flag("--version", OUTBOARD_VERSION);
   app.add_option("--socket", options.socket,
@@ -149,10 +149,12 @@ Options ParseFlags(int argc, char** argv) {
                  "The folders in which `auto` looks for libcuda.so.1, in place of the usual ones")
       ->type_name("DIR[:DIR...]")
       ->delimiter(':');
-  app.add_option("--driver-timeout", timeout,
-                 "When a driver call counts as hung; loading a module may take 20 times as long")
+  app.add_option("--driver-timeout", timeout, "When a driver call counts as hung")
       ->type_name("SECONDS")
       ->capture_default_str();
+  app.add_option("--load-timeout", load_timeout,
+                 "The same for loading a module. The default is 20 times as long")
+      ->type_name("SECONDS");
   app.add_option("--max-kernel-time", max_kernel_time,
                  "Caps the time that any one kernel may run. The default is no limit")
       ->type_name("SECONDS");
@@ -174,7 +176,8 @@ Options ParseFlags(int argc, char** argv) {
   try {
     app.parse(argc, argv);
     CheckWindows(options);
-    options.driver_timeout = ToDuration("--driver-timeout", timeout);
+    options.timeouts = {.call = ToDuration("--driver-timeout", timeout)};
+    if (load_timeout) options.timeouts.load = ToDuration("--load-timeout", *load_timeout);
     if (max_kernel_time) {
       options.max_kernel_time_ms = ToDuration("--max-kernel-time", *max_kernel_time).count();
     }

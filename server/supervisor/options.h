@@ -38,12 +38,18 @@ struct Limits {
   Size module_memory = {.share = 0.1, .at_least = 1 * kGiB};
 };
 
+// When a worker counts as hung.
+struct Timeouts {
+  Duration call = std::chrono::seconds(30);  // For an answer, and for an ordinary step.
+  Duration load = 20 * call;                 // Compiling a large library's PTX takes minutes.
+};
+
 struct Options {
   std::string socket;
   std::string socket_group;
   std::string driver = "auto";
   std::vector<std::string> driver_search;
-  Duration driver_timeout = std::chrono::seconds(30);
+  Timeouts timeouts;
   uint32_t spare_workers = 1;       // For each device.
   uint32_t max_kernel_time_ms = 0;  // 0 for no limit.
   Limits user;                      // Device memory is for each device.

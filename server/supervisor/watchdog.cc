@@ -7,9 +7,6 @@
 namespace outboard::supervisor {
 namespace {
 
-// Compiling a large library's PTX takes minutes.
-constexpr int kSlowFactor = 20;
-
 v1::Loss Hang(const std::string& message) {
   v1::Loss loss;
   loss.set_cause(v1::Loss::CAUSE_HANG);
@@ -20,15 +17,15 @@ v1::Loss Hang(const std::string& message) {
 }  // namespace
 
 Duration Watchdog::interval() const {
-  const Duration usual = std::min<Duration>(timeout_ / 4, std::chrono::seconds(1));
+  const Duration usual = std::min<Duration>(timeouts_.call / 4, std::chrono::seconds(1));
   if (kernel_limit_ == Duration::zero()) return usual;
   // It takes one pulse to find a kernel running and one to find it late: a quarter of the limit.
   return std::min(usual, std::max<Duration>(kernel_limit_ / 8, std::chrono::milliseconds(5)));
 }
 
 std::optional<v1::Loss> Watchdog::Tick() {
-  if (silence_ > timeout_)
-    return Hang(absl::StrFormat("it gave no answer for %g s", Seconds(timeout_)));
+  if (silence_ > timeouts_.call)
+    return Hang(absl::StrFormat("it gave no answer for %g s", Seconds(timeouts_.call)));
   silence_ += interval();
   return std::nullopt;
 }
@@ -86,7 +83,7 @@ std::optional<v1::Loss> Watchdog::Judge(const wire::Pulse& pulse, Time now) {
   in_spell_ = pulse.device_busy();
   for (const wire::Pulse::Step& step : pulse.steps()) {
     const Time began = now - std::chrono::nanoseconds(step.nanoseconds());
-    const Duration limit = step.slow() ? timeout_ * kSlowFactor : timeout_;
+    const Duration limit = step.slow() ? timeouts_.load : timeouts_.call;
     if (now - ExcusedUntil(step, began) > limit) {
       return Hang(absl::StrFormat("it hung for %g s while %s", Seconds(limit), step.what()));
     }

@@ -10,14 +10,14 @@
 
 #include "outboard/wire/worker.pb.h"
 #include "proto/base/time.h"
+#include "server/supervisor/options.h"
 
 namespace outboard::supervisor {
 
 // The verdicts are a loss, or nothing. For one thread.
 class Watchdog {
  public:
-  // `timeout` bounds an answer, and an ordinary step.
-  explicit Watchdog(Duration timeout) : timeout_(timeout) {}
+  explicit Watchdog(Timeouts timeouts) : timeouts_(timeouts) {}
 
   // Of those that the worker's sessions have; zero for none.
   void set_shortest_kernel_limit(Duration limit) { kernel_limit_ = limit; }
@@ -38,7 +38,7 @@ class Watchdog {
   std::optional<v1::Loss> JudgeKernels(const wire::Pulse& pulse);
   Time ExcusedUntil(const wire::Pulse::Step& step, Time began) const;
 
-  const Duration timeout_;
+  const Timeouts timeouts_;
   Duration kernel_limit_{};
   std::map<uint64_t, Running> running_;  // By launch.
   // Counted in ticks, so that a supervisor that was itself stopped blames nobody.

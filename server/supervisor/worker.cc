@@ -41,13 +41,13 @@ absl::Status WillNotDie(pid_t worker) {
 }
 
 absl::StatusOr<std::shared_ptr<Worker>> Worker::Start(Launcher& launcher, Departures& departures,
-                                                      const std::string& driver, Duration timeout,
+                                                      const std::string& driver, Timeouts timeouts,
                                                       uint32_t queues) {
   ASSIGN_OR_RETURN(auto control, ipc::SocketPair());
   ASSIGN_OR_RETURN(auto output, ipc::SocketPair());
   ASSIGN_OR_RETURN(const pid_t pid,
                    launcher.Launch(driver, queues, control.second.get(), output.second.get()));
-  const auto worker = std::make_shared<Worker>(departures, timeout, pid, std::move(control.first),
+  const auto worker = std::make_shared<Worker>(departures, timeouts, pid, std::move(control.first),
                                                std::move(output.first));
   const std::shared_ptr<Worker> handle(worker.get(), [worker](Worker*) {
     worker->End(v1::Loss::CAUSE_CANCELLED, "it is no longer needed");
@@ -62,10 +62,10 @@ absl::StatusOr<std::shared_ptr<Worker>> Worker::Start(Launcher& launcher, Depart
   return handle;
 }
 
-Worker::Worker(Departures& departures, Duration timeout, pid_t pid, ipc::UniqueFd control,
+Worker::Worker(Departures& departures, Timeouts timeouts, pid_t pid, ipc::UniqueFd control,
                ipc::UniqueFd output)
     : departures_(departures),
-      timeout_(timeout),
+      timeouts_(timeouts),
       pid_(pid),
       control_(std::move(control)),
       output_(std::move(output)) {}
@@ -88,7 +88,7 @@ void Worker::Monitor() {
 
 void Worker::ServeUntilLost() {
   ipc::MessageReader reader(control_.get(), ipc::kMaxMessageSize);
-  Watchdog watchdog(timeout_);
+  Watchdog watchdog(timeouts_);
   wire::WorkerRequest take_pulse;
   take_pulse.mutable_take_pulse();
 
@@ -126,7 +126,7 @@ void Worker::ServeUntilLost() {
 }
 
 v1::Loss Worker::AwaitExit() const {
-  for (const Time deadline = In(std::max(timeout_, kShortestReapTime));
+  for (const Time deadline = In(std::max(timeouts_.call, kShortestReapTime));
        !HasPassed(deadline) && !lost();) {
     if (std::optional<v1::Loss> loss = ExplainExit(pid_)) return *loss;
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
@@ -187,7 +187,7 @@ void Worker::Lose(const v1::Loss& loss) {
   loss_ = loss;
   lost_at_ = Clock::now();
   lost_ = true;
-  reap_due_ = In(std::max(timeout_, kShortestReapTime));
+  reap_due_ = In(std::max(timeouts_.call, kShortestReapTime));
   departures_.Add({pid_, reap_due_});
   const auto guests = guests_;
   changed_.notify_all();
@@ -236,7 +236,7 @@ void Worker::Tell(const wire::WorkerRequest& request) {
 
 absl::Status Worker::Send(const wire::WorkerRequest& request, std::span<const int> descriptors) {
   const std::lock_guard lock(send_mutex_);
-  absl::Status sent = ipc::SendMessage(control_.get(), request, descriptors, In(timeout_));
+  absl::Status sent = ipc::SendMessage(control_.get(), request, descriptors, In(timeouts_.call));
   if (absl::IsDeadlineExceeded(sent)) End(v1::Loss::CAUSE_HANG, "it stopped reading requests");
   // If the worker has gone, the monitor is about to say why.
   return absl::IsDeadlineExceeded(sent) || absl::IsUnavailable(sent) ? absl::OkStatus() : sent;

@@ -23,6 +23,7 @@
 #include "proto/ipc/unique_fd.h"
 #include "server/supervisor/departures.h"
 #include "server/supervisor/launcher.h"
+#include "server/supervisor/options.h"
 
 namespace outboard::supervisor {
 
@@ -49,10 +50,10 @@ class Worker {
 
   // The worker is ended when the last copy of the pointer goes.
   static absl::StatusOr<std::shared_ptr<Worker>> Start(Launcher& launcher, Departures& departures,
-                                                       const std::string& driver, Duration timeout,
+                                                       const std::string& driver, Timeouts timeouts,
                                                        uint32_t queues = 0);
 
-  Worker(Departures& departures, Duration timeout, pid_t pid, ipc::UniqueFd control,
+  Worker(Departures& departures, Timeouts timeouts, pid_t pid, ipc::UniqueFd control,
          ipc::UniqueFd output);
 
   pid_t pid() const { return pid_; }
@@ -95,7 +96,7 @@ class Worker {
   void Lose(const v1::Loss& loss);
 
   Departures& departures_;
-  const Duration timeout_;
+  const Timeouts timeouts_;
   const pid_t pid_;
   const ipc::UniqueFd control_;
   std::mutex send_mutex_;

@@ -155,7 +155,7 @@ absl::Status Attempt(const std::function<void()>& step) {
   }
 }
 
-// A back-off has to pass, and on a busy machine a short timeout also ends sound workers.
+// A back-off has to pass.
 void Insist(const std::function<void()>& step) {
   const Clock::time_point end = Clock::now() + 2 * kPatience;
   for (absl::Status status; !(status = Attempt(step)).ok(); std::this_thread::sleep_for(100ms)) {
@@ -167,15 +167,14 @@ struct Mischief {
   std::function<std::vector<std::string>(const std::string& function)> rules;
   bool ends_worker = true;
   int first_transport = 0;
-  std::string driver_timeout = "30";
-  int cases_at_once = 12;
+  std::string timeout = "30";
 };
 
 void Endure(const Mischief& mischief, const std::string& function, Transport transport) {
   const Wrapper wrapper;
-  const ServerOptions options = {
-      .driver = wrapper.path(),
-      .flags = {"--spare-workers", "0", "--driver-timeout", mischief.driver_timeout}};
+  const ServerOptions options = {.driver = wrapper.path(),
+                                 .flags = {"--spare-workers", "0", "--driver-timeout",
+                                           mischief.timeout, "--load-timeout", mischief.timeout}};
   const TestServer server(options);
   std::optional<Workload> workload;
   Insist([&] { workload.emplace(server.Connect(), SessionOptions{.transport = transport}); });
@@ -238,7 +237,7 @@ void Sweep(const Mischief& mischief) {
   if (OnGpu()) GTEST_SKIP() << "this needs the wrapper driver";
   const int count = std::size(kFunctions);
   const int passes = std::getenv("OUTBOARD_FULL_SWEEP") != nullptr ? 2 : 1;
-  InChildren(passes * count, mischief.cases_at_once, [&](int i) {
+  InChildren(passes * count, /*at_once=*/12, [&](int i) {
     const std::string function = kFunctions[i % count];
     const bool ring = (mischief.first_transport + i % count + i / count) % 2 == 0;
     SCOPED_TRACE(function + (ring ? " over the ring" : " over gRPC"));
@@ -256,14 +255,14 @@ TEST(EveryDriverFunction, MayCrash) {
       {.rules = [](auto& function) { return std::vector{Crash(function)}; }, .first_transport = 1});
 }
 
-// A hang while a module loads takes 20 timeouts to find, so there is one for each step.
+// Each hang takes a timeout to find, so there is one for each step. The timeout must still let a
+// sound worker start while all the other cases want the cores.
 TEST(EveryDriverFunction, MayHang) {
   Sweep({.rules =
              [](auto& function) {
                return std::vector{Hang(function), Once()};
              },
-         .driver_timeout = "0.25",
-         .cases_at_once = 32});
+         .timeout = "2"});
 }
 
 }  // namespace

@@ -97,7 +97,7 @@ wire::Pulse PulseOf(const std::vector<std::pair<int, bool>>& ages_and_slowness,
 
 TEST(Watchdog, ExcusesAStepOnlyWhileSomethingMayBeHoldingItUp) {
   const Time start = Time() + std::chrono::hours(1);
-  supervisor::Watchdog watchdog(seconds(10));
+  supervisor::Watchdog watchdog({.call = seconds(10)});
   const auto verdict = [&](const wire::Pulse& pulse, seconds after = {}) {
     return watchdog.Judge(pulse, start + after).value_or(v1::Loss()).message();
   };
@@ -111,7 +111,7 @@ TEST(Watchdog, ExcusesAStepOnlyWhileSomethingMayBeHoldingItUp) {
 }
 
 TEST(Watchdog, DoesNotCountTheTimeThatAKernelMayHaveWaitedForAnotherStreams) {
-  supervisor::Watchdog watchdog(seconds(100));
+  supervisor::Watchdog watchdog({.call = seconds(100)});
   const auto is_late = [&](int64_t second, std::initializer_list<uint64_t> launches) {
     wire::Pulse pulse;
     pulse.set_before_ns(second * 1'000'000'000);
