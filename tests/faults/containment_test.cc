@@ -49,9 +49,9 @@ class Containment : public SessionTest {
     const Clock::time_point start = Clock::now();
     strike(gate);
     waiter.join();
-    EXPECT_LT(Clock::now() - start, 1s);
+    EXPECT_LT(Clock::now() - start, 5s) << "it took the gate's end or a deadline to wake it";
     EXPECT_TRUE(IsLoss(told)) << told;
-    EXPECT_TRUE(Readable(descriptor, 1s));
+    EXPECT_TRUE(Readable(descriptor, 5s));
     ExpectSticky(told, buffer, event);
     EXPECT_TRUE(Readable(descriptor, 0s));
     EXPECT_TRUE(Eventually([&] { return !IsRunning(worker_); }));

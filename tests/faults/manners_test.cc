@@ -123,7 +123,11 @@ TEST_P(Programs, CannotPinMoreThanHalfOfTheHostsMemory) {
                "its limit is " + std::to_string(half));
   // Memory that is on its way back is worth a wait, but no licence.
   busy = {};
-  EXPECT_ERROR(client.session().AllocateHost(third, kMoment), Code::kDeadlineExceeded);
+  EXPECT_TRUE(Eventually([&] {  // Once the server has heard of it.
+    const absl::Status status = client.session().AllocateHost(third, kMoment).status();
+    EXPECT_FALSE(status.ok());
+    return absl::IsDeadlineExceeded(status);
+  }));
   first = {};
   gate.Open();
   EXPECT_OK(client.session().AllocateHost(third, kPatience));

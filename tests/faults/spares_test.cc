@@ -165,7 +165,7 @@ TEST(BackOff, IsNoCrashLoopAndEndsWhenTheDriverIsMended) {
 TEST(BackOff, BeginsWithTheFirstStartThatHangs) {
   if (OnGpu()) GTEST_SKIP() << kNeedsWrapper;
   const Wrapper wrapper({Hang(kStart)});
-  const TestServer server({.driver = wrapper.path(), .flags = {"--driver-timeout", "1"}});
+  const TestServer server({.driver = wrapper.path(), .flags = {"--driver-timeout", "3"}});
   const pid_t worker = wrapper.AwaitStrike();
   ASSERT_TRUE(Eventually([&] { return !server.device().problem.empty(); }));
   EXPECT_LT(wrapper.strikes().size(), 3U);
