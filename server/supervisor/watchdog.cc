@@ -66,7 +66,7 @@ Time Watchdog::ExcusedUntil(const wire::Pulse::Step& step, Time began) const {
   const ptrdiff_t count =
       step.slow() ? spells_.end() - first : std::min<ptrdiff_t>(spells_.end() - first, 3);
   const Time by_device = count == 0 ? began : first[count - 1];
-  return step.slow() ? by_device : std::max(by_device, slow_step_ran_);
+  return step.slow() ? by_device : std::max(by_device, held_up_);
 }
 
 std::optional<v1::Loss> Watchdog::Judge(const wire::Pulse& pulse, Time now) {
@@ -75,7 +75,7 @@ std::optional<v1::Loss> Watchdog::Judge(const wire::Pulse& pulse, Time now) {
 
   Time oldest_step = now;
   for (const wire::Pulse::Step& step : pulse.steps()) {
-    if (step.slow()) slow_step_ran_ = now;
+    if (step.holds_up_others()) held_up_ = now;
     oldest_step = std::min(oldest_step, now - std::chrono::nanoseconds(step.nanoseconds()));
   }
   if (!in_spell_) std::erase_if(spells_, [&](Time end) { return end < oldest_step; });

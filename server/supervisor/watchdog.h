@@ -44,10 +44,10 @@ class Watchdog {
   // Counted in ticks, so that a supervisor that was itself stopped blames nobody.
   Duration silence_{};
   // When we last saw a reason for steps to wait: the end of each spell in which the device was busy
-  // with the same work, and a slow step.
+  // with the same work, and a step that holds up others.
   std::vector<Time> spells_;
   bool in_spell_ = false;
-  Time slow_step_ran_;
+  Time held_up_;
 };
 
 }  // namespace outboard::supervisor

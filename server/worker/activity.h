@@ -12,7 +12,9 @@ namespace outboard::worker {
 
 struct Step {
   const char* what;  // Follows "the worker hung while".
-  bool slow;         // See wire::Pulse.
+  // See wire::Pulse for these.
+  bool slow = false;
+  bool holds_up_others = false;
 };
 
 class Activity {
@@ -22,8 +24,18 @@ class Activity {
     since_.store(now, std::memory_order_relaxed);
     step_.store(&step, std::memory_order_release);
   }
-  void Renew() { since_.store(Clock::now(), std::memory_order_relaxed); }
+
   void End() { step_.store(nullptr, std::memory_order_relaxed); }
+
+  // Reports `step` while `body` runs. The step that it interrupts then starts afresh.
+  template <typename Body>
+  auto Aside(const Step& step, Body body) {
+    const Step* interrupted = step_.load(std::memory_order_relaxed);
+    Begin(step);
+    auto result = body();
+    Begin(*interrupted);
+    return result;
+  }
 
   // If a new step begins meanwhile, the old one seems younger than it was, never older.
   void Report(wire::Pulse& pulse) const {
@@ -33,6 +45,7 @@ class Activity {
     wire::Pulse::Step& report = *pulse.add_steps();
     report.set_what(step->what);
     report.set_slow(step->slow);
+    report.set_holds_up_others(step->holds_up_others);
     report.set_nanoseconds(std::chrono::nanoseconds(Clock::now() - since).count());
   }
 

@@ -30,7 +30,10 @@ class QueueBank {
 
   // In a group, half are kept for members that have none.
   QueueBank(std::vector<CUstream> queues, bool shared)
-      : half_(queues.size() / 2), reserve_(shared ? half_ : 0), free_(std::move(queues)) {
+      : count_(queues.size()),
+        half_(count_ / 2),
+        reserve_(shared ? half_ : 0),
+        free_(std::move(queues)) {
     Publish();
   }
 
@@ -63,22 +66,29 @@ class QueueBank {
     Publish();
   }
 
-  bool scarce() const { return scarce_.load(std::memory_order_relaxed); }
+  bool scarce() const { return count_ - lent() <= half_; }
+  bool copies_are_scarce() const { return lent() >= kCopyQueues; }
   bool wanted() const { return wanted_.load(std::memory_order_relaxed); }
 
  private:
+  size_t lent() const { return lent_.load(std::memory_order_relaxed); }
+
   void Publish() {
-    scarce_.store(free_.size() <= half_, std::memory_order_relaxed);
+    lent_.store(count_ - free_.size(), std::memory_order_relaxed);
     wanted_.store(!starved_.empty(), std::memory_order_relaxed);
     if (!free_.empty() && !starved_.empty()) (*starved_.front())();
   }
 
+  // The device has only this many queues for copies in each direction, however many for kernels.
+  static constexpr size_t kCopyQueues = 4;
+
+  const size_t count_;
   const size_t half_;
   const size_t reserve_;
   std::mutex mutex_;
   std::vector<CUstream> free_;
   std::deque<Borrower> starved_;
-  std::atomic<bool> scarce_ = false;
+  std::atomic<size_t> lent_ = 0;
   std::atomic<bool> wanted_ = false;
 };
 
@@ -127,6 +137,8 @@ class DeviceQueues {
 
   // Whether more than half are lent, or somebody waits.
   bool scarce() const { return wanted() || bank_.scarce(); }
+  // The same, or so many are lent that their copies could take every queue for copies.
+  bool copies_are_scarce() const { return scarce() || bank_.copies_are_scarce(); }
 
   // Whether borrowers should finish what they have in flight, and let others have a turn.
   bool wanted() const { return !waiting_.empty() || bank_.wanted(); }

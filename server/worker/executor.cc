@@ -7,13 +7,14 @@
 
 #include "absl/strings/str_format.h"
 #include "proto/ipc/bell.h"
+#include "server/worker/calm.h"
 
 namespace outboard::worker {
 namespace {
 
-constexpr Step kIssuing = {"giving work to the driver", false};
+constexpr Step kIssuing = {"giving work to the driver"};
 
-constexpr Step kLooking = {"looking for a fault", false};
+constexpr Step kLooking = {"looking for a fault"};
 
 // A thread that sleeps in the driver looks for faults only every 100 ms, but one that asks hears of
 // them as soon as the driver does.

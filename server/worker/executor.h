@@ -24,9 +24,6 @@
 
 namespace outboard::worker {
 
-// How long a call that stalls the context holds out for a good moment.
-inline constexpr Duration kStallPatience = std::chrono::seconds(15);
-
 // It spins for a moment after its last work, and otherwise sleeps.
 class Executor {
  public:

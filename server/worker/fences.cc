@@ -9,7 +9,7 @@ namespace {
 constexpr uint32_t kFenceWeight = 16;
 constexpr uint32_t kMarkWeight = 2;
 
-constexpr Step kWatching = {"waiting for the device", false};
+constexpr Step kWatching = {"waiting for the device"};
 
 }  // namespace
 

@@ -19,7 +19,7 @@ class HostWork {
       : wake_executor_(std::move(wake_executor)), lane_(context) {}
 
   void Start(std::function<absl::Status()> work) {
-    static constexpr Step kWorking = {"copying host memory", true};
+    static constexpr Step kWorking = {.what = "copying host memory", .slow = true};
     started_ = true;
     lane_.Post(kWorking, [this, work = std::move(work)] {
       result_ = work();

@@ -35,10 +35,7 @@ class Lane {
     posted_.notify_one();
   }
 
-  // For a task that waits on purpose: its step starts afresh.
-  void KeepAlive() { activity_.Renew(); }
-
-  const Activity& activity() const { return activity_; }
+  Activity& activity() { return activity_; }
 
  private:
   void Run() {

@@ -11,13 +11,13 @@ namespace {
 
 using Request = wire::WorkerRequest;
 
-constexpr Step kOpening = {"starting the driver", false};
-constexpr Step kAllocating = {"allocating memory", false};
-constexpr Step kPinning = {"pinning host memory", true};
-constexpr Step kLoading = {"loading a module", true};
-constexpr Step kLimiting = {"setting a limit", false};
-constexpr Step kFlushing = {"printing what kernels wrote", false};
-constexpr Step kReleasing = {"releasing memory or a module", false};
+constexpr Step kOpening = {"starting the driver"};
+constexpr Step kAllocating = {"allocating memory"};
+constexpr Step kPinning = {.what = "pinning host memory", .slow = true, .holds_up_others = true};
+constexpr Step kLoading = {.what = "loading a module", .slow = true, .holds_up_others = true};
+constexpr Step kLimiting = {"setting a limit"};
+constexpr Step kFlushing = {"printing what kernels wrote"};
+constexpr Step kReleasing = {"releasing memory or a module"};
 
 // Pinning takes under a millisecond for each MiB.
 constexpr uint64_t kSlowToPin = 1 * kGiB;
@@ -42,9 +42,9 @@ void Drain(Lane& lane) {
 }  // namespace
 
 Member::Member(const Commons& commons)
-    : commons_(commons), modules_(commons.context, [this] {
-        AwaitCalm(In(kStallPatience), [this] { module_lane_.KeepAlive(); });
-      }) {
+    : commons_(commons),
+      calm_(commons.shared ? commons.is_calm : nullptr),
+      modules_(commons.context, [this] { calm_.AwaitBeforeLoad(module_lane_.activity()); }) {
   for (Lane* lane : {&memory_lane_, &module_lane_}) {
     lane->Post(kOpening, [this] { commons_.context.MakeCurrent(); });
   }
@@ -53,6 +53,9 @@ Member::Member(const Commons& commons)
 void Member::Dispatch(const std::shared_ptr<Call>& call) {
   const auto answer = [&](Handler handler) {
     return [this, call, handler] { commons_.control.Answer(*call, (this->*handler)(*call)); };
+  };
+  const auto load = [&](Handler handler) {
+    module_lane_.Post(kLoading, [this, task = answer(handler)] { calm_.RunLoad(task); });
   };
   const Request& request = call->request;
   switch (request.kind_case()) {
@@ -64,13 +67,13 @@ void Member::Dispatch(const std::shared_ptr<Call>& call) {
       return memory_lane_.Post(slow ? kPinning : kAllocating, answer(&Member::Allocate));
     }
     case Request::kLoadModule:
-      return module_lane_.Post(kLoading, answer(&Member::LoadModule));
+      return load(&Member::LoadModule);
     case Request::kListKernels:
-      return module_lane_.Post(kLoading, answer(&Member::ListKernels));
+      return load(&Member::ListKernels);
     case Request::kGetKernel:
-      return module_lane_.Post(kLoading, answer(&Member::GetKernel));
+      return load(&Member::GetKernel);
     case Request::kGetGlobal:
-      return module_lane_.Post(kLoading, answer(&Member::GetGlobal));
+      return load(&Member::GetGlobal);
     case Request::kSetLimit:
       return module_lane_.Post(kLimiting, answer(&Member::SetLimit));
     case Request::kGetElapsedTime:
@@ -91,16 +94,6 @@ void Member::Report(wire::Pulse& pulse) {
   module_lane_.activity().Report(pulse);
   leaving_.Report(pulse);
   if (Executor* ready = executor()) ready->Report(pulse);
-}
-
-// Some calls wait for all running kernels, and hold up every launch meanwhile. In a group they are
-// put off until that will not take long.
-void Member::AwaitCalm(Time deadline, const std::function<void()>& keep_alive) {
-  constexpr Duration kHarmless = std::chrono::milliseconds(20);
-  for (const Time began = Clock::now(); commons_.shared && !HasPassed(deadline); keep_alive()) {
-    // A short stall is not worth a long wait.
-    if (commons_.is_calm(std::max(kHarmless, (Clock::now() - began) / 4))) return;
-  }
 }
 
 void Member::AwaitAcceptedWork() {
@@ -134,7 +127,8 @@ void Member::Leave(const Request::Leave& request) {
   if (executor_.has_value()) AwaitAcceptedWork();
   Drain(module_lane_);
   Drain(memory_lane_);
-  AwaitCalm(patience, [] {});
+  leaving_.Begin(kReleasing);
+  calm_.Await(leaving_, patience);
   unmap(/*pinned=*/true);
   for (const uint64_t module : modules_.ids()) {
     leaving_.Begin(kReleasing);
@@ -192,7 +186,7 @@ void Member::ReleaseAfterWork(uint64_t id, bool stalls_context, std::function<vo
     // Only on this thread can it be sure that no kernel starts before it is done.
     if (alone && executor_->idle()) return finish();
     module_lane_.Post(kReleasing, [=, this] {
-      AwaitCalm(patience, [this] { module_lane_.KeepAlive(); });
+      calm_.Await(module_lane_.activity(), patience);
       finish();
     });
   });

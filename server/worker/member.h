@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 
+#include "server/worker/calm.h"
 #include "server/worker/context.h"
 #include "server/worker/control.h"
 #include "server/worker/device_queues.h"
@@ -25,8 +26,7 @@ struct Commons {
   Memory& memory;
   QueueBank& queues;
   bool shared;  // Whether it may have more than one.
-  // Returns whether all work that the device has now is done within that time.
-  std::function<bool(Duration)> is_calm;
+  Calm::Probe is_calm;
 };
 
 // Each has threads of its own, so one that waits holds up no other. The supervisor waits for the
@@ -48,7 +48,6 @@ class Member {
  private:
   using Handler = absl::Status (Member::*)(Call&);
 
-  void AwaitCalm(Time deadline, const std::function<void()>& keep_alive);
   void AwaitAcceptedWork();
   void ReleaseAfterWork(uint64_t id, bool stalls_context, std::function<void()> release);
 
@@ -65,6 +64,7 @@ class Member {
   absl::Status FlushOutput(Call& call);
 
   const Commons& commons_;
+  Calm calm_;
   Modules modules_;
   std::optional<Executor> executor_;
   std::atomic<Executor*> ready_executor_ = nullptr;

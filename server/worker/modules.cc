@@ -42,12 +42,7 @@ std::vector<uint64_t> Modules::ids() const {
 absl::StatusOr<uint64_t> Modules::Load(const wire::WorkerRequest::LoadModule& request,
                                        std::string_view image, std::string& log) {
   Module module{.name = request.name()};
-  absl::StatusOr<uint64_t> taken = 0;
-  if (request.measure()) {
-    taken = Measure(image, request.jit(), module, log);
-  } else if (absl::Status loaded = LoadImage(image, request.jit(), module, log); !loaded.ok()) {
-    taken = std::move(loaded);
-  }
+  absl::StatusOr<uint64_t> taken = LoadImage(request, image, module, log);
   RETURN_IF_ERROR(WithContext(taken.status(), "cannot load " + module.name));
   modules_.emplace(request.module(), std::move(module));
   return taken;
@@ -55,13 +50,13 @@ absl::StatusOr<uint64_t> Modules::Load(const wire::WorkerRequest::LoadModule& re
 
 // The driver tells only what is free on the whole device, where others allocate and free too. So a
 // surprising figure is taken again, until two agree.
-absl::StatusOr<uint64_t> Modules::Measure(std::string_view image, const v1::JitOptions& jit,
-                                          Module& module, std::string& log) {
+absl::StatusOr<uint64_t> Modules::Measure(absl::FunctionRef<absl::Status()> load, Module& module) {
   constexpr int64_t kUnsurprising = 4 * kMiB;
   constexpr size_t kMostTries = 5;
   for (std::vector<int64_t> figures;;) {
+    before_loading_();
     ASSIGN_OR_RETURN(const uint64_t before, context_.FreeMemory());
-    RETURN_IF_ERROR(LoadImage(image, jit, module, log));
+    RETURN_IF_ERROR(load());
     const auto taken = static_cast<int64_t>(before - context_.FreeMemory().value_or(before));
     const bool agreed = std::ranges::any_of(
         figures, [&](int64_t earlier) { return std::abs(earlier - taken) <= kUnsurprising; });
@@ -71,13 +66,24 @@ absl::StatusOr<uint64_t> Modules::Measure(std::string_view image, const v1::JitO
       std::ranges::sort(figures);
       return std::max<int64_t>(figures[kMostTries / 2], 0);
     }
-    RETURN_IF_ERROR(OUTBOARD_CU(context_, cuModuleUnload(module.handle)));
-    module = {.name = module.name};
+    RETURN_IF_ERROR(Discard(module));
   }
 }
 
-absl::Status Modules::LoadImage(std::string_view image, const v1::JitOptions& jit, Module& module,
-                                std::string& log) {
+absl::Status Modules::Discard(Module& module) {
+  CUmodule handle = module.handle;
+  module = {.name = module.name};
+  before_loading_();
+  return OUTBOARD_CU(context_, cuModuleUnload(handle));
+}
+
+absl::StatusOr<uint64_t> Modules::LoadImage(const wire::WorkerRequest::LoadModule& request,
+                                            std::string_view image, Module& module,
+                                            std::string& log) {
+  if (const uint32_t level = request.jit().optimization_level(); level > 4) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the optimization level is from 0 to 4, not %d", level));
+  }
   ASSIGN_OR_RETURN(const image::Info info, image::Inspect(image));
   const v1::Device& device = context_.device();
   if ((info.kind == image::Kind::kHostLibrary) != (device.architecture() == kCpuArchitecture)) {
@@ -87,21 +93,23 @@ absl::Status Modules::LoadImage(std::string_view image, const v1::JitOptions& ji
                          CUDA_ERROR_NO_BINARY_FOR_GPU);
   }
 
-  const absl::StatusOr<CUmodule> handle =
-      Compile(info.kind == image::Kind::kPtx ? info.text.c_str() : image.data(), jit, log);
-  if (!handle.ok()) return WithContext(handle.status(), Contrast(info, device));
-  module.handle = *handle;
-  const absl::Status enumerated = Enumerate(module);
-  if (!enumerated.ok()) context_.cuModuleUnload(module.handle);
-  return WithContext(enumerated, Contrast(info, device));
+  const void* code = info.kind == image::Kind::kPtx ? info.text.c_str() : image.data();
+  const auto load = [&] {
+    const absl::StatusOr<CUmodule> handle = Compile(code, request.jit(), log);
+    if (!handle.ok()) return WithContext(handle.status(), Contrast(info, device));
+    module.handle = *handle;
+    const absl::Status enumerated = Enumerate(module);
+    if (!enumerated.ok()) Discard(module).IgnoreError();
+    return WithContext(enumerated, Contrast(info, device));
+  };
+  if (request.measure()) return Measure(load, module);
+  before_loading_();
+  RETURN_IF_ERROR(load());
+  return 0;
 }
 
 absl::StatusOr<CUmodule> Modules::Compile(const void* image, const v1::JitOptions& jit,
                                           std::string& log) {
-  if (jit.optimization_level() > 4) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("the optimization level is from 0 to 4, not %d", jit.optimization_level()));
-  }
   constexpr size_t kLogSize = 128 * kKiB;
   std::string errors(kLogSize, '\0');
   std::string notes(kLogSize, '\0');
@@ -118,7 +126,6 @@ absl::StatusOr<CUmodule> Modules::Compile(const void* image, const v1::JitOption
   if (jit.line_info()) add(CU_JIT_GENERATE_LINE_INFO, 1);
   if (jit.verbose()) add(CU_JIT_LOG_VERBOSE, 1);
 
-  before_loading_();
   CUmodule handle = nullptr;
   const absl::Status status = OUTBOARD_CU(
       context_, cuModuleLoadDataEx(&handle, image, options.size(), options.data(), values.data()));

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "outboard/v1/outboard.pb.h"
 #include "outboard/wire/worker.pb.h"
 #include "proto/base/status.h"
@@ -62,10 +63,10 @@ class Modules {
   };
 
   absl::StatusOr<Module*> Find(uint64_t id);
-  absl::StatusOr<uint64_t> Measure(std::string_view image, const v1::JitOptions& jit,
-                                   Module& module, std::string& log);
-  absl::Status LoadImage(std::string_view image, const v1::JitOptions& jit, Module& module,
-                         std::string& log);
+  absl::StatusOr<uint64_t> LoadImage(const wire::WorkerRequest::LoadModule& request,
+                                     std::string_view image, Module& module, std::string& log);
+  absl::StatusOr<uint64_t> Measure(absl::FunctionRef<absl::Status()> load, Module& module);
+  absl::Status Discard(Module& module);
   absl::StatusOr<CUmodule> Compile(const void* image, const v1::JitOptions& jit, std::string& log);
   absl::Status Enumerate(Module& module);
   absl::StatusOr<Kernel> LoadKernel(CUfunction function, const std::string& symbol);

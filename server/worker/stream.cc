@@ -69,10 +69,10 @@ bool Stream::Issue(Time now) {
   return host_work_.started() && !had_host_work;
 }
 
-// The device has only four queues for copies in each direction, and a copy that waits for a kernel
-// keeps one. By the time that four could, copies wait here instead.
+// A copy that waits for a kernel keeps one of the few queues for copies. By the time that all could
+// be kept, copies wait here instead.
 bool Stream::NeedsIdle(const Work& work) const {
-  return work.on_host || (work.command.has_copy() && queues_.scarce());
+  return work.on_host || (work.command.has_copy() && queues_.copies_are_scarce());
 }
 
 // Returns whether the work can run now without blocking, and borrows a queue if it needs one.

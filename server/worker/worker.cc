@@ -10,8 +10,8 @@ namespace {
 
 using Request = wire::WorkerRequest;
 
-constexpr Step kStarting = {"starting the driver", false};
-constexpr Step kAsking = {"asking for the free memory", false};
+constexpr Step kStarting = {"starting the driver"};
+constexpr Step kAsking = {"asking for the free memory"};
 
 }  // namespace
 

@@ -1,9 +1,12 @@
 // Nothing that one member does holds up the others. Each test keeps a kernel running until they
 // have done their work, so none depends on speed.
 
+#include <gmock/gmock.h>
+
 #include <atomic>
 #include <csignal>
 #include <future>
+#include <list>
 #include <thread>
 
 #include "tests/faults/group.h"
@@ -39,7 +42,9 @@ class GroupMembers : public GroupTest {
 OUTBOARD_ON_BOTH_TRANSPORTS(GroupMembers);
 
 TEST_P(GroupMembers, WorkWhileAnothersQueueIsFull) {
-  const Client hog = NewMember();
+  SessionOptions patient = In("team");
+  patient.kernel_time_limit = 2 * kPatience;  // Filling the queue takes a call for each launch.
+  const Client hog(server().Connect(), patient);
   const Buffer counter = hog.Zeros(4);
   Gate gate(hog, hog.stream());
   uint32_t accepted = 0;
@@ -52,7 +57,8 @@ TEST_P(GroupMembers, WorkWhileAnothersQueueIsFull) {
   ExpectBystanderToWork();
   EXPECT_TRUE(gate.holding());
   gate.Open();
-  EXPECT_EQ(hog.Download(counter), Words{accepted});
+  // A launch that is late for any other reason than a full queue may have been accepted.
+  EXPECT_THAT(hog.Download(counter)[0], testing::AnyOf(accepted, accepted + 1));
 }
 
 TEST_P(GroupMembers, WorkWhileAnotherHasMoreLongKernelsThanTheDeviceHasQueues) {
@@ -75,6 +81,26 @@ TEST_P(GroupMembers, WorkWhileAnotherHasMoreLongKernelsThanTheDeviceHasQueues) {
   for (uint64_t i = 0; i < kStreams; ++i) word(2 * i) = 1;
   ASSERT_OK(hog.session().Synchronize(kPatience));
   EXPECT_EQ(count(kPassed), kStreams);
+}
+
+TEST_P(GroupMembers, WorkWhileAnotherHasCopiesBehindLongKernels) {
+  constexpr int kCopyQueues = 4;  // The device's.
+  const Client hog = NewMember();
+  const Buffer device = hog.Zeros(kKiB), host = Must(hog.session().AllocateHost(kKiB, kPatience));
+  const uint64_t moved = hog.Describe().bytes_moved;
+  std::vector<Stream> streams;
+  std::list<Gate> gates;
+  for (int i = 0; i < kCopyQueues; ++i) {
+    gates.emplace_back(hog, streams.emplace_back(hog.NewStream()));
+    Must(streams.back().Copy(host, device, kPatience));
+  }
+
+  ExpectBystanderToWork();
+  EXPECT_LT(hog.Describe().bytes_moved - moved, kCopyQueues * kKiB) << "the driver has them all";
+  for (const Gate& gate : gates) EXPECT_TRUE(gate.holding());
+  gates.clear();
+  ASSERT_OK(hog.session().Synchronize(kPatience));
+  EXPECT_EQ(hog.Describe().bytes_moved - moved, kCopyQueues * kKiB);
 }
 
 TEST_P(GroupMembers, WorkWhileAnothersLoadWaitsForALongKernel) {
@@ -123,6 +149,17 @@ TEST_P(GroupMembers, JoinWhileAnotherHasALongKernel) {
   ASSERT_OK(stream.Write(buffer, Words{3, 4}, kPatience));
   ASSERT_OK(stream.Read(buffer, words, kPatience));
   EXPECT_EQ(words, (Words{3, 4}));
+  EXPECT_TRUE(gate.holding());
+}
+
+TEST(GroupLoads, InARowArePutOffOnlyOnce) {
+  if (OnGpu()) GTEST_SKIP() << "there a load waits for the kernel in the end";
+  const TestServer server({.flags = {"--spare-workers", "0"}});
+  const Client hog(server.Connect(), {.kernel_time_limit = 2 * kPatience, .group = "team"});
+  const Gate gate(hog, hog.stream());
+  // At 15 s each, the module and its kernels would outlast the gate.
+  const Client newcomer(server.Connect(), {.group = "team"});
+  EXPECT_OK(newcomer.Add());
   EXPECT_TRUE(gate.holding());
 }
 

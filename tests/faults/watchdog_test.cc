@@ -96,6 +96,27 @@ TEST(Watchdog, EndsADriverCallThatHangsAlsoWhileShortKernelsKeepTheDeviceBusy) {
   });
 }
 
+TEST(Watchdog, EndsADriverCallThatHangsBesideASlowCopyOfHostMemory) {
+  if (OnGpu()) GTEST_SKIP() << "this needs the wrapper driver";
+  const Wrapper wrapper;
+  const TestServer server(Impatient(wrapper.path()));
+  const Client client(server.Connect(), Transport::kRing);
+  const Buffer host = Must(client.session().AllocateHost(8));
+  wrapper.SetRules({Hold("cuMemcpyAsync"), Hang("cuMemCreate")});
+  ASSERT_OK(client.stream().Copy(host.Slice(0, 4), host.Slice(4, 4)));
+  wrapper.AwaitStrike();
+  EXPECT_ERROR(client.session().Allocate(8 * kMiB, kPatience), Code::kAborted, "allocating memory");
+}
+
+TEST(Watchdog, EndsALoadThatHangsAfterATimeoutOfItsOwn) {
+  if (OnGpu()) GTEST_SKIP() << "this needs the wrapper driver";
+  const Wrapper wrapper({Hang("cuModuleLoadDataEx")});
+  const TestServer server({.driver = wrapper.path(), .flags = {"--load-timeout", "0.5"}});
+  const Session session = Must(Session::Open(server.Connect(), {}, kPatience));
+  EXPECT_ERROR(session.LoadModuleFile(ModulePath("basic"), {}, kPatience), Code::kAborted,
+               "0.5 s while loading");
+}
+
 TEST(Watchdog, LeavesALongKernelASlowLoadAndAnIdleClientAlone) {
   OnBothTransportsAtOnce([](Transport transport) {
     const Wrapper wrapper;

@@ -91,6 +91,7 @@ wire::Pulse PulseOf(const std::vector<std::pair<int, bool>>& ages_and_slowness,
     step.set_what(slow ? "compiling" : "launching");
     step.set_nanoseconds(age * uint64_t{1'000'000'000});
     step.set_slow(slow);
+    step.set_holds_up_others(slow);
   }
   return pulse;
 }
