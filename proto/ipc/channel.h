@@ -18,6 +18,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <optional>
 
 #include "proto/base/host.h"
 
@@ -98,6 +99,15 @@ struct StreamError {
     int32_t code, cuda_error;
     char message[464];
   } details;
+
+  // Nothing if the worker was writing meanwhile. All zeros if the stream never failed.
+  std::optional<Details> TryRead() const {
+    const uint64_t before = version.load();
+    const Details copy = details;
+    std::atomic_thread_fence(std::memory_order_acquire);
+    if (before % 2 != 0 || version.load() != before) return std::nullopt;
+    return copy;
+  }
 };
 
 // The producer cannot write it: the supervisor seals it once the worker has it mapped.

@@ -172,16 +172,13 @@ absl::Status Producer::CheckAlive() const {
 absl::Status Producer::Outcome(Mark mark) const {
   RETURN_IF_ERROR(CheckOpen());  // After that, fences also pass work that is dropped.
   const StreamError& shared = status_.errors[mark.stream];
-  StreamError::Details error;
-  for (;;) {
-    const uint64_t version = shared.version.load();
-    if (version == 0) return absl::OkStatus();
-    std::memcpy(&error, &shared.details, sizeof error);
-    std::atomic_thread_fence(std::memory_order_acquire);
-    if (version % 2 == 0 && shared.version.load() == version) break;
+  if (shared.version.load() == 0) return absl::OkStatus();
+  std::optional<StreamError::Details> read;
+  while (!(read = shared.TryRead())) {
     RETURN_IF_ERROR(CheckAlive());  // The worker may have died in the middle of writing.
     sched_yield();
   }
+  const StreamError::Details& error = *read;
   if (mark.number >= error.from && (error.until == 0 || mark.number < error.until)) {
     return MakeError(error.code, {error.message, strnlen(error.message, sizeof error.message)},
                      error.cuda_error);

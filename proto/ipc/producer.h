@@ -31,7 +31,7 @@ class Producer {
   Producer(Mapping ring, Mapping status, int bell, int lifeline);
 
   // Queues a serialized command, and returns its number. It waits only for the stream's credit and
-  // for room in the ring. If it fails, nothing was queued.
+  // for room in the ring. If it fails with anything but ABORTED, nothing was queued.
   absl::StatusOr<uint64_t> Push(uint32_t stream, std::string_view command, bool fence,
                                 Time deadline);
 

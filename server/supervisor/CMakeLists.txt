@@ -12,13 +12,16 @@ add_executable(outboard-server
   exit_status.cc
   flags.cc
   groups.cc
+  grpc_gate.cc
   grpc_server.cc
+  grpc_service.cc
   launcher.cc
   listener.cc
   log.cc
   main.cc
   meter.cc
   modules.cc
+  placement.cc
   publications.cc
   relay.cc
   seat.cc
@@ -29,7 +32,7 @@ add_executable(outboard-server
   watchdog.cc
   worker.cc
   worker_pool.cc)
-set_source_files_properties(flags.cc grpc_server.cc PROPERTIES
+set_source_files_properties(flags.cc grpc_service.cc PROPERTIES
   COMPILE_DEFINITIONS OUTBOARD_VERSION="${PROJECT_VERSION}")
 # CLI11 is slow to optimize, and runs once.
 set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O0)

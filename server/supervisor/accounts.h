@@ -34,7 +34,7 @@ class Account {
   std::shared_ptr<Meter> DeviceMemory(const v1::Device& device);
 
   // Held while a group is given a device, so that members that start together come to the same.
-  std::mutex& placing_group() { return placing_group_; }
+  std::timed_mutex& placing_group() { return placing_group_; }
 
   // Counts a connection for as long as the descriptor stays open.
   absl::Status AdmitConnection(int socket);
@@ -45,7 +45,7 @@ class Account {
   const Options& options_;
   const std::string name_;
   const std::shared_ptr<Meter> host_, modules_, descriptors_, sessions_, calls_, releases_;
-  std::mutex placing_group_;
+  std::timed_mutex placing_group_;
 
   std::mutex mutex_;
   std::map<uint32_t, std::shared_ptr<Meter>> devices_;

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <mutex>
 
 #include "outboard/v1/types.pb.h"
 #include "proto/ipc/unique_fd.h"
@@ -24,12 +25,10 @@ struct Allocation {
     if (mapped_size != 0) window.Return(address, mapped_size);
   }
 
-  // For a session, or the name, that has given it up.
-  void DropUser() {
-    if (--users > 0) return;
-    bytes.Announce();
-    descriptor.Announce();
-  }
+  // A user is a session, or a name. One that attaches as the name goes may come after the last.
+  void AddUser() { CountUsers(1); }
+  void DropUser() { CountUsers(-1); }
+  int users() const { return users_; }
 
   AddressWindow& window;
   const uint64_t address;
@@ -39,7 +38,17 @@ struct Allocation {
   Charge descriptor;
   v1::Buffer buffer;
   ipc::UniqueFd memory;
-  std::atomic<uint32_t> users = 0;
+
+ private:
+  void CountUsers(int change) {
+    const std::lock_guard lock(mutex_);
+    users_ += change;
+    bytes.Announce(users_ == 0);
+    descriptor.Announce(users_ == 0);
+  }
+
+  std::mutex mutex_;
+  std::atomic<int> users_ = 0;
 };
 
 }  // namespace outboard::supervisor

@@ -104,7 +104,7 @@ absl::Status Buffers::Attach(const Caller& caller, Seat& seat, uint64_t id,
 }
 
 void Buffers::Add(uint64_t id, const Entry& entry) {
-  ++entry.allocation->users;
+  entry.allocation->AddUser();
   const std::lock_guard lock(mutex_);
   by_id_[id] = entry;
 }

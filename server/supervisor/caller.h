@@ -6,11 +6,14 @@
 #include <sys/types.h>
 
 #include <functional>
+#include <mutex>
 
 #include "proto/base/status.h"
 #include "proto/base/time.h"
 
 namespace outboard::supervisor {
+
+inline absl::Status CallerHasGone() { return absl::DeadlineExceededError("the caller has gone"); }
 
 struct Caller {
   uid_t user;
@@ -27,6 +30,13 @@ struct Caller {
     }
   }
 
+  absl::StatusOr<std::unique_lock<std::timed_mutex>> Lock(std::timed_mutex& mutex) const {
+    return Patiently([&](Time deadline) -> absl::StatusOr<std::unique_lock<std::timed_mutex>> {
+      if (std::unique_lock lock(mutex, deadline); lock) return lock;
+      return CallerHasGone();
+    });
+  }
+
  private:
   static absl::Status StatusOf(const absl::Status& status) { return status; }
   template <typename T>
@@ -34,8 +44,6 @@ struct Caller {
     return result.status();
   }
 };
-
-inline absl::Status CallerHasGone() { return absl::DeadlineExceededError("the caller has gone"); }
 
 }  // namespace outboard::supervisor
 

@@ -13,13 +13,9 @@ namespace {
 // Fences go on past a refusal, which the client may not have heard of. Skipped work is not done.
 uint64_t Done(const ipc::StatusPage& status, uint32_t stream) {
   const uint64_t reached = status.fences[stream].reached.load();
-  const ipc::StreamError& error = status.errors[stream];
-  const uint64_t version = error.version.load();
-  const uint64_t from = error.details.from;
-  const bool skipping = version != 0 && error.details.until == 0;
-  std::atomic_thread_fence(std::memory_order_acquire);
-  if (version % 2 != 0 || error.version.load() != version) return 0;
-  return skipping ? std::min(reached, from - 1) : reached;
+  const std::optional<ipc::StreamError::Details> error = status.errors[stream].TryRead();
+  if (!error) return 0;
+  return error->from != 0 && error->until == 0 ? std::min(reached, error->from - 1) : reached;
 }
 
 }  // namespace

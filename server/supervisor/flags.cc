@@ -97,6 +97,9 @@ void AddSharingFlags(CLI::App& app, Options& options) {
       ->type_name("COUNT")
       ->check(CLI::Range(1, 1000000))
       ->capture_default_str();
+  app.add_flag("--allow-export", options.allow_export,
+               "Hand out published buffers' descriptors despite --user-device-memory, which a user "
+               "can then pass");
   app.add_option_function<std::vector<std::string>>(
          "--allow-devices",
          [&](const std::vector<std::string>& rules) {

@@ -12,10 +12,7 @@ constexpr size_t kMostIdlePerUser = 4;
 }  // namespace
 
 absl::StatusOr<Spare> Group::FindWorker(const Caller& caller) {
-  std::unique_lock lock(mutex_, std::defer_lock);
-  RETURN_IF_ERROR(caller.Patiently([&](Time deadline) {
-    return lock.try_lock_until(deadline) ? absl::OkStatus() : CallerHasGone();
-  }));
+  ASSIGN_OR_RETURN(const auto lock, caller.Lock(mutex_));
   if (worker_ && !worker_->worker->lost()) return *worker_;
   if (worker_) RETURN_IF_ERROR(worker_->worker->AwaitReaped());
   ASSIGN_OR_RETURN(worker_, pool_.Take(caller, /*shared=*/true));

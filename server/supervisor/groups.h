@@ -18,6 +18,7 @@
 #include "server/supervisor/caller.h"
 #include "server/supervisor/commons.h"
 #include "server/supervisor/meter.h"
+#include "server/supervisor/suspects.h"
 #include "server/supervisor/worker_pool.h"
 
 namespace outboard::supervisor {
@@ -33,9 +34,13 @@ class Group {
   // The worker that lives, or else a new one. The first member to recover gets it for all.
   absl::StatusOr<Spare> FindWorker(const Caller& caller);
 
+  // Members that have gone on alone keep it.
+  const std::shared_ptr<Suspects>& suspects() const { return suspects_; }
+
  private:
   WorkerPool& pool_;
   const Charge context_;
+  const std::shared_ptr<Suspects> suspects_ = std::make_shared<Suspects>();
   std::timed_mutex mutex_;
   std::optional<Spare> worker_;
 };

@@ -1,4 +1,4 @@
-// The gRPC API of proto/outboard/v1/outboard.proto, with health and reflection.
+// Serves gRPC on the connections that it is given: our service, health and reflection.
 
 #ifndef OUTBOARD_SERVER_SUPERVISOR_GRPC_SERVER_H_
 #define OUTBOARD_SERVER_SUPERVISOR_GRPC_SERVER_H_
@@ -13,7 +13,7 @@
 
 namespace outboard::supervisor {
 
-// An interface, so that only one file pays for gRPC's headers. Safe from many threads.
+// An interface, so that its users do not pay for gRPC's headers. Safe from many threads.
 class GrpcServer {
  public:
   // Its health is NOT_SERVING at first.

@@ -30,7 +30,6 @@ uint64_t Meter::returning() const {
 }
 
 absl::StatusOr<Charge> Charge::Take(Meters meters, uint64_t amount) {
-  Charge charge;
   const Time deadline = In(kPatience);
   std::unique_lock lock(g_mutex);
   for (;;) {
@@ -46,22 +45,16 @@ absl::StatusOr<Charge> Charge::Take(Meters meters, uint64_t amount) {
     }
     g_returned.wait_until(lock, deadline);
   }
-  for (const std::shared_ptr<Meter>& meter : meters) meter->used_ += amount;
-  lock.unlock();
-  charge.meters_ = std::move(meters);
-  charge.amount_ = amount;
-  return charge;
+  return Charge(std::move(meters), amount);
 }
 
 Charge Charge::Force(Meters meters, uint64_t amount) {
-  Charge charge;
-  charge.meters_ = std::move(meters);
-  charge.amount_ = amount;
-  {
-    const std::lock_guard lock(g_mutex);
-    for (const std::shared_ptr<Meter>& meter : charge.meters_) meter->used_ += amount;
-  }
-  return charge;
+  const std::lock_guard lock(g_mutex);
+  return {std::move(meters), amount};
+}
+
+Charge::Charge(Meters meters, uint64_t amount) : meters_(std::move(meters)), amount_(amount) {
+  for (const std::shared_ptr<Meter>& meter : meters_) meter->used_ += amount;
 }
 
 Charge& Charge::operator=(Charge&& other) noexcept {
@@ -85,10 +78,12 @@ void Charge::TakeOff(Meter& meter) const {
   g_returned.notify_all();
 }
 
-void Charge::Announce() {
+void Charge::Announce(bool returning) {
   const std::lock_guard lock(g_mutex);
-  if (std::exchange(announced_, true)) return;
-  for (const std::shared_ptr<Meter>& meter : meters_) meter->returning_ += amount_;
+  if (std::exchange(announced_, returning) == returning) return;
+  for (const std::shared_ptr<Meter>& meter : meters_) {
+    meter->returning_ = returning ? meter->returning_ + amount_ : meter->returning_ - amount_;
+  }
 }
 
 void Charge::Exempt(const Meter& meter) {

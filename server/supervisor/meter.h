@@ -53,16 +53,18 @@ class Charge {
   static Charge Force(Meters meters, uint64_t amount);
 
   Charge() = default;
-  Charge(Charge&& other) noexcept { *this = std::move(other); }
+  Charge(Charge&& other) noexcept = default;  // It leaves the other with no meters.
   Charge& operator=(Charge&& other) noexcept;
   ~Charge();
 
-  // Says that it is on its way back.
-  void Announce();
+  // Says that it is on its way back, or that it is not after all.
+  void Announce(bool returning = true);
   // Takes it off one meter.
   void Exempt(const Meter& meter);
 
  private:
+  // These two need the meters' lock held.
+  Charge(Meters meters, uint64_t amount);
   void TakeOff(Meter& meter) const;
 
   Meters meters_;

@@ -129,8 +129,7 @@ void Modules::Drop(Module& module, const absl::Status& why) {
 }
 
 absl::Status Modules::Reload(Seat& seat, Module& module) {
-  ASSIGN_OR_RETURN(const Worker::Reply loaded, module.upload.SendTo(seat));
-  RETURN_IF_ERROR(rules::GetError(loaded.message));
+  RETURN_IF_ERROR(Worker::Checked(module.upload.SendTo(seat)).status());
   for (const auto& [id, lookup] : module.lookups) {
     const absl::StatusOr<Worker::Reply> reply = seat.Call(lookup);
     if (!reply.ok()) {

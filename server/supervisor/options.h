@@ -32,6 +32,8 @@ struct Size {
 };
 
 struct Limits {
+  bool has_device_limit() const { return device_memory.at_least != UINT64_MAX; }
+
   Size device_memory = {.at_least = UINT64_MAX};
   // Pinning more than there is does not fail; it calls the out-of-memory killer.
   Size host_memory = {.share = 0.5};
@@ -55,6 +57,7 @@ struct Options {
   Limits user;                      // Device memory is for each device.
   Limits session;
   uint32_t user_sessions = 256;
+  bool allow_export = false;  // Although users have a limit on device memory.
   // By user, or for all who are not named. With no entry, all devices.
   std::map<std::optional<uid_t>, std::set<uint32_t>> allowed_devices;
   Duration group_linger = std::chrono::seconds(60);

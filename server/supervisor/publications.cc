@@ -41,7 +41,7 @@ v1::Published Publications::Describe(const Entries::value_type& entry, Access ac
   info.set_address(allocation.address);
   info.set_size(allocation.buffer.size());
   info.set_mapped_size(allocation.mapped_size);
-  info.set_sessions(allocation.users - 1);
+  info.set_sessions(allocation.users() - 1);
   info.set_writable(access == Access::kWrite);
   return info;
 }
@@ -84,7 +84,7 @@ absl::Status Publications::Publish(uid_t owner, uint32_t device, const Budget& b
         "user %d has %d published buffers, and its limit is %d", owner, count, kMostPerUser));
   }
 
-  ++allocation->users;
+  allocation->AddUser();
   budget.Exempt(allocation->bytes);
   budget.Exempt(allocation->descriptor);
   entries_.emplace(key, Entry{allocation,

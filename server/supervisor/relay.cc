@@ -70,10 +70,7 @@ absl::StatusOr<v1::Mark> Relay::Submit(const Caller& caller, const v1::SubmitReq
   }
   for (const v1::Command& command : request.commands()) RETURN_IF_ERROR(CheckSize(command));
 
-  std::unique_lock submitting(submitting_[stream], std::defer_lock);
-  RETURN_IF_ERROR(caller.Patiently([&](Time deadline) {
-    return submitting.try_lock_until(deadline) ? absl::OkStatus() : CallerHasGone();
-  }));
+  ASSIGN_OR_RETURN(const auto submitting, caller.Lock(submitting_[stream]));
   for (uint32_t used = streams_used_; used <= stream;) {
     streams_used_.compare_exchange_weak(used, stream + 1);
   }

@@ -1,7 +1,5 @@
 #include "server/supervisor/seat.h"
 
-#include "proto/rules/error.h"
-
 namespace outboard::supervisor {
 
 Seat::Seat(Spare spare, std::shared_ptr<Channel> channel, Worker::Guest guest)
@@ -32,10 +30,7 @@ absl::StatusOr<Worker::Reply> Seat::Exchange(wire::WorkerRequest request,
 absl::StatusOr<Worker::Reply> Seat::Call(wire::WorkerRequest request,
                                          std::span<const int> descriptors,
                                          std::shared_ptr<void> until_released) {
-  ASSIGN_OR_RETURN(Worker::Reply reply,
-                   Exchange(std::move(request), descriptors, std::move(until_released)));
-  RETURN_IF_ERROR(rules::GetError(reply.message));
-  return reply;
+  return Worker::Checked(Exchange(std::move(request), descriptors, std::move(until_released)));
 }
 
 absl::StatusOr<Worker::Reply> Seat::Map(const std::shared_ptr<Allocation>& allocation,
@@ -78,6 +73,17 @@ void Seat::Forget(uint64_t address) {
   Held::node_type gone;
   const std::lock_guard lock(mutex_);
   gone = held_.extract(address);
+}
+
+void Seat::Cancel() {
+  cancelled_ = true;
+  worker().End(v1::Loss::CAUSE_CANCELLED, shared() ? "a member of the group cancelled its work"
+                                                   : "the client cancelled its work");
+}
+
+bool Seat::MayHaveCausedLoss() const {
+  if (worker().loss().value_or(v1::Loss()).cause() == v1::Loss::CAUSE_CANCELLED) return cancelled_;
+  return channel_->Close().had_work() || lost_while_loading_;
 }
 
 void Seat::Leave(const std::string& reason, std::shared_ptr<void> kept) {

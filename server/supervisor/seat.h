@@ -30,12 +30,13 @@ class Seat {
   bool shared() const { return spare_.shared; }
   uint64_t device_page_size() const { return spare_.device_page_size; }
   bool vacated() const { return left_ || worker().lost(); }
-  bool lost_while_loading() const { return lost_while_loading_; }
+  // Once the worker is lost: whether this session cancelled it, or else was busy in it.
+  bool MayHaveCausedLoss() const;
 
   // Has the worker serve the channel. It comes before all other calls.
   absl::Status Open(const wire::WorkerRequest::Open& open);
 
-  // As Worker's.
+  // As Worker's. In Call, an error in the reply fails the call.
   absl::StatusOr<Worker::Reply> Exchange(wire::WorkerRequest request,
                                          std::span<const int> descriptors = {},
                                          std::shared_ptr<void> until_released = nullptr);
@@ -48,6 +49,9 @@ class Seat {
                                     bool read_only);
   // Does nothing unless it is mapped.
   absl::Status Unmap(const Allocation& allocation);
+
+  // Ends the worker, shared or not, as the client has asked.
+  void Cancel();
 
   // Drops the session's work, and ends the worker unless it is shared. It does not wait for either.
   // `kept` lasts until the modules are gone.
@@ -63,6 +67,7 @@ class Seat {
   const std::shared_ptr<Channel> channel_;
   const uint64_t member_;
   std::atomic<bool> lost_while_loading_ = false;
+  std::atomic<bool> cancelled_ = false;
 
   std::mutex mutex_;
   std::atomic<bool> left_ = false;

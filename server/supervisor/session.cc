@@ -39,8 +39,7 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Open(const Caller& caller, Com
                                                        WorkerPool& pool,
                                                        std::shared_ptr<Group> group,
                                                        const Setup& setup) {
-  auto session = std::make_shared<Session>(commons, pool, setup);
-  session->group_ = std::move(group);
+  auto session = std::make_shared<Session>(commons, pool, std::move(group), setup);
   absl::StatusOr<Charge> place = commons.accounts.Of(setup.user).TakeSession();
   absl::StatusOr<Charge> descriptors =
       place.ok() ? session->budget_.TakeDescriptors(kDescriptorsPerSession) : place.status();
@@ -64,13 +63,16 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Open(const Caller& caller, Com
   return session;
 }
 
-Session::Session(Commons& commons, WorkerPool& pool, const Setup& setup)
+Session::Session(Commons& commons, WorkerPool& pool, std::shared_ptr<Group> group,
+                 const Setup& setup)
     : id_(RandomId()),
       setup_(setup),
-      options_(commons.options),
+
       pool_(pool),
       budget_(commons.accounts.Of(setup.user), pool.device(), pool.memory(),
               setup.device_memory_limit),
+      placement_(commons.options, pool, budget_, {id_, setup.program, setup.group},
+                 std::move(group)),
       limits_(pool.device(), budget_),
       buffers_(commons, pool.device(), pool.departures(), budget_),
       modules_(budget_, limits_) {}
@@ -173,10 +175,7 @@ absl::StatusOr<v1::ReadOutputResponse> Session::ReadOutput(const Caller& caller,
 
 absl::StatusOr<v1::RecoverResponse> Session::Recover(const Caller& caller, uint32_t lost_epoch) {
   if (lost_epoch == 0) lost_epoch = epoch()->number();
-  std::unique_lock recovering(recovering_, std::defer_lock);
-  RETURN_IF_ERROR(caller.Patiently([&](Time deadline) {
-    return recovering.try_lock_until(deadline) ? absl::OkStatus() : CallerHasGone();
-  }));
+  ASSIGN_OR_RETURN(const auto recovering, caller.Lock(recovering_));
   const std::shared_ptr<const Epoch> latest = epoch();
   RETURN_IF_ERROR(CheckBegun(lost_epoch, *latest));
   if (lost_epoch == latest->number() && latest->worker().lost()) {
@@ -208,54 +207,10 @@ absl::Status Session::Replace(const Epoch& lost) {
 absl::Status Session::BeginEpoch(const Caller& caller, uint32_t number) {
   for (int tried = 1;; ++tried) {
     if (caller.has_gone()) return CallerHasGone();
-    JudgeGroupLoss();
-    ASSIGN_OR_RETURN(const Spare spare, FindWorker(caller));
+    ASSIGN_OR_RETURN(const Spare spare, placement_.FindWorker(caller, newest_seat().get()));
     absl::Status status = TakeOver(caller, number, spare);
     if (!absl::IsAborted(status) || tried == kMostWorkersTried) return status;
   }
-}
-
-// Nobody can tell whose kernel faulted. But a member that is busy at two losses in a row may be the
-// cause, and loses little by going on alone. Who cancelled is known.
-void Session::JudgeGroupLoss() {
-  const std::shared_ptr<Seat> seat = newest_seat();
-  if (seat == nullptr || !seat->shared() || !seat->worker().lost() || std::exchange(judged_, true))
-    return;
-  const std::shared_ptr<const Epoch> latest = epoch();
-  const bool cancelled =
-      seat->worker().loss().value_or(v1::Loss()).cause() == v1::Loss::CAUSE_CANCELLED;
-  const bool busy = cancelled ? latest != nullptr && cancelled_epoch_ == latest->number()
-                              : seat->channel().Close().had_work() || seat->lost_while_loading();
-  const Time lost_at = seat->worker().lost_at();
-  const std::optional<Time> before =
-      std::exchange(suspected_, busy ? std::optional(lost_at) : std::nullopt);
-  if (!busy || !before || lost_at - *before > options_.group_loss_window) return;
-
-  LogWarning(absl::StrCat("session ", id_, " had work at two losses of group ", Quote(setup_.group),
-                          ", and goes on alone"));
-  std::shared_ptr<Group> group;
-  const std::lock_guard lock(mutex_);
-  group.swap(group_);
-}
-
-absl::StatusOr<Spare> Session::FindWorker(const Caller& caller) {
-  std::unique_lock lock(mutex_);
-  const std::shared_ptr<Group> group = group_;
-  const bool charged = context_.has_value();
-  lock.unlock();
-  if (group != nullptr) return group->FindWorker(caller);
-  if (!charged) {
-    // A member that is isolated must not need more of its own limit than it had.
-    absl::StatusOr<Charge> context = setup_.group.empty()
-                                         ? budget_.TakeOverhead(device().context_bytes())
-                                         : budget_.TakeForUser(device().context_bytes());
-    RETURN_IF_ERROR(WithContext(
-        context.status(),
-        absl::StrFormat("cannot make a context of %d bytes", device().context_bytes())));
-    const std::lock_guard storing(mutex_);
-    context_ = *std::move(context);
-  }
-  return pool_.Take(caller, /*shared=*/false);
 }
 
 // Gives a new worker all that the session has, and makes it the session's.
@@ -275,7 +230,7 @@ absl::Status Session::TakeOver(const Caller& caller, uint32_t number, const Spar
     std::shared_ptr<Seat> replaced = seat;
     const std::lock_guard lock(mutex_);
     newest_seat_.swap(replaced);
-    judged_ = false;
+
     put_off_.emplace();
   }
   if (caller.has_gone()) return CallerHasGone();  // From here on, a cancel or a close ends it.
@@ -318,10 +273,7 @@ absl::Status Session::Cancel(uint32_t number) {
     if (seat.get() != &latest->seat()) seat->Leave("the client cancelled its work");
     return latest->worker().AwaitReaped();
   }
-  cancelled_epoch_ = latest->number();
-  seat->worker().End(v1::Loss::CAUSE_CANCELLED, seat->shared()
-                                                    ? "a member of the group cancelled its work"
-                                                    : "the client cancelled its work");
+  seat->Cancel();
   return seat->worker().AwaitReaped();
 }
 
@@ -332,13 +284,11 @@ void Session::Close(const std::string& reason, bool killed) {
   buffers_.DropAll();
   newest_seat()->Leave(reason, modules_.TakeCharges());
   epoch()->seat().Leave(reason);
-  std::shared_ptr<Group> group;
+  placement_.End(*newest_seat());
   {
     const std::lock_guard lock(mutex_);
-    group.swap(group_);
     place_ = Charge();
     descriptors_ = Charge();
-    context_ = Charge();
   }
   LogInfo(absl::StrCat("session ", id_, " ended: ", reason));
 }

@@ -20,6 +20,7 @@
 #include "server/supervisor/groups.h"
 #include "server/supervisor/modules.h"
 #include "server/supervisor/output.h"
+#include "server/supervisor/placement.h"
 #include "server/supervisor/turnstile.h"
 #include "server/supervisor/worker_pool.h"
 
@@ -42,7 +43,7 @@ class Session {
                                                        WorkerPool& pool,
                                                        std::shared_ptr<Group> group,
                                                        const Setup& setup);
-  Session(Commons& commons, WorkerPool& pool, const Setup& setup);
+  Session(Commons& commons, WorkerPool& pool, std::shared_ptr<Group> group, const Setup& setup);
 
   const std::string& id() const { return id_; }
   uid_t user() const { return setup_.user; }
@@ -90,15 +91,14 @@ class Session {
   absl::Status TakeOver(const Caller& caller, uint32_t number, const Spare& spare);
   void RunPutOff();
   absl::Status Closed() const;
-  absl::StatusOr<Spare> FindWorker(const Caller& caller);
-  void JudgeGroupLoss();
+
   std::shared_ptr<Seat> newest_seat() const;
 
   const std::string id_;
   const Setup setup_;
-  const Options& options_;
-  WorkerPool& pool_;
+  const WorkerPool& pool_;
   const Budget budget_;
+  Placement placement_;
   const std::shared_ptr<Output> output_ = std::make_shared<Output>();
   Turnstile turnstile_;
   ContextLimits limits_;
@@ -108,21 +108,16 @@ class Session {
   std::atomic<bool> closed_ = false;
   std::atomic<bool> killed_ = false;
   std::atomic<uint64_t> cancels_ = 0;
-  std::atomic<uint32_t> cancelled_epoch_ = 0;
+
   std::timed_mutex recovering_;
-  // For the call that opens or recovers: its last loss in a group, if it may have caused that.
-  std::optional<Time> suspected_;
-  bool judged_ = false;  // Whether the newest seat's loss has been taken into account.
   // Shared by calls that change the records or read them, and a recovery's alone, so that the new
   // worker has exactly what the records say.
   std::shared_mutex records_mutex_;
 
   mutable std::mutex mutex_;
   std::shared_ptr<Epoch> epoch_;
-  std::shared_ptr<Group> group_;  // Null once it is isolated.
-  Charge place_;                  // Among its user's sessions.
+  Charge place_;  // Among its user's sessions.
   Charge descriptors_;
-  std::optional<Charge> context_;  // While it is in no group.
   uint64_t earlier_launches_ = 0;
   uint64_t earlier_bytes_moved_ = 0;
   std::shared_ptr<Seat> newest_seat_;  // The epoch's, or one that a recovery has taken since.

@@ -125,17 +125,16 @@ absl::StatusOr<WorkerPool*> Sessions::ChooseDevice(const Caller& caller,
 absl::StatusOr<std::shared_ptr<Session>> Sessions::Place(const Caller& caller,
                                                          const v1::OpenSessionRequest& request,
                                                          const Session::Setup& setup) {
+  std::unique_lock<std::timed_mutex> placing;
+  if (request.any_device() && !request.group().empty()) {
+    ASSIGN_OR_RETURN(placing, caller.Lock(commons_.accounts.Of(caller.user).placing_group()));
+  }
   ASSIGN_OR_RETURN(WorkerPool * pool, ChooseDevice(caller, request));
   std::shared_ptr<Group> group;
   if (!request.group().empty()) {
-    std::unique_lock placing(commons_.accounts.Of(caller.user).placing_group(), std::defer_lock);
-    if (request.any_device() && request.device_uuid().empty()) {
-      placing.lock();
-      ASSIGN_OR_RETURN(pool, devices_.Find(caller, groups_.DeviceOf(caller.user, request.group())
-                                                       .value_or(pool->device().index())));
-    }
     ASSIGN_OR_RETURN(group, groups_.Join(caller.user, request.group(), *pool));
   }
+  placing = {};
   return Session::Open(caller, commons_, *pool, std::move(group), setup);
 }
 

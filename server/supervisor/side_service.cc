@@ -27,6 +27,20 @@ absl::StatusOr<ucred> PeerOf(int socket) {
   return SystemError(errno, "the server cannot tell who you are");
 }
 
+absl::Status CheckExport(const Options& options, uid_t user, uint32_t device) {
+  if (!options.Allows(user, device)) {
+    return absl::PermissionDeniedError(
+        absl::StrFormat("user %d may not use device %d", user, device));
+  }
+  // A descriptor keeps its memory after the buffer is removed, and nobody sees it closed.
+  if (!options.user.has_device_limit() || options.allow_export || IsAdministrator(user)) {
+    return absl::OkStatus();
+  }
+  return absl::PermissionDeniedError(
+      "this server limits each user's device memory, and a descriptor would escape the count; "
+      "attach the buffer instead, or have the server run with --allow-export");
+}
+
 }  // namespace
 
 void SideService::Refuse(int socket, const absl::Status& why) {
@@ -81,10 +95,7 @@ absl::Status SideService::Share(int socket, uid_t user, const wire::SideRequest&
   if (request.has_export_published()) {
     ASSIGN_OR_RETURN(auto found, commons_.publications.Find(user, request.export_published(),
                                                             /*for_writing=*/true));
-    if (!commons_.options.Allows(user, found.info.device())) {
-      return absl::PermissionDeniedError(
-          absl::StrFormat("user %d may not use device %d", user, found.info.device()));
-    }
+    RETURN_IF_ERROR(CheckExport(commons_.options, user, found.info.device()));
     wire::SideReply described = reply;
     *described.mutable_published() = std::move(found.info);
     return Reply(socket, described, std::array{found.allocation->memory.get()});

@@ -268,9 +268,8 @@ absl::StatusOr<Worker::Reply> Worker::Exchange(wire::WorkerRequest request,
   return sent.ok() ? absl::DeadlineExceededError("the worker has not answered") : sent;
 }
 
-absl::StatusOr<Worker::Reply> Worker::Call(wire::WorkerRequest request, Time deadline) {
-  ASSIGN_OR_RETURN(Reply reply, Exchange(std::move(request), {}, nullptr, deadline));
-  RETURN_IF_ERROR(rules::GetError(reply.message));
+absl::StatusOr<Worker::Reply> Worker::Checked(absl::StatusOr<Reply> reply) {
+  if (reply.ok()) RETURN_IF_ERROR(rules::GetError(reply->message));
   return reply;
 }
 

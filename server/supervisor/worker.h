@@ -70,8 +70,8 @@ class Worker {
   absl::StatusOr<Reply> Exchange(wire::WorkerRequest request, std::span<const int> descriptors = {},
                                  std::shared_ptr<void> until_released = nullptr,
                                  Time deadline = kNever);
-  // The same, but an error in the reply fails the call.
-  absl::StatusOr<Reply> Call(wire::WorkerRequest request, Time deadline = kNever);
+  // Makes a failure of a reply that holds an error.
+  static absl::StatusOr<Reply> Checked(absl::StatusOr<Reply> reply);
   // For a request that has no answer.
   void Tell(const wire::WorkerRequest& request);
 

@@ -65,7 +65,8 @@ uint64_t WorkerPool::FreeMemory() const {
   lock.unlock();
   wire::WorkerRequest request;
   request.mutable_get_free_memory();
-  const auto reply = worker->Call(request, In(std::chrono::milliseconds(100)));
+  const auto reply =
+      Worker::Checked(worker->Exchange(request, {}, nullptr, In(std::chrono::milliseconds(100))));
   // A session would take the spare's context over, so that is as good as free.
   return reply.ok() ? std::min(by_books, reply->message.device_bytes() + device_.context_bytes())
                     : by_books;
@@ -257,7 +258,7 @@ absl::StatusOr<Spare> WorkerPool::Start(const std::string& driver, bool shared) 
   start.set_device(device_.index());
   *start.mutable_device_window() = commons_.device_window.bounds();
   *start.mutable_host_window() = commons_.host_window.bounds();
-  const absl::StatusOr<Worker::Reply> reply = worker->Call(request);
+  const absl::StatusOr<Worker::Reply> reply = Worker::Checked(worker->Exchange(request));
   if (reply.ok()) return Spare{worker, reply->message.started().device_page_size(), shared};
 
   const std::optional<v1::Loss> loss = worker->loss();

@@ -132,6 +132,7 @@ TEST_F(SeveralDevices, AreKeptFromUsersWhomTheOperatorHasNotAllowed) {
     EXPECT_THAT(Listed(connection), ElementsAre(2));
     EXPECT_ERROR(Session::Open(connection, {.device = 1, .group = "team"}),
                  Code::kPermissionDenied);
+    EXPECT_ERROR(connection.ExportPublished("open", kOwner), Code::kPermissionDenied, "device 1");
     EXPECT_EQ(Chosen(connection), 2U);
   });
   AsUser(kStranger, [&] {

@@ -1,12 +1,16 @@
 // A group's members share each loss and recover together, until one of them keeps causing losses.
 
 #include <cuda.h>
+#include <sys/prctl.h>
+#include <unistd.h>
 
+#include <future>
 #include <list>
 #include <set>
 #include <thread>
 
 #include "tests/faults/group.h"
+#include "tests/faults/wrapper.h"
 
 namespace outboard::test {
 namespace {
@@ -53,8 +57,12 @@ class Member : public Client {
 
 class GroupLosses : public GroupTest {
  protected:
+  static SessionOptions InOwnGroup() {
+    return In(testing::UnitTest::GetInstance()->current_test_info()->name());
+  }
+
   const Member& Join(std::chrono::nanoseconds time_limit = {}) {
-    SessionOptions options = In(testing::UnitTest::GetInstance()->current_test_info()->name());
+    SessionOptions options = InOwnGroup();
     options.kernel_time_limit = time_limit;
     return members_.emplace_back(server(), options, members_.size() + 1);
   }
@@ -109,9 +117,9 @@ TEST_P(GroupLosses, IncludeOneMembersCancellation) {
 }
 
 TEST_P(GroupLosses, ComeOfAKernelPastItsOwnMembersTimeLimit) {
-  const Member &strict = Join(200ms), &lax = Join();
+  const Member &strict = Join(1s), &lax = Join();
   const Buffer lax_scratch = lax.Zeros(8), strict_scratch = strict.Zeros(8);
-  ASSERT_OK(lax.Linger(lax.stream(), lax_scratch, 500ms));
+  ASSERT_OK(lax.Linger(lax.stream(), lax_scratch, 1600ms));
   ASSERT_OK(lax.stream().Synchronize(kPatience));
 
   ASSERT_OK(strict.Linger(strict.stream(), strict_scratch, 9s));
@@ -159,6 +167,129 @@ TEST_P(GroupLosses, ThatAreFarApartIsolateNobody) {
   EXPECT_FALSE(culprit.isolated());
   EXPECT_EQ(WorkerOf(culprit), WorkerOf(NewMember("team", forgetful)));
   culprit.ExpectToWorkWithItsMemory();
+}
+
+TEST_P(GroupLosses, ByCancellationCountAgainstTheCancellerAlone) {
+  const Member &canceller = Join(), &busy = Join();
+  for (int i = 0; i < 2; ++i) {
+    const Gate gate(busy, busy.stream());
+    ASSERT_OK(canceller.session().Cancel(kPatience));
+    RecoverAll();
+  }
+  EXPECT_TRUE(canceller.isolated());
+  EXPECT_FALSE(busy.isolated());
+}
+
+TEST_P(GroupLosses, TwiceInARowIsolateAMemberThatWasOnlyLoading) {
+  if (OnGpu()) GTEST_SKIP() << "this needs the wrapper driver";
+  const Wrapper wrapper;
+  const TestServer server({.driver = wrapper.path(), .flags = {"--spare-workers", "0"}});
+  const Member loader(server, In("team"), 1), idle(server, In("team"), 2);
+  for (int i = 0; i < 2; ++i) {
+    wrapper.SetRules({Crash("cuModuleLoadDataEx")});
+    EXPECT_ERROR(loader.session().LoadModuleFile(ModulePath("survivor"), {}, kPatience),
+                 Code::kAborted);
+    wrapper.Mend();
+    for (const Member* member : {&loader, &idle}) {
+      member->AwaitLoss();
+      member->Recover();
+      member->ExpectToWorkWithItsMemory();
+    }
+    EXPECT_EQ(loader.isolated(), i == 1);
+  }
+  EXPECT_FALSE(idle.isolated());
+}
+
+TEST_P(GroupLosses, DoNotComeOfCancellingARecovery) {
+  if (OnGpu()) GTEST_SKIP() << "this needs the wrapper driver";
+  const Wrapper wrapper;
+  const TestServer server({.driver = wrapper.path(), .flags = {"--spare-workers", "0"}});
+  const Member early(server, In("team"), 1), late(server, In("team"), 2);
+  early.Fault();
+  early.Recover();
+  late.AwaitLoss();
+  const pid_t worker = WorkerOf(early);
+
+  wrapper.SetRules({Hold("cuMemImportFromShareableHandle")});
+  auto recovery = std::async(std::launch::async, [&] { return late.session().Recover(kPatience); });
+  EXPECT_EQ(wrapper.AwaitStrike(), worker);
+  EXPECT_OK(late.session().Cancel(kPatience));
+  wrapper.Mend();
+  EXPECT_ERROR(recovery.get(), Code::kAborted, "cancelled");
+
+  late.Recover();
+  for (const Member* member : {&early, &late}) {
+    member->ExpectToWorkWithItsMemory();
+    EXPECT_EQ(WorkerOf(*member), worker);
+  }
+}
+
+// Programs that end at their loss instead of recovering, and are started again.
+class RestartedPrograms : public GroupLosses {
+ protected:
+  static void Run(const char* program, const std::function<void()>& body) {
+    InChild([&] {
+      prctl(PR_SET_NAME, program);
+      body();
+    });
+  }
+
+  // Whether a new session of the program is kept out of the group.
+  static bool StartsAlone(const char* program, const TestServer& at = server()) {
+    Process process([&] {
+      prctl(PR_SET_NAME, program);
+      const Client client(at.Connect(), InOwnGroup());
+      Must(client.Add());
+      if (client.Describe().isolated) _exit(kAlone);
+    });
+    const int code = process.Wait();
+    EXPECT_TRUE(code == 0 || code == kAlone) << code;
+    return code == kAlone;
+  }
+
+ private:
+  static constexpr int kAlone = 10;
+};
+OUTBOARD_ON_BOTH_TRANSPORTS(RestartedPrograms);
+
+TEST_P(RestartedPrograms, StartAloneAfterTwoLossesAndThenHarmNobody) {
+  const Member& steady = Join();
+  const auto fault = [] { Member(server(), InOwnGroup(), 9).Fault(); };
+  for (int i = 0; i < 2; ++i) {
+    EXPECT_FALSE(StartsAlone("faulty"));
+    Run("faulty", fault);
+    RecoverAll();
+  }
+  ASSERT_TRUE(Eventually([] { return StartsAlone("faulty"); }));
+  EXPECT_FALSE(StartsAlone("sound"));
+
+  Run("faulty", fault);
+  steady.ExpectToWorkWithItsMemory();
+  EXPECT_EQ(steady.Describe().losses, 2U);
+  EXPECT_FALSE(steady.isolated());
+}
+
+TEST_P(RestartedPrograms, AnswerOnceForALossHoweverManyOfThemHadWork) {
+  Run("twins", [] {
+    const Member one(server(), InOwnGroup(), 1), other(server(), InOwnGroup(), 2);
+    const Gate gate(one, one.stream());
+    other.Fault();
+    one.AwaitLoss();
+  });
+  EXPECT_FALSE(StartsAlone("twins"));
+}
+
+TEST_P(RestartedPrograms, AreLetInAgainOnceTheWindowHasPassed) {
+  const TestServer server({.flags = {"--spare-workers", "0", "--group-loss-window", "3"}});
+  const auto fault = [&] { Member(server, InOwnGroup(), 9).Fault(); };
+  ASSERT_TRUE(Eventually([&] {
+    Run("faulty", fault);
+    return StartsAlone("faulty", server);
+  }));
+  EXPECT_TRUE(Eventually([&] {
+    std::this_thread::sleep_for(500ms);
+    return !StartsAlone("faulty", server);
+  }));
 }
 
 }  // namespace

@@ -135,6 +135,38 @@ TEST_F(TwoUsers, ShareWhatIsGrantedAndNoMore) {
   EXPECT_EQ(root.FirstWord(Must(root.session.Attach("write", {.owner = kOwner})).buffer), 22U);
 }
 
+TEST_F(TwoUsers, LoseAGrantWhenTheBufferIsPublishedAgainWithout) {
+  if (OnGpu()) GTEST_SKIP() << "the device plays no part in this";
+  Start();
+  Resident owner(kOwner, [&] {
+    const Buffer buffer = Tenant(Connect()).Filled(4, kSecret);
+    ASSERT_OK(buffer.Publish("weights", {.grants = {{kStranger}}}));
+    EXPECT_ERROR(buffer.Publish("weights"), Code::kAlreadyExists);
+    Resident::Pause();
+    EXPECT_OK(buffer.Publish("weights", {.replace = true}));
+    EXPECT_EQ(Must(Connect().ListPublished()).at(0).sessions, 1U);
+  });
+  AsUser(kStranger, [&] { EXPECT_THAT(PublishedNames(Connect()), ElementsAre("weights")); });
+  owner.Finish();
+  AsUser(kStranger, [&] {
+    EXPECT_ERROR(Tenant(Connect()).session.Attach("weights", {kOwner}), Code::kNotFound);
+  });
+}
+
+TEST_F(TwoUsers, GetNoDescriptorThatWouldEscapeTheirLimitUnlessTheOperatorAllowsIt) {
+  if (OnGpu()) GTEST_SKIP() << "the device plays no part in this";
+  const auto publish_and_export = [&] {
+    Must(Tenant(Connect()).Filled(4, 1).Publish("weights"));
+    return Connect().ExportPublished("weights");
+  };
+  Start({.flags = {"--user-device-memory=50%"}});
+  AsUser(kOwner,
+         [&] { EXPECT_ERROR(publish_and_export(), Code::kPermissionDenied, "--allow-export"); });
+  AsUser(0, [&] { EXPECT_OK(publish_and_export()); });
+  Start({.flags = {"--user-device-memory=50%", "--allow-export"}});
+  AsUser(kOwner, [&] { EXPECT_OK(publish_and_export()); });
+}
+
 TEST_F(TwoUsers, EndTheirOwnAndRootEndsAnybodysButReadsNone) {
   if (OnGpu()) GTEST_SKIP() << "the device plays no part in this";
   Start();

@@ -1,11 +1,12 @@
 """What outboard.proto promises of groups, limits and published buffers."""
 
 import os
+import threading
 
 import grpc
 import pytest
-from grpc_client import MIB, Api, Session, copy, fails, fill, read, words, write
-from outboard.v1 import types_pb2
+from grpc_client import MIB, Api, Session, copy, eventually, fails, fill, read, words, write
+from outboard.v1 import outboard_pb2, types_pb2
 
 
 @pytest.fixture
@@ -121,3 +122,44 @@ def test_unfetched_reads_count_as_host_memory_and_are_refused_rather_than_waited
         for mark in reads:
             assert session.Fetch(read=mark).data == bytes(2 * MIB)
         assert session.fetch(address, 2 * MIB) == bytes(2 * MIB)
+
+
+def test_hints_cannot_cut_up_the_lower_half_of_a_window(session):
+    base, half = 0x2800_0000_0000, 2 << 40
+
+    def allocate(buffer, hint):
+        kind = types_pb2.MEMORY_KIND_HOST
+        return session.Allocate(buffer=buffer, size=1, kind=kind, address_hint=hint).buffer.address
+
+    assert base <= allocate(300, 0) < base + half
+    assert base + half <= allocate(301, base + 1024 * MIB) < base + half + 1024 * MIB
+    assert allocate(302, base + half + 4096 * MIB) == base + half + 4096 * MIB
+
+
+def test_uploads_count_as_they_begin_and_may_take_a_tenth_of_the_host(api, open_session):
+    session = open_session()
+    size = 1024 * MIB  # The largest module. None of it is ever sent.
+    limit = max(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") // 10, size)
+    before = session.describe().module_bytes
+    fit = (limit - before) // size
+    ended = threading.Event()
+
+    def begin(module):
+        def requests():
+            header = {"session": session.id, "module": module, "size": size}
+            yield outboard_pb2.LoadModuleRequest(header=header)
+            ended.wait()
+
+        return api.stub.LoadModule.future(requests(), metadata=api.metadata, timeout=60)
+
+    try:
+        uploads = [begin(400 + i) for i in range(fit)]
+        eventually(lambda: session.describe().module_bytes == before + fit * size)
+        with fails("RESOURCE_EXHAUSTED", f"limit is {limit}"):
+            begin(399).result()
+    finally:
+        ended.set()
+    for upload in uploads:
+        with fails("INVALID_ARGUMENT", "only 0 of"):
+            upload.result()
+    eventually(lambda: session.describe().module_bytes == before)

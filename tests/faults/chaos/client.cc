@@ -1,5 +1,6 @@
 #include "tests/faults/chaos/client.h"
 
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -141,6 +142,8 @@ void Perform(const std::string& socket, const Role& role, uint64_t seed, Seat& s
 
 void RunClient(const std::string& socket, const Role& role, uint64_t seed, Seat& seat,
                Tally& tally) {
+  // Most pass for a new program. Under one name, all would soon be kept out of their group.
+  if (seed % 8 != 0) prctl(PR_SET_NAME, std::to_string(seed).c_str());
   const int descriptors = CountProcEntries(getpid(), "fd");
   Perform(socket, role, seed, seat, tally);
   EXPECT_EQ(CountProcEntries(getpid(), "fd"), descriptors) << "the client has leaked descriptors";

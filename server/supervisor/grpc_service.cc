@@ -1,0 +1,315 @@
+#include "server/supervisor/grpc_service.h"
+
+#include <unistd.h>
+
+#include "absl/strings/str_format.h"
+#include "outboard/v1/outboard.grpc.pb.h"
+#include "proto/base/text.h"
+#include "proto/rules/limits.h"
+#include "server/supervisor/grpc_gate.h"
+
+namespace outboard::supervisor {
+namespace {
+
+using Context = Gate::Context;
+
+absl::StatusOr<uint32_t> AgreeOnProtocol(const v1::OpenSessionRequest& request) {
+  const uint32_t oldest = std::max(request.min_protocol(), 1U);
+  const uint32_t newest = std::max(request.max_protocol(), oldest);
+  const uint32_t agreed = std::min(newest, rules::kNewestProtocol);
+  if (agreed >= std::max(oldest, rules::kOldestProtocol)) return agreed;
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "the client speaks protocols %d to %d, and this server %d to %d; upgrade the older one",
+      oldest, newest, rules::kOldestProtocol, rules::kNewestProtocol));
+}
+
+template <typename T>
+absl::Status Store(absl::StatusOr<T> result, T* output) {
+  ASSIGN_OR_RETURN(*output, std::move(result));
+  return absl::OkStatus();
+}
+
+class Service final : public v1::Outboard::Service {
+ public:
+  Service(Commons& commons, Tokens& tokens, Devices& devices, Sessions& sessions)
+      : gate_(commons.accounts, tokens, sessions),
+        publications_(commons.publications),
+        devices_(devices),
+        sessions_(sessions) {}
+
+  grpc::Status GetServer(Context* context, const v1::GetServerRequest*,
+                         v1::GetServerResponse* response) override {
+    return gate_.Handle(context, [&](const Caller& caller) {
+      ASSIGN_OR_RETURN(*response->mutable_driver(), devices_.DescribeDriver(caller));
+      response->set_version(OUTBOARD_VERSION);
+      response->set_pid(getpid());
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status ListDevices(Context* context, const v1::ListDevicesRequest*,
+                           v1::ListDevicesResponse* response) override {
+    return gate_.Handle(context, [&](const Caller& caller) {
+      ASSIGN_OR_RETURN(const auto list, devices_.List(caller));
+      response->mutable_devices()->Add(list.begin(), list.end());
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status ListSessions(Context* context, const v1::ListSessionsRequest*,
+                            v1::ListSessionsResponse* response) override {
+    return gate_.Handle(context, [&](const Caller& caller) {
+      for (v1::Session& each : sessions_.List(caller.user)) {
+        *response->add_sessions() = std::move(each);
+      }
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status KillSession(Context* context, const v1::KillSessionRequest* request,
+                           v1::KillSessionResponse*) override {
+    return gate_.Handle(
+        context,
+        [&](const Caller& caller) { return sessions_.Kill(caller.user, request->session()); },
+        /*release=*/true);
+  }
+
+  grpc::Status OpenSession(Context* context, const v1::OpenSessionRequest* request,
+                           v1::OpenSessionResponse* response) override {
+    return gate_.Handle(context, [&](const Caller& caller) {
+      ASSIGN_OR_RETURN(const uint32_t protocol, AgreeOnProtocol(*request));
+      ASSIGN_OR_RETURN(const auto session, sessions_.Open(caller, *request));
+      *response->mutable_session() = session->Describe();
+      *response->mutable_device() = session->device();
+      response->mutable_device()->set_memory_bytes(response->session().device_memory_limit());
+      response->set_protocol(protocol);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status GetSession(Context* context, const v1::GetSessionRequest* request,
+                          v1::GetSessionResponse* response) override {
+    return gate_.InSession(context, request->session(), [&](const Caller&, Session& session) {
+      *response->mutable_session() = session.Describe();
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Watch(Context* context, const v1::WatchRequest* request,
+                     grpc::ServerWriter<v1::WatchResponse>* writer) override {
+    return gate_.InRelay(
+        context, request->session(), request->epoch(), [&](const Caller& caller, Relay& relay) {
+          return relay.Watch(caller,
+                             [&](const v1::WatchResponse& news) { return writer->Write(news); });
+        });
+  }
+
+  grpc::Status Cancel(Context* context, const v1::CancelRequest* request,
+                      v1::CancelResponse*) override {
+    return gate_.Release(context, request->session(), [&](const Caller&, Session& session) {
+      return session.Cancel(request->epoch());
+    });
+  }
+
+  grpc::Status Recover(Context* context, const v1::RecoverRequest* request,
+                       v1::RecoverResponse* response) override {
+    return gate_.InSession(context, request->session(),
+                           [&](const Caller& caller, Session& session) {
+                             return Store(session.Recover(caller, request->epoch()), response);
+                           });
+  }
+
+  grpc::Status ReadOutput(Context* context, const v1::ReadOutputRequest* request,
+                          v1::ReadOutputResponse* response) override {
+    return gate_.InSession(context, request->session(),
+                           [&](const Caller& caller, Session& session) {
+                             return Store(session.ReadOutput(caller, request->from()), response);
+                           });
+  }
+
+  grpc::Status CloseSession(Context* context, const v1::CloseSessionRequest* request,
+                            v1::CloseSessionResponse*) override {
+    return gate_.Release(context, request->session(), [&](const Caller&, Session& session) {
+      sessions_.Close(session.id(), "its client closed it");
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status SetContextLimit(Context* context, const v1::SetContextLimitRequest* request,
+                               v1::SetContextLimitResponse*) override {
+    return gate_.InWorker(context, request->session(),
+                          [&](const Caller&, Session& session, Seat& seat) {
+                            return session.limits().Set(seat, request->limit(), request->bytes());
+                          });
+  }
+
+  grpc::Status Allocate(Context* context, const v1::AllocateRequest* request,
+                        v1::AllocateResponse* response) override {
+    return gate_.InWorker(context, request->session(),
+                          [&](const Caller& caller, Session& session, Seat& seat) {
+                            return Store(session.buffers().Allocate(caller, seat, *request),
+                                         response->mutable_buffer());
+                          });
+  }
+
+  grpc::Status Free(Context* context, const v1::FreeRequest* request, v1::FreeResponse*) override {
+    return gate_.Release(context, request->session(), [&](const Caller&, Session& session) {
+      return session.Release([&session, id = request->buffer()](Seat& seat) {
+        return session.buffers().Free(seat, id);
+      });
+    });
+  }
+
+  grpc::Status Publish(Context* context, const v1::PublishRequest* request,
+                       v1::PublishResponse*) override {
+    return gate_.InWorker(context, request->session(),
+                          [&](const Caller& caller, Session& session, Seat&) {
+                            ASSIGN_OR_RETURN(const auto allocation,
+                                             session.buffers().FindPublishable(request->buffer()));
+                            return publications_.Publish(caller.user, session.device().index(),
+                                                         session.budget(), allocation, *request);
+                          });
+  }
+
+  grpc::Status ListPublished(Context* context, const v1::ListPublishedRequest*,
+                             v1::ListPublishedResponse* response) override {
+    return gate_.Handle(context, [&](const Caller& caller) {
+      for (v1::Published& each : publications_.List(caller.user))
+        *response->add_buffers() = std::move(each);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Attach(Context* context, const v1::AttachRequest* request,
+                      v1::AttachResponse* response) override {
+    return gate_.InWorker(
+        context, request->session(), [&](const Caller& caller, Session& session, Seat& seat) {
+          ASSIGN_OR_RETURN(auto found,
+                           publications_.Find(caller.user, request->name(), request->writable()));
+          if (found.info.device() != session.device().index()) {
+            return absl::FailedPreconditionError(absl::StrFormat(
+                "%s is on device %d, and the session on device %d", Quote(found.info.name()),
+                found.info.device(), session.device().index()));
+          }
+          RETURN_IF_ERROR(session.buffers().Attach(caller, seat, request->buffer(),
+                                                   found.allocation, request->writable()));
+          found.info.set_sessions(found.info.sessions() + 1);
+          *response->mutable_published() = std::move(found.info);
+          return absl::OkStatus();
+        });
+  }
+
+  grpc::Status RemovePublished(Context* context, const v1::RemovePublishedRequest* request,
+                               v1::RemovePublishedResponse*) override {
+    return gate_.Handle(context, [&](const Caller& caller) {
+      return publications_.Remove(caller.user, request->name());
+    });
+  }
+
+  grpc::Status LoadModule(Context* context, grpc::ServerReader<v1::LoadModuleRequest>* reader,
+                          v1::LoadModuleResponse* response) override {
+    return gate_.Handle(context, [&](const Caller& caller) {
+      v1::LoadModuleRequest piece;
+      if (!reader->Read(&piece) || !piece.has_header()) {
+        return absl::InvalidArgumentError("the first message must have the header");
+      }
+      ASSIGN_OR_RETURN(const auto session, sessions_.Use(caller.user, piece.header().session()));
+      RETURN_IF_ERROR(session->CheckLive());
+      ASSIGN_OR_RETURN(Upload upload, Upload::Begin(piece.header(), session->budget()));
+      do RETURN_IF_ERROR(upload.Append(piece.data()));
+      while (reader->Read(&piece));
+      return session->InWorker(caller, [&](Seat& seat) {
+        return Store(session->modules().Load(caller, seat, std::move(upload)), response);
+      });
+    });
+  }
+
+  grpc::Status UnloadModule(Context* context, const v1::UnloadModuleRequest* request,
+                            v1::UnloadModuleResponse*) override {
+    return gate_.Release(context, request->session(), [&](const Caller&, Session& session) {
+      return session.Release([&session, id = request->module()](Seat& seat) {
+        return session.modules().Unload(seat, id);
+      });
+    });
+  }
+
+  grpc::Status ListKernels(Context* context, const v1::ListKernelsRequest* request,
+                           v1::ListKernelsResponse* response) override {
+    return gate_.InWorker(context, request->session(),
+                          [&](const Caller&, Session& session, Seat& seat) {
+                            return Store(session.modules().ListKernels(seat, *request), response);
+                          });
+  }
+
+  grpc::Status GetKernel(Context* context, const v1::GetKernelRequest* request,
+                         v1::GetKernelResponse* response) override {
+    return gate_.InWorker(
+        context, request->session(), [&](const Caller&, Session& session, Seat& seat) {
+          return Store(session.modules().GetKernel(seat, *request), response->mutable_kernel());
+        });
+  }
+
+  grpc::Status GetGlobal(Context* context, const v1::GetGlobalRequest* request,
+                         v1::GetGlobalResponse* response) override {
+    return gate_.InWorker(
+        context, request->session(), [&](const Caller&, Session& session, Seat& seat) {
+          return Store(session.modules().GetGlobal(seat, *request), response->mutable_global());
+        });
+  }
+
+  grpc::Status Submit(Context* context, const v1::SubmitRequest* request,
+                      v1::SubmitResponse* response) override {
+    return gate_.InRelay(context, request->session(), request->epoch(),
+                         [&](const Caller& caller, Relay& relay) {
+                           return Store(relay.Submit(caller, *request), response->mutable_last());
+                         });
+  }
+
+  grpc::Status Wait(Context* context, const v1::WaitRequest* request,
+                    v1::WaitResponse* response) override {
+    return gate_.InRelay(context, request->session(), request->mark().epoch(),
+                         [&](const Caller& caller, Relay& relay) {
+                           return Store(relay.Wait(caller, *request), response);
+                         });
+  }
+
+  grpc::Status Fetch(Context* context, const v1::FetchRequest* request,
+                     v1::FetchResponse* response) override {
+    return gate_.InRelay(context, request->session(), request->read().epoch(),
+                         [&](const Caller& caller, Relay& relay) {
+                           return Store(relay.Fetch(caller, request->read()),
+                                        response->mutable_data());
+                         });
+  }
+
+  grpc::Status GetElapsedTime(Context* context, const v1::GetElapsedTimeRequest* request,
+                              v1::GetElapsedTimeResponse* response) override {
+    return gate_.InSession(
+        context, request->session(), [&](const Caller& caller, Session& session) {
+          return session.InEpoch(request->epoch(), [&](const Epoch& epoch) {
+            return session.turnstile().Pass(caller, [&] {
+              ASSIGN_OR_RETURN(
+                  const float milliseconds,
+                  epoch.ElapsedMilliseconds(request->start_event(), request->end_event()));
+              response->set_milliseconds(milliseconds);
+              return absl::OkStatus();
+            });
+          });
+        });
+  }
+
+ private:
+  Gate gate_;
+  Publications& publications_;
+  Devices& devices_;
+  Sessions& sessions_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeGrpcService(Commons& commons, Tokens& tokens, Devices& devices,
+                                               Sessions& sessions) {
+  return std::make_unique<Service>(commons, tokens, devices, sessions);
+}
+
+}  // namespace outboard::supervisor
