@@ -98,8 +98,8 @@ void AddSharingFlags(CLI::App& app, Options& options) {
       ->check(CLI::Range(1, 1000000))
       ->capture_default_str();
   app.add_flag("--allow-export", options.allow_export,
-               "Hand out published buffers' descriptors despite --user-device-memory, which a user "
-               "can then pass");
+               "Hand out published buffers' descriptors despite --user-device-memory. Users can "
+               "then exceed that limit");
   app.add_option_function<std::vector<std::string>>(
          "--allow-devices",
          [&](const std::vector<std::string>& rules) {
@@ -156,7 +156,8 @@ Options ParseFlags(int argc, char** argv) {
       ->type_name("SECONDS")
       ->capture_default_str();
   app.add_option("--load-timeout", load_timeout,
-                 "The same for loading a module. The default is 20 times as long")
+                 "The same for loading a module, and for long work on host memory. The default is "
+                 "20 times as long")
       ->type_name("SECONDS");
   app.add_option("--max-kernel-time", max_kernel_time,
                  "Caps the time that any one kernel may run. The default is no limit")

@@ -67,7 +67,6 @@ Session::Session(Commons& commons, WorkerPool& pool, std::shared_ptr<Group> grou
                  const Setup& setup)
     : id_(RandomId()),
       setup_(setup),
-
       pool_(pool),
       budget_(commons.accounts.Of(setup.user), pool.device(), pool.memory(),
               setup.device_memory_limit),
@@ -230,7 +229,6 @@ absl::Status Session::TakeOver(const Caller& caller, uint32_t number, const Spar
     std::shared_ptr<Seat> replaced = seat;
     const std::lock_guard lock(mutex_);
     newest_seat_.swap(replaced);
-
     put_off_.emplace();
   }
   if (caller.has_gone()) return CallerHasGone();  // From here on, a cancel or a close ends it.

@@ -91,7 +91,6 @@ class Session {
   absl::Status TakeOver(const Caller& caller, uint32_t number, const Spare& spare);
   void RunPutOff();
   absl::Status Closed() const;
-
   std::shared_ptr<Seat> newest_seat() const;
 
   const std::string id_;
@@ -108,7 +107,6 @@ class Session {
   std::atomic<bool> closed_ = false;
   std::atomic<bool> killed_ = false;
   std::atomic<uint64_t> cancels_ = 0;
-
   std::timed_mutex recovering_;
   // Shared by calls that change the records or read them, and a recovery's alone, so that the new
   // worker has exactly what the records say.

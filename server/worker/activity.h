@@ -24,7 +24,6 @@ class Activity {
     since_.store(now, std::memory_order_relaxed);
     step_.store(&step, std::memory_order_release);
   }
-
   void End() { step_.store(nullptr, std::memory_order_relaxed); }
 
   // Reports `step` while `body` runs. The step that it interrupts then starts afresh.

@@ -280,7 +280,7 @@ TEST_P(RestartedPrograms, AnswerOnceForALossHoweverManyOfThemHadWork) {
 }
 
 TEST_P(RestartedPrograms, AreLetInAgainOnceTheWindowHasPassed) {
-  const TestServer server({.flags = {"--spare-workers", "0", "--group-loss-window", "3"}});
+  const TestServer server({.flags = {"--spare-workers", "0", "--group-loss-window", "5"}});
   const auto fault = [&] { Member(server, InOwnGroup(), 9).Fault(); };
   ASSERT_TRUE(Eventually([&] {
     Run("faulty", fault);

@@ -63,6 +63,14 @@ class TroubledRecoveries : public TransportTest {
     return result;
   }
 
+  // Leaves the server in the middle of a recovery that no call waits for.
+  void GiveUpOnRecoveryOnceStruck() const {
+    do {
+      const absl::Status status = session().Recover(kMoment).status();
+      if (!absl::IsDeadlineExceeded(status)) Abandon("the recovery ended: " + status.ToString());
+    } while (wrapper().strikes().empty());
+  }
+
   void ExpectLost() const {
     EXPECT_ERROR(client().Increment(client().stream(), buffer_), Code::kAborted);
     EXPECT_FALSE(session().loss().recovered);
@@ -170,9 +178,7 @@ TEST_P(TroubledRecoveries, ThatPassTheirDeadlineLeaveTheSessionLostAndCanBeRepea
     const uint32_t epoch = client().Describe().epoch;
     client().KillWorker();
     wrapper().SetRules({Hold(function)});
-    do {
-      ASSERT_TRUE(absl::IsDeadlineExceeded(session().Recover(kMoment).status()));
-    } while (wrapper().strikes().empty());
+    GiveUpOnRecoveryOnceStruck();
     ExpectLost();
     wrapper().Mend();
     EXPECT_EQ(client().Recover().epoch, epoch + 1);
@@ -183,9 +189,7 @@ TEST_P(TroubledRecoveries, ThatPassTheirDeadlineLeaveTheSessionLostAndCanBeRepea
 TEST_P(TroubledRecoveries, ThatFinishUnseenAndAreLostAgainCanBeRepeated) {
   client().KillWorker();
   wrapper().SetRules({Hold(kImport)});
-  do {
-    ASSERT_TRUE(absl::IsDeadlineExceeded(session().Recover(kMoment).status()));
-  } while (wrapper().strikes().empty());
+  GiveUpOnRecoveryOnceStruck();
   const pid_t worker = wrapper().AwaitStrike();
   wrapper().Mend();
   ASSERT_TRUE(Eventually([&] { return client().Describe().worker_pid == worker; }));
@@ -199,9 +203,7 @@ TEST_P(TroubledRecoveries, ThatFinishUnseenAndAreLostAgainCanBeRepeated) {
 TEST_P(TroubledRecoveries, EndWhenTheSessionIsClosed) {
   client().KillWorker();
   wrapper().SetRules({Hang(kImport)});
-  do {
-    ASSERT_TRUE(absl::IsDeadlineExceeded(session().Recover(kMoment).status()));
-  } while (wrapper().strikes().empty());
+  GiveUpOnRecoveryOnceStruck();
   Close();
   // Sooner than the watchdog would.
   EXPECT_TRUE(Eventually([&] { return ChildrenOf(server().process().pid()).empty(); }, 10s));

@@ -476,7 +476,7 @@ outboard_code outboard_server_remove_published(outboard_server* server, const ch
 
 /* For a process with a driver of its own: a descriptor for cuMemImportFromShareableHandle, which
  * the caller closes. Whoever has it can write, so it takes the right to. It keeps the memory alive,
- * but not counted, after removal. */
+ * but not counted, after removal, so a server with --user-device-memory may deny it. */
 outboard_code outboard_server_export_published(outboard_server* server, const char* name,
                                                uint32_t owner, int64_t timeout_ns, int* descriptor,
                                                const outboard_published_info** info);
