@@ -32,10 +32,14 @@ std::vector<char*> Environment(const std::vector<std::string>& changes) {
   return entries;
 }
 
+std::string CannotStart(const std::vector<std::string>& arguments) {
+  return "cannot start " + Quote(arguments[0]);
+}
+
 }  // namespace
 
 absl::StatusOr<pid_t> Spawn(const SpawnOptions& options) {
-  const std::string failure = "cannot start " + Quote(options.arguments[0]);
+  const std::string failure = CannotStart(options.arguments);
   // In a process that has closed its standard streams, the socket could be among them.
   ASSIGN_OR_RETURN(const UniqueFd socket,
                    Own(fcntl(options.socket, F_DUPFD_CLOEXEC, kInheritedSocket + 1), failure));
@@ -65,15 +69,20 @@ absl::StatusOr<pid_t> Spawn(const SpawnOptions& options) {
   posix_spawnattr_setsigdefault(&attributes, &signals);
   posix_spawnattr_setflags(&attributes,
                            POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSID);
+  return SpawnWith(options.arguments, options.environment, files, &attributes);
+}
 
-  std::vector<char*> arguments = Pointers(options.arguments);
-  std::vector<char*> environment = Environment(options.environment);
-  arguments.push_back(nullptr);
-  environment.push_back(nullptr);
+absl::StatusOr<pid_t> SpawnWith(const std::vector<std::string>& arguments,
+                                const std::vector<std::string>& environment,
+                                const posix_spawn_file_actions_t& files,
+                                const posix_spawnattr_t* attributes) {
+  std::vector<char*> argv = Pointers(arguments);
+  std::vector<char*> envp = Environment(environment);
+  argv.push_back(nullptr);
+  envp.push_back(nullptr);
   pid_t pid = 0;
-  const int error =
-      posix_spawn(&pid, arguments[0], &files, &attributes, arguments.data(), environment.data());
-  if (error != 0) return SystemError(error, failure);
+  const int error = posix_spawn(&pid, argv[0], &files, attributes, argv.data(), envp.data());
+  if (error != 0) return SystemError(error, CannotStart(arguments));
   return pid;
 }
 

@@ -3,6 +3,7 @@
 #ifndef OUTBOARD_PROTO_IPC_SPAWN_H_
 #define OUTBOARD_PROTO_IPC_SPAWN_H_
 
+#include <spawn.h>
 #include <sys/types.h>
 
 #include <string>
@@ -25,6 +26,13 @@ struct SpawnOptions {
 // The child inherits no other descriptor, no signal mask or disposition, and no terminal, so Ctrl-C
 // reaches its parent alone.
 absl::StatusOr<pid_t> Spawn(const SpawnOptions& options);
+
+// For a child that is to be set up in another way. The first two are as in SpawnOptions, and
+// `attributes` may be null.
+absl::StatusOr<pid_t> SpawnWith(const std::vector<std::string>& arguments,
+                                const std::vector<std::string>& environment,
+                                const posix_spawn_file_actions_t& files,
+                                const posix_spawnattr_t* attributes);
 
 }  // namespace outboard::ipc
 

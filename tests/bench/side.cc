@@ -4,14 +4,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
 #include <cstring>
 #include <fstream>
 #include <sstream>
-#include <string_view>
 #include <thread>
 
 #include "absl/strings/numbers.h"
@@ -20,6 +18,7 @@
 #include "absl/strings/str_split.h"
 #include "proto/base/status.h"
 #include "proto/base/text.h"
+#include "proto/ipc/spawn.h"
 #include "tests/bench/processes.h"
 #include "tests/bench/workloads.h"
 
@@ -69,23 +68,6 @@ absl::Status RunTasks(OpenBackend open, std::span<char*> command, const Plan& pl
   return absl::OkStatus();
 }
 
-std::vector<char*> Pointers(std::vector<std::string>& strings) {
-  std::vector<char*> pointers(strings.size());
-  for (size_t i = 0; i < strings.size(); ++i) pointers[i] = strings[i].data();
-  return pointers;
-}
-
-std::vector<char*> EnvironmentWith(std::vector<std::string>& changes) {
-  std::vector<char*> entries = Pointers(changes);
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const auto replaces = [&](std::string_view change) {
-      return std::string_view(*entry).starts_with(change.substr(0, change.find('=') + 1));
-    };
-    if (std::ranges::none_of(changes, replaces)) entries.push_back(*entry);
-  }
-  return entries;
-}
-
 absl::StatusOr<Results> Parse(const std::string& output) {
   Results results;
   for (const absl::string_view line : absl::StrSplit(output, '\n', absl::SkipEmpty())) {
@@ -104,26 +86,20 @@ absl::StatusOr<Results> Parse(const std::string& output) {
 
 absl::StatusOr<SideProcess> SideProcess::Start(std::vector<std::string> command, const Plan& plan,
                                                const std::vector<std::string>& tasks, int input,
-                                               std::vector<std::string> environment) {
+                                               const std::vector<std::string>& environment) {
   SideProcess process;
   if (!process.output_) return SystemError(errno, "cannot make a temporary file");
   process.program_ = command[0];
   command.push_back(plan.ToWord());
   command.insert(command.end(), tasks.begin(), tasks.end());
-  std::vector<char*> argv = Pointers(command);
-  std::vector<char*> envp = EnvironmentWith(environment);
-  argv.push_back(nullptr);
-  envp.push_back(nullptr);
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, fileno(process.output_.get()), STDOUT_FILENO);
   if (input >= 0) posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
-  pid_t pid = 0;
-  const int error = posix_spawn(&pid, argv[0], &actions, nullptr, argv.data(), envp.data());
+  const absl::StatusOr<pid_t> pid = ipc::SpawnWith(command, environment, actions, nullptr);
   posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) return SystemError(error, "cannot start " + command[0]);
-  process.pid_ = pid;
+  ASSIGN_OR_RETURN(process.pid_, pid);
   return process;
 }
 

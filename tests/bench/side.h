@@ -32,7 +32,7 @@ class SideProcess {
   // has NAME=value in place of ours.
   static absl::StatusOr<SideProcess> Start(std::vector<std::string> command, const Plan& plan,
                                            const std::vector<std::string>& tasks, int input = -1,
-                                           std::vector<std::string> environment = {});
+                                           const std::vector<std::string>& environment = {});
 
   SideProcess(SideProcess&& other) noexcept
       : program_(std::move(other.program_)),
