@@ -32,3 +32,4 @@ endforeach()
 
 outboard_add_kernels(bench bench.cu "${OUTBOARD_SHARE_DIR}/kernels")
 outboard_add_kernels(demo demo.cu "${OUTBOARD_SHARE_DIR}/kernels")
+outboard_add_kernels(mark mark.cu "${OUTBOARD_SHARE_DIR}/kernels")

@@ -10,7 +10,9 @@ add_library(outboard_cpu_driver SHARED
   device_api.cc
   entry_points.cc
   fault.cc
+  graph_api.cc
   grid.cc
+  launch_api.cc
   library.cc
   memory_api.cc
   module_api.cc

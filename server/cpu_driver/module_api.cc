@@ -1,9 +1,8 @@
-// The driver's functions for modules, kernels and launches.
+// The driver's functions for modules and kernels.
 
 #include <cuda.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstdio>
 #include <cstring>
 #include <memory>
@@ -15,24 +14,13 @@
 #include "kernels/cpu/abi.h"
 #include "server/cpu_driver/address_space.h"
 #include "server/cpu_driver/context.h"
-#include "server/cpu_driver/grid.h"
+#include "server/cpu_driver/function.h"
 #include "server/cpu_driver/handles.h"
 #include "server/cpu_driver/library.h"
 #include "server/cpu_driver/process.h"
 
 namespace outboard::cpu {
 namespace {
-
-struct Function {
-  Function(std::shared_ptr<const Library> library, const Kernel& kernel)
-      : library(std::move(library)),
-        kernel(kernel),
-        max_dynamic_shared_bytes(kDefaultSharedBytes - kernel.static_shared_bytes) {}
-
-  const std::shared_ptr<const Library> library;
-  const Kernel& kernel;
-  std::atomic<uint32_t> max_dynamic_shared_bytes;
-};
 
 struct LoadedModule {
   std::shared_ptr<const Library> library;
@@ -41,16 +29,6 @@ struct LoadedModule {
 };
 
 auto& Modules() { return Singleton<Handles<CUmodule, const LoadedModule>>(); }
-auto& Functions() { return Singleton<Handles<CUfunction, Function>>(); }
-
-template <typename Handle, typename Object>
-CUresult Find(const Handles<Handle, Object>& handles, Handle handle,
-              std::shared_ptr<Object>* object) {
-  Context* context = nullptr;
-  RETURN_IF_FAILED(CurrentContext(&context));
-  *object = handles.Find(handle);
-  return *object == nullptr ? CUDA_ERROR_INVALID_HANDLE : CUDA_SUCCESS;
-}
 
 template <typename Entry>
 std::span<const Entry> ListAt(const Entry* first) {
@@ -69,35 +47,6 @@ void WriteLog(std::span<const CUjit_option> options, void** values, CUjit_option
   if (values[buffer] == nullptr || capacity == 0) return;
   std::snprintf(static_cast<char*>(values[buffer]), capacity, "%s", text.c_str());
   values[size] = PointerTo(std::min(text.size(), capacity - 1));
-}
-
-bool Fits(Index size, Index limit) {
-  return size.x != 0 && size.y != 0 && size.z != 0 && size.x <= limit.x && size.y <= limit.y &&
-         size.z <= limit.z;
-}
-
-CUresult CheckLaunchAttribute(const CUlaunchAttribute& attribute) {
-  switch (attribute.id) {
-    case CU_LAUNCH_ATTRIBUTE_IGNORE:
-    case CU_LAUNCH_ATTRIBUTE_PRIORITY:
-      return CUDA_SUCCESS;
-    case CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
-      return attribute.value.cooperative == 0 ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
-    default:
-      return CUDA_ERROR_NOT_SUPPORTED;
-  }
-}
-
-CUresult PackParameters(const Kernel& kernel, void** values, std::vector<std::byte>* packed) {
-  if (kernel.parameter_count == 0) return CUDA_SUCCESS;
-  const std::span parameters(kernel.parameters, kernel.parameter_count);
-  if (values == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  packed->resize(parameters.back().offset + parameters.back().size);
-  for (const Parameter& parameter : parameters) {
-    if (*values == nullptr) return CUDA_ERROR_INVALID_VALUE;
-    std::memcpy(packed->data() + parameter.offset, *values++, parameter.size);
-  }
-  return CUDA_SUCCESS;
 }
 
 }  // namespace
@@ -232,37 +181,6 @@ CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute, i
   }
   function->max_dynamic_shared_bytes = value;
   return CUDA_SUCCESS;
-}
-
-CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction handle, void** parameters,
-                          void** extra) {
-  Context* context = nullptr;
-  RETURN_IF_FAILED(CurrentContext(&context));
-  const std::shared_ptr<const Function> function = Functions().Find(handle);
-  if (function == nullptr) return CUDA_ERROR_INVALID_HANDLE;
-  if (config == nullptr || (config->numAttrs > 0 && config->attrs == nullptr)) {
-    return CUDA_ERROR_INVALID_VALUE;
-  }
-  if (extra != nullptr) return CUDA_ERROR_NOT_SUPPORTED;
-  for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
-    RETURN_IF_FAILED(CheckLaunchAttribute(attribute));
-  }
-
-  Grid grid = {.kernel = &function->kernel,
-               .size = {config->gridDimX, config->gridDimY, config->gridDimZ},
-               .block_size = {config->blockDimX, config->blockDimY, config->blockDimZ}};
-  if (!Fits(grid.size, kMaxGrid) || !Fits(grid.block_size, kMaxBlock) ||
-      config->blockDimX * config->blockDimY * config->blockDimZ > grid.kernel->max_threads ||
-      config->sharedMemBytes > function->max_dynamic_shared_bytes) {
-    return CUDA_ERROR_INVALID_VALUE;
-  }
-  RETURN_IF_FAILED(PackParameters(*grid.kernel, parameters, &grid.parameters));
-  context->limits().NoteLaunch(*function->library);
-  // Holding the function keeps its code loaded.
-  return context->Submit(config->hStream,
-                         [context, function, grid = std::move(grid)](BlockRunner& runner) {
-                           RunGrid(grid, *context, runner);
-                         });
 }
 
 }  // extern "C"

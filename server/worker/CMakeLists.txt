@@ -10,6 +10,7 @@ add_executable(outboard-worker
   driver.cc
   executor.cc
   fences.cc
+  graphs.cc
   main.cc
   member.cc
   memory.cc
@@ -19,4 +20,4 @@ add_executable(outboard-worker
   worker.cc)
 target_link_libraries(outboard-worker PRIVATE
   layer::worker outboard_rules outboard_worker_text cuda_headers absl::cleanup
-  absl::inlined_vector)
+  absl::flat_hash_map absl::inlined_vector)

@@ -53,8 +53,12 @@ void Catalog::AddGlobal(uint64_t module, const v1::Global& global) {
 void Catalog::RemoveModule(uint64_t module) {
   const auto names = modules_.extract(module);
   if (!names) return;
-  for (const uint32_t id : names.mapped().kernels) kernels_.erase(id);
+  for (const uint32_t id : names.mapped().kernels) kernels_.extract(id).mapped()->unloading = true;
   for (const uint32_t id : names.mapped().globals) globals_.erase(id);
+}
+
+void Catalog::RemoveAllModules() {
+  while (!modules_.empty()) RemoveModule(modules_.begin()->first);
 }
 
 std::shared_ptr<Recording> Catalog::FindRecording(uint32_t event) const {

@@ -31,6 +31,7 @@ class Catalog {
   void AddKernel(uint64_t module, Kernel* kernel);
   void AddGlobal(uint64_t module, const v1::Global& global);
   void RemoveModule(uint64_t module);
+  void RemoveAllModules();
 
   // The event's latest record, or null.
   std::shared_ptr<Recording> FindRecording(uint32_t event) const;

@@ -50,6 +50,14 @@
   X(cuFuncGetAttribute, 2020, kRequired)                                               \
   X(cuFuncSetAttribute, 9000, kRequired)                                               \
   X(cuLaunchKernelEx, 11060, kRequired)                                                \
+  X(cuGraphAddKernelNode, 12000, kOptional)     /* graphs */                           \
+  X(cuGraphCreate, 10000, kOptional)            /* graphs */                           \
+  X(cuGraphDestroy, 10000, kOptional)           /* graphs */                           \
+  X(cuGraphExecDestroy, 10000, kOptional)       /* graphs */                           \
+  X(cuGraphExecKernelNodeSetParams, 12000, kOptional) /* graphs */                     \
+  X(cuGraphInstantiateWithFlags, 11040, kOptional) /* graphs */                        \
+  X(cuGraphKernelNodeSetAttribute, 11000, kOptional) /* graphs */                      \
+  X(cuGraphLaunch, 10000, kOptional)            /* graphs */                           \
   X(cuMemcpyAsync, 4000, kRequired)                                                    \
   X(cuMemcpy3DAsync, 3020, kRequired)                                                  \
   X(cuMemcpyHtoDAsync, 3020, kRequired)                                                \

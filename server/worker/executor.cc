@@ -31,7 +31,7 @@ Executor::Executor(Context& context, QueueBank& bank, ipc::Consumer channel, ipc
       channel_(std::move(channel)),
       wakeup_(std::move(wakeup)),
       options_(options),
-      issuer_(context, options.priority),
+      issuer_(context, options.launches),
       queues_(bank, [this] { Wake(); }),
       fence_kit_(context, channel_.status(), [this] { Wake(); }),
       catalog_(context.device().limits()),
@@ -205,7 +205,14 @@ std::vector<Memory::Mapped> Executor::Abandon() {
   abandoned_ = true;
   queues_.StopWaiting();
   for (Stream& stream : streams_) stream.Abandon();
+  catalog_.RemoveAllModules();
+  issuer_.graphs().RetireUnloading();
   return catalog_.RemoveAllBuffers();
+}
+
+void Executor::RemoveModule(uint64_t module) {
+  catalog_.RemoveModule(module);
+  issuer_.graphs().RetireUnloading();
 }
 
 template <typename Visit>

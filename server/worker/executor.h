@@ -31,7 +31,7 @@ class Executor {
 
   struct Options {
     uint32_t kernel_time_limit_ms = 0;
-    int priority = 0;
+    Graphs::Options launches;
   };
 
   // Starts the thread. `wakeup` is an eventfd.
@@ -56,15 +56,21 @@ class Executor {
   // For any thread, once the work has been abandoned and is done.
   void UnpinStatusPage() { fence_kit_.Unpin(); }
 
+  // For any thread that is about to unload a module that has been removed.
+  void DestroyRetiredGraphs() { issuer_.graphs().DestroyRetired(); }
+
   // The rest is for tasks.
   Catalog& catalog() { return catalog_; }
+  // Commands can no longer name its kernels and globals.
+  void RemoveModule(uint64_t module);
   bool idle() const { return active_.empty(); }
 
   // Runs `release` once all work that has been accepted so far is done. If what it sets off will
   // stall the whole context, it also holds out a while for a moment when all streams are idle.
   void AfterAcceptedWork(bool stalls_context, Task release);
 
-  // Drops all work that the driver does not have yet, and all that is to come. Returns the buffers.
+  // Drops all work that the driver does not have yet, and all that is to come. Removes all modules,
+  // and returns the buffers.
   std::vector<Memory::Mapped> Abandon();
 
   absl::StatusOr<float> ElapsedMilliseconds(uint32_t start_event, uint32_t end_event);

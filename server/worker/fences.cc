@@ -62,19 +62,23 @@ void Fences::Add(CUstream stream, uint64_t number, bool awaited) {
 uint64_t Fences::Mark(CUstream stream, uint64_t number) {
   if (!has_unmarked_work_) return promised_.load(std::memory_order_relaxed);
   if (Write(stream, number)) {
-    BeforeWork(stream, kMarkWeight);
-    promised_.store(number, std::memory_order_relaxed);
-    has_unmarked_work_ = false;
+    NoteMark(stream, number);
   } else {
     Add(stream, number, /*awaited=*/true);
   }
   return number;
 }
 
+void Fences::NoteMark(CUstream stream, uint64_t number) {
+  BeforeWork(stream, kMarkWeight);
+  promised_.store(number, std::memory_order_relaxed);
+  has_unmarked_work_ = false;
+}
+
 // Returns false if the device cannot write to the status page.
 bool Fences::Write(CUstream stream, uint64_t number) {
-  if (kit_.device_address_ == 0) return false;
-  const CUdeviceptr address = kit_.device_address_ + stream_ * sizeof(ipc::StatusPage::Fence);
+  const CUdeviceptr address = device_address();
+  if (address == 0) return false;
   const absl::Status written = OUTBOARD_CU(
       kit_.context_, cuStreamWriteValue64(stream, address, number, CU_STREAM_WRITE_VALUE_DEFAULT));
   if (written.ok()) return true;

@@ -74,6 +74,15 @@ class Fences {
   // one issued. That wakes nobody, and so costs less. Returns the number that it will show.
   uint64_t Mark(CUstream stream, uint64_t number);
 
+  // For a mark that the device has been given in another way, with this address. That is 0 if it
+  // cannot write there.
+  void NoteMark(CUstream stream, uint64_t number);
+  CUdeviceptr device_address() const {
+    return kit_.device_address_ == 0
+               ? 0
+               : kit_.device_address_ + stream_ * sizeof(ipc::StatusPage::Fence);
+  }
+
   // Takes note of the fences that have been reached, and returns whether there were any.
   bool Observe();
 

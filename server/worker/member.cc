@@ -130,6 +130,8 @@ void Member::Leave(const Request::Leave& request) {
   leaving_.Begin(kReleasing);
   calm_.Await(leaving_, patience);
   unmap(/*pinned=*/true);
+  leaving_.Begin(kReleasing);
+  if (executor_.has_value()) executor_->DestroyRetiredGraphs();
   for (const uint64_t module : modules_.ids()) {
     leaving_.Begin(kReleasing);
     modules_.Remove(module)();
@@ -144,9 +146,9 @@ absl::Status Member::Open(Call& call) {
   ASSIGN_OR_RETURN(ipc::Consumer channel, ipc::Consumer::Create(std::move(call.descriptors)));
   ASSIGN_OR_RETURN(ipc::UniqueFd wakeup,
                    ipc::Own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot make an eventfd"));
-  Executor::Options options{request.kernel_time_limit_ms()};
+  Executor::Options options{request.kernel_time_limit_ms(), {.mark_kernel = commons_.mark_kernel}};
   if (commons_.shared) {
-    ASSIGN_OR_RETURN(options.priority, commons_.context.PriorityFor(request.priority()));
+    ASSIGN_OR_RETURN(options.launches.priority, commons_.context.PriorityFor(request.priority()));
   }
   ready_executor_ = &executor_.emplace(commons_.context, commons_.queues, std::move(channel),
                                        std::move(wakeup), options);
@@ -215,11 +217,14 @@ absl::Status Member::LoadModule(Call& call) {
 
 absl::Status Member::UnloadModule(Call& call) {
   const uint64_t module = call.request.unload_module().module();
-  executor_->Post([this, module] { executor_->catalog().RemoveModule(module); });
+  executor_->Post([this, module] { executor_->RemoveModule(module); });
   // Look-ups that came earlier finish first.
   module_lane_.Post(kReleasing, [this, id = call.request.id(), module] {
     executor_->Post([this, id, unload = modules_.Remove(module)] {
-      ReleaseAfterWork(id, /*stalls_context=*/true, unload);
+      ReleaseAfterWork(id, /*stalls_context=*/true, [this, unload] {
+        executor_->DestroyRetiredGraphs();
+        unload();
+      });
     });
   });
   return absl::OkStatus();

@@ -27,6 +27,7 @@ struct Commons {
   QueueBank& queues;
   bool shared;  // Whether it may have more than one.
   Calm::Probe is_calm;
+  CUfunction mark_kernel = nullptr;
 };
 
 // Each has threads of its own, so one that waits holds up no other. The supervisor waits for the

@@ -22,10 +22,12 @@ struct Kernel {
   CUfunction function = nullptr;
   v1::Kernel info;
 
-  // The executor's notes on what it has prepared the kernel for.
+  // The executor's notes.
   uint32_t allowed_shared_bytes = 0;
   bool allows_large_clusters = false;
   bool was_launched = false;
+  uint32_t launches_without_graph = 0;
+  bool unloading = false;  // Only work that is already queued can still name it.
 };
 
 // For one thread. Its calls may compile code, and wait for all running kernels.

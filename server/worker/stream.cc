@@ -126,17 +126,28 @@ absl::Status Stream::GiveToDriver(const Work& work) {
   weight_on_queue_ += work.weight;
   Count(work.kernel != nullptr ? channel_.status().launches : channel_.status().bytes_moved,
         work.kernel != nullptr ? 1 : work.bytes_moved);
-  if (work.kernel != nullptr && kernel_time_limit_ms_ != 0) return LaunchTimed(work);
+  if (work.kernel != nullptr) return kernel_time_limit_ms_ != 0 ? LaunchTimed(work) : Launch(work);
   fences_.BeforeWork(device_queue_, work.weight);
   return work.on_host ? host_work_.TakeResult() : issuer_.Issue(work, device_queue_);
+}
+
+absl::Status Stream::Launch(const Work& work) {
+  fences_.BeforeWork(device_queue_, work.weight);
+  const uint64_t number = issued_ + 1;
+  const bool idle = fences_.published() >= issued_;
+  const Graphs::Outcome outcome =
+      idle ? issuer_.LaunchAsGraph(work, {id_, number, fences_.device_address(), device_queue_})
+           : Graphs::Outcome::kNotLaunched;
+  if (outcome == Graphs::Outcome::kNotLaunched) return issuer_.Issue(work, device_queue_);
+  if (outcome == Graphs::Outcome::kMarked) fences_.NoteMark(device_queue_, number);
+  return absl::OkStatus();
 }
 
 // Fences alone cannot tell one long kernel from many short ones, a long copy, or a wait for an
 // event. So the kernel goes between two marks.
 absl::Status Stream::LaunchTimed(const Work& work) {
   const uint64_t start = fences_.Mark(device_queue_, issued_);
-  fences_.BeforeWork(device_queue_, work.weight);
-  RETURN_IF_ERROR(issuer_.Issue(work, device_queue_));
+  RETURN_IF_ERROR(Launch(work));
   timed_launches_.Add(*work.kernel, start, issued_ + 1);
   fences_.Mark(device_queue_, issued_ + 1);
   return absl::OkStatus();

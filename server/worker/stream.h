@@ -75,6 +75,7 @@ class Stream {
   bool MakeReady(const Work& work);
   void Run(Work& work);
   absl::Status GiveToDriver(const Work& work);
+  absl::Status Launch(const Work& work);
   absl::Status LaunchTimed(const Work& work);
   void Fence(bool awaited = false) { fences_.Add(device_queue_, issued_, awaited); }
 

@@ -47,20 +47,37 @@ absl::Status Issuer::Launch(const FlatLaunch& launch, Kernel& kernel, CUstream s
     attributes[config.numAttrs++] = {.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE,
                                      .value = {.cooperative = 1}};
   }
-  arguments_.clear();
-  for (const v1::Kernel::Parameter& parameter : kernel.info.parameters()) {
-    arguments_.push_back(const_cast<char*>(launch.arguments.data()) + parameter.offset());
-  }
-
   absl::Status status = OptIn(launch, kernel);
   if (status.ok()) {
-    status = OUTBOARD_CU(context_,
-                         cuLaunchKernelEx(&config, kernel.function, arguments_.data(), nullptr));
+    status = OUTBOARD_CU(
+        context_, cuLaunchKernelEx(&config, kernel.function, PointersTo(launch, kernel), nullptr));
   }
   if (status.ok()) return status;
   return WithContext(status, absl::StrFormat("cannot launch %s on %s blocks of %s threads",
                                              Quote(kernel.info.name().name()),
                                              absl::StrJoin(grid, "x"), absl::StrJoin(block, "x")));
+}
+
+Graphs::Outcome Issuer::LaunchAsGraph(const Work& work, const Graphs::Position& position) {
+  const FlatLaunch& launch = work.launch;
+  Kernel& kernel = *work.kernel;
+  // An update of a node cannot carry these attributes.
+  if (launch.cluster[0] != 0 || launch.cooperative || !OptIn(launch, kernel).ok()) {
+    return Graphs::Outcome::kNotLaunched;
+  }
+  return graphs_.Launch(
+      kernel,
+      {kernel.function, launch.grid[0], launch.grid[1], launch.grid[2], launch.block[0],
+       launch.block[1], launch.block[2], launch.shared_bytes, PointersTo(launch, kernel)},
+      position);
+}
+
+void** Issuer::PointersTo(const FlatLaunch& launch, const Kernel& kernel) {
+  arguments_.clear();
+  for (const v1::Kernel::Parameter& parameter : kernel.info.parameters()) {
+    arguments_.push_back(const_cast<char*>(launch.arguments.data()) + parameter.offset());
+  }
+  return arguments_.data();
 }
 
 absl::Status Issuer::OptIn(const FlatLaunch& launch, Kernel& kernel) {

@@ -13,6 +13,7 @@
 #include "proto/rules/launch.h"
 #include "server/worker/context.h"
 #include "server/worker/events.h"
+#include "server/worker/graphs.h"
 #include "server/worker/modules.h"
 
 namespace outboard::worker {
@@ -51,16 +52,23 @@ struct Work {
 // Turns work into driver calls. For one thread, except that any may issue what is on_host.
 class Issuer {
  public:
-  Issuer(Context& context, int priority)
+  Issuer(Context& context, const Graphs::Options& options)
       : context_(context),
-        priority_(priority),
+        priority_(options.priority),
+        graphs_(context, options),
         plain_events_(context, CU_EVENT_DISABLE_TIMING),
         timing_events_(context, CU_EVENT_DEFAULT) {}
 
   absl::Status Issue(const Work& work, CUstream stream);
 
+  // A quicker way for the launch of a stream that is idle. It may leave it to Issue.
+  Graphs::Outcome LaunchAsGraph(const Work& work, const Graphs::Position& position);
+
+  Graphs& graphs() { return graphs_; }
+
  private:
   absl::Status Launch(const FlatLaunch& launch, Kernel& kernel, CUstream stream);
+  void** PointersTo(const FlatLaunch& launch, const Kernel& kernel);
   absl::Status OptIn(const FlatLaunch& launch, Kernel& kernel);
   absl::Status Copy(const Work& work, CUstream stream);
   absl::Status Fill(const Work& work, CUstream stream);
@@ -70,6 +78,7 @@ class Issuer {
 
   Context& context_;
   const int priority_;
+  Graphs graphs_;
   EventPool plain_events_;
   EventPool timing_events_;
   std::vector<void*> arguments_;

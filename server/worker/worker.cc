@@ -114,6 +114,8 @@ absl::Status Worker::Start(Call& call) {
   queues_.emplace(context_->work_queues(), start.shared());
   commons_.emplace(Commons{control_, *context_, *memory_, *queues_, start.shared(),
                            [this](Duration within) { return IsCalm(within); }});
+  // Without it, launches are only slower.
+  if (start.shared()) commons_->mark_kernel = LoadMarkKernel(*context_).value_or(nullptr);
   call.reply.mutable_started()->set_device_page_size(memory_->page_size());
   return absl::OkStatus();
 }

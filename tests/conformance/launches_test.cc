@@ -190,5 +190,72 @@ TEST_P(Launches, ThatCooperateHaveAllBlocksResidentOrAreRefusedWhereTheDeviceCan
   EXPECT_EQ(client().Download(seen), Words(blocks, blocks));
 }
 
+// The worker makes a graph of a kernel that is often launched and waited for.
+class RepeatedLaunches : public Launches {
+ protected:
+  static constexpr uint32_t kRounds = 24;
+};
+OUTBOARD_ON_BOTH_TRANSPORTS(RepeatedLaunches);
+
+TEST_P(RepeatedLaunches, FollowEachChangeOfShapeSharedMemoryAndArguments) {
+  const Kernel share = Get("share");
+  const Buffer counter = client().Zeros(4), out = client().Zeros(128 * kKiB);
+  for (uint32_t round = 1, threads = 0; round <= kRounds; ++round) {
+    ASSERT_OK(stream().Launch(client().kernel("increment"),
+                              {.grid = {round, 2}, .block = {3, round}}, counter));
+    EXPECT_EQ(client().Download(counter), Words{threads += 6 * round * round});
+    const uint32_t words = round * 1000;
+    ASSERT_OK(stream().Launch(share, {.block = 32, .shared_bytes = 4 * words}, out, words));
+    EXPECT_EQ(client().Download(out.Slice(0, 4)), Words{words - 1 + (1 << 20)});
+  }
+}
+
+TEST_P(RepeatedLaunches, OfOneKernelInTwoStreamsDoNotWaitForEachOther) {
+  const Stream held = client().NewStream();
+  const Buffer scratch = client().Zeros(8);
+  const auto repeat = [&](const Stream& stream) {
+    for (uint32_t round = 0; round < kRounds; ++round) {
+      Must(client().Linger(stream, scratch, {}));
+      Must(stream.Synchronize(kPatience));
+    }
+  };
+  repeat(held);
+  const Gate gate(client(), held);
+  repeat(client().NewStream());
+  EXPECT_TRUE(gate.holding());
+}
+
+TEST_P(RepeatedLaunches, OutlastTheirModuleAndWorkWithItsSuccessor) {
+  const Buffer out = client().Zeros(8), anything = client().Zeros(kRounds);
+  for (int load = 0; load < 3; ++load) {
+    {
+      const Kernel remember = Get("remember");
+      for (uint32_t round = 0; round < kRounds; ++round) {
+        ASSERT_OK(stream().Synchronize(kPatience));
+        ASSERT_OK(stream().Launch(remember, {}, anything.Slice(round), out));
+      }
+    }
+    EXPECT_EQ(client().Download<uint64_t>(out), std::vector{anything.address() + kRounds - 1});
+    ASSERT_OK(stream().Fill(out, uint8_t{0}));
+  }
+}
+
+TEST_P(RepeatedLaunches, KeepTheirKernelsOwnClustersAndAreRefusedIfTheGridDoesNotFitThem) {
+  if (!session().device().clusters) GTEST_SKIP() << "the device has no clusters";
+  const Kernel own = Get("own_cluster");
+  const Stream stream = client().NewStream();
+  const Buffer out = client().Zeros(4 * sizeof(uint32_t));
+  for (uint32_t round = 0; round < kRounds; ++round) {
+    ASSERT_OK(stream.Fill(out, uint8_t{0}));
+    ASSERT_OK(stream.Synchronize(kPatience));
+    ASSERT_OK(stream.Launch(own, {.grid = 4}, out));
+    ASSERT_OK(stream.Synchronize(kPatience));
+  }
+  EXPECT_EQ(client().Download(out), (Words{200, 201, 200, 201}));
+  absl::Status status = stream.Launch(own, {.grid = 3}, out);
+  status.Update(stream.Synchronize(kPatience));
+  EXPECT_ERROR(status, Code::kInvalidArgument, "own_cluster");
+}
+
 }  // namespace
 }  // namespace outboard::test

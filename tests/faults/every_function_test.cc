@@ -55,6 +55,7 @@ class Workload {
       const Buffer device = Try(session_.Allocate(5 * kMiB, kPatience));
       const Buffer host = Try(session_.AllocateHost(8, kPatience));
       Compute(module, device, host);
+      Repeat(module, device);
       // The buffer above is in the way.
       const absl::Status full =
           session_.Allocate(session_.device().memory_bytes, kPatience).status();
@@ -68,6 +69,8 @@ class Workload {
       return Try(session_.Describe(kPatience)).device_bytes <= before.device_bytes;
     }));
   }
+
+  void WorkAsMember() const { Repeat(Load("basic"), Try(session_.Allocate(4, kPatience))); }
 
   // Gives a recovery a module, a kernel and a global to bring back.
   void Furnish() {
@@ -135,6 +138,19 @@ class Workload {
     Try(second.Read(device, words, kPatience));
     EXPECT_EQ(words, (Words{0x01010101, 0x00020002, 3, 129, 0x00020002, 129}));
     EXPECT_GE(Try(end.Since(start, kPatience)), 20ms);
+  }
+
+  // Often enough for the worker to make a graph of it.
+  void Repeat(const Module& module, Span device) const {
+    const Kernel store = Try(module.GetKernel("store", kPatience));
+    const Stream stream = Try(session_.CreateStream());
+    for (uint32_t value = 0; value < 9; ++value) {
+      Try(stream.Launch(store, {}, device, value));
+      Try(stream.Synchronize(kPatience));
+    }
+    Words word(1);
+    Try(stream.Read(device, word, kPatience));
+    EXPECT_EQ(word, Words{8});
   }
 
   Session session_;
@@ -206,6 +222,7 @@ void Endure(const Mischief& mischief, const std::string& function, Transport tra
   const auto join = [&] {
     const Workload member(server.Connect(),
                           {.transport = transport, .group = "g", .priority = Priority::kHigh});
+    member.WorkAsMember();
   };
 
   bool struck = false;

@@ -128,6 +128,31 @@ TEST_P(GroupLosses, ComeOfAKernelPastItsOwnMembersTimeLimit) {
   RecoverAll();
 }
 
+TEST_P(GroupLosses, ComeOfARepeatedLaunchThatFaultsOrOverruns) {
+  SessionOptions options = In(GetParam() == Transport::kRing ? "repeats" : "repeats over gRPC");
+  options.kernel_time_limit = 1s;
+  const Client member(server().Connect(), options);
+  const Stream& stream = member.stream();
+  const Buffer scratch = member.Zeros(8);
+  const auto repeat = [&](const std::function<absl::Status()>& launch) {
+    for (int round = 0; round < 12; ++round) {
+      Must(launch());
+      Must(stream.Synchronize(kPatience));
+    }
+  };
+  repeat([&] { return member.Linger(stream, scratch, {}); });
+  ASSERT_OK(member.Linger(stream, scratch, 8s));
+  EXPECT_TRUE(IsLoss(stream.Synchronize(kPatience)));
+  EXPECT_EQ(member.session().loss().cause, Loss::Cause::kHang);
+  member.Recover();
+
+  const Kernel& store = member.kernel("store");
+  repeat([&] { return stream.Launch(store, {}, scratch, 1); });
+  ASSERT_OK(stream.Launch(store, {}, uint64_t{16}, 1));
+  EXPECT_TRUE(IsLoss(stream.Synchronize(kPatience)));
+  EXPECT_EQ(member.session().loss().cause, Loss::Cause::kFault);
+}
+
 TEST_P(GroupLosses, TwiceInARowIsolateThoseWhoHadWorkBothTimes) {
   const Member &culprit = Join(), &busy = Join();
   const Member &busy_at_first = Join(), &busy_at_last = Join(), &idle = Join();

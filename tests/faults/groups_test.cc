@@ -75,6 +75,19 @@ TEST_P(Groups, KeepEachMembersCopiesFromAnothersMemory) {
   EXPECT_EQ(other.Download(own), (Words{1, 2}));
 }
 
+// Such launches go as graphs that write their own fence.
+TEST_P(Groups, ShowEachResultOfARepeatedLaunchWhileAnotherMemberIsBusy) {
+  const Client member = NewMember(), busy = NewMember();
+  const Buffer word = Must(member.session().AllocateHost(4));
+  const Gate gate(busy, busy.stream());
+  for (uint32_t value = 1; value <= 300; ++value) {
+    ASSERT_OK(member.Store(member.stream(), word, value));
+    ASSERT_OK(member.stream().Synchronize(kPatience));
+    ASSERT_EQ(word.As<uint32_t>()[0], value);
+  }
+  EXPECT_TRUE(gate.holding());
+}
+
 TEST_P(Groups, GiveEachMemberItsOwnGlobals) {
   const Client first = NewMember(), second = NewMember();
   const auto load = [](const Client& client) {
