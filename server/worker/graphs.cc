@@ -46,7 +46,8 @@ class Graphs::Chain {
     if (graph_ != nullptr) OUTBOARD_CU(context_, cuGraphDestroy(graph_)).IgnoreError();
   }
 
-  absl::Status Build(Launches launches, int priority) {
+  absl::Status Build(Launches launches, const Options& options) {
+    uint64_t flags = 0;
     RETURN_IF_ERROR(OUTBOARD_CU(context_, cuGraphCreate(&graph_, 0)));
     for (const CUDA_KERNEL_NODE_PARAMS& launch : launches) {
       const CUgraphNode* before = nodes_.empty() ? nullptr : &nodes_.back();
@@ -54,12 +55,14 @@ class Graphs::Chain {
       RETURN_IF_ERROR(OUTBOARD_CU(
           context_, cuGraphAddKernelNode(&node, graph_, before, before != nullptr, &launch)));
       nodes_.push_back(node);
+      const int priority =
+          launch.func == options.mark_kernel ? options.mark_priority : options.priority;
       if (priority == 0) continue;
+      flags = CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
       const CUkernelNodeAttrValue value = {.priority = priority};
       RETURN_IF_ERROR(OUTBOARD_CU(
           context_, cuGraphKernelNodeSetAttribute(node, CU_LAUNCH_ATTRIBUTE_PRIORITY, &value)));
     }
-    const uint64_t flags = priority == 0 ? 0 : CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
     return OUTBOARD_CU(context_, cuGraphInstantiateWithFlags(&executable_, graph_, flags));
   }
 
@@ -106,7 +109,7 @@ Graphs::Outcome Graphs::Launch(Kernel& kernel, const CUDA_KERNEL_NODE_PARAMS& la
     }
     kernel.launches_without_graph = 0;
     auto chain = std::make_unique<Chain>(context_);
-    if (!chain->Build(launches, options_.priority).ok()) return Outcome::kNotLaunched;
+    if (!chain->Build(launches, options_).ok()) return Outcome::kNotLaunched;
     found = chains_.emplace(std::pair(position.stream, &kernel), std::move(chain)).first;
   }
   if (found->second->Launch(launches, position.queue).ok())
@@ -124,8 +127,10 @@ void Graphs::RetireUnloading() {
 }
 
 void Graphs::DestroyRetired() {
+  const std::lock_guard destroying(destroying_);
+  std::vector<std::unique_ptr<Chain>> chains;
   const std::lock_guard lock(retired_mutex_);
-  retired_.clear();
+  chains.swap(retired_);
 }
 
 }  // namespace outboard::worker

@@ -32,6 +32,8 @@ class Graphs {
   struct Options {
     int priority = 0;
     CUfunction mark_kernel = nullptr;
+    // It needs a multiprocessor, for which it should wait behind nobody's blocks.
+    int mark_priority = 0;
   };
 
   // Where in which stream a launch is.
@@ -67,6 +69,7 @@ class Graphs {
   // Launches of one graph run one after another, so streams do not share them.
   absl::flat_hash_map<std::pair<uint32_t, const Kernel*>, std::unique_ptr<Chain>> chains_;
 
+  std::mutex destroying_;  // The executor never waits for this one.
   std::mutex retired_mutex_;
   std::vector<std::unique_ptr<Chain>> retired_;
 };

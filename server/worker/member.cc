@@ -149,6 +149,8 @@ absl::Status Member::Open(Call& call) {
   Executor::Options options{request.kernel_time_limit_ms(), {.mark_kernel = commons_.mark_kernel}};
   if (commons_.shared) {
     ASSIGN_OR_RETURN(options.launches.priority, commons_.context.PriorityFor(request.priority()));
+    ASSIGN_OR_RETURN(options.launches.mark_priority,
+                     commons_.context.PriorityFor(v1::PRIORITY_HIGH));
   }
   ready_executor_ = &executor_.emplace(commons_.context, commons_.queues, std::move(channel),
                                        std::move(wakeup), options);

@@ -9,6 +9,7 @@
 
 #include "tests/faults/chaos/census.h"
 #include "tests/faults/group.h"
+#include "tests/faults/wrapper.h"
 
 namespace outboard::test {
 namespace {
@@ -79,13 +80,36 @@ TEST_P(Groups, KeepEachMembersCopiesFromAnothersMemory) {
 TEST_P(Groups, ShowEachResultOfARepeatedLaunchWhileAnotherMemberIsBusy) {
   const Client member = NewMember(), busy = NewMember();
   const Buffer word = Must(member.session().AllocateHost(4));
-  const Gate gate(busy, busy.stream());
+  std::optional<Gate> gate;
   for (uint32_t value = 1; value <= 300; ++value) {
+    // It takes the hardware queue that the graph last ran on.
+    if (value == 100) gate.emplace(busy, busy.stream());
     ASSERT_OK(member.Store(member.stream(), word, value));
     ASSERT_OK(member.stream().Synchronize(kPatience));
     ASSERT_EQ(word.As<uint32_t>()[0], value);
   }
-  EXPECT_TRUE(gate.holding());
+  // Nor does the making of a graph wait.
+  const Stream other = member.NewStream();
+  for (uint32_t value = 1; value <= 20; ++value) {
+    ASSERT_OK(member.Store(other, word, value));
+    ASSERT_OK(other.Synchronize(kPatience));
+  }
+  EXPECT_TRUE(gate->holding());
+}
+
+TEST(GroupGraphs, NeedNeitherAPlainLaunchNorAStreamWrite) {
+  if (OnGpu()) GTEST_SKIP() << "this needs the wrapper driver";
+  const Wrapper wrapper;
+  const TestServer server({.driver = wrapper.path(), .flags = {"--spare-workers", "0"}});
+  const Client member(server.Connect(), SessionOptions{.group = "team"});
+  const Buffer counter = Must(member.session().AllocateHost(4));
+  for (uint32_t round = 1; round <= 30; ++round) {
+    if (round == 20) wrapper.SetRules({Crash("cuLaunchKernelEx"), Crash("cuStreamWriteValue64")});
+    ASSERT_OK(member.Increment(member.stream(), counter));
+    ASSERT_OK(member.stream().Synchronize(kPatience));
+    ASSERT_EQ(counter.As<uint32_t>()[0], round);
+  }
+  wrapper.Mend();
 }
 
 TEST_P(Groups, GiveEachMemberItsOwnGlobals) {
@@ -141,14 +165,21 @@ TEST_P(Groups, LetAMemberOfHighPriorityOvertakeOneOfLow) {
                                 kNanosecondsPerBlock, kNanosecondsPerBlock));
   };
 
-  fill_device(low, low_flags, 1000ms);
-  EXPECT_FALSE(Must(low.stream().Query()));
-  std::this_thread::sleep_for(2 * kMoment);  // A read might have to wait for a multiprocessor.
-  // In the order of their launches, this would end a tenth of a second after the other.
-  fill_device(high, high_flags, 100ms);
-  ASSERT_OK(high.stream().Synchronize(kPatience));
-  EXPECT_FALSE(Eventually([&] { return Must(low.stream().Query()); }, kMoment));
-  EXPECT_OK(low.stream().Synchronize(kPatience));
+  for (const bool as_graphs : {false, true}) {
+    for (int round = 0; as_graphs && round < 20; ++round) {
+      const Client& client = round % 2 == 0 ? low : high;
+      ASSERT_OK(client.Linger(client.stream(), round % 2 == 0 ? low_flags : high_flags, {}));
+      ASSERT_OK(client.stream().Synchronize(kPatience));
+    }
+    fill_device(low, low_flags, 1000ms);
+    EXPECT_FALSE(Must(low.stream().Query()));
+    std::this_thread::sleep_for(2 * kMoment);  // A read might have to wait for a multiprocessor.
+    // In the order of their launches, this would end a tenth of a second after the other.
+    fill_device(high, high_flags, 100ms);
+    ASSERT_OK(high.stream().Synchronize(kPatience));
+    EXPECT_FALSE(Eventually([&] { return Must(low.stream().Query()); }, kMoment));
+    EXPECT_OK(low.stream().Synchronize(kPatience));
+  }
 }
 
 // All that a worker holds in number.
