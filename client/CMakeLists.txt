@@ -6,7 +6,9 @@ add_library(outboard SHARED
   src/api/buffer.cc
   src/api/copy.cc
   src/api/info.cc
+  src/api/inquiry.cc
   src/api/launch.cc
+  src/api/link.cc
   src/api/loss.cc
   src/api/module.cc
   src/api/published.cc

@@ -34,6 +34,14 @@ absl::StatusOr<uint32_t> StreamIds::Take(Transport& transport) {
   return recycled > 0 ? Take(transport) : TooMany("streams", ipc::kMaxStreams);
 }
 
+absl::StatusOr<uint32_t> StreamIds::Control(Transport& transport) {
+  const std::lock_guard lock(control_mutex_);
+  if (!control_.has_value()) {
+    ASSIGN_OR_RETURN(control_, Take(transport));
+  }
+  return *control_;
+}
+
 void StreamIds::Return(Transport& transport, uint32_t id) {
   Recycle(transport, id, In(kGraceTime));
 }

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "client/src/transport.h"
@@ -20,6 +21,9 @@ class StreamIds {
   // `transport` is the present epoch's, or was a moment ago.
   absl::StatusOr<uint32_t> Take(Transport& transport);
   void Return(Transport& transport, uint32_t id);
+
+  // The library's own, on which it resumes the others. It is taken at the first call.
+  absl::StatusOr<uint32_t> Control(Transport& transport);
 
   // The end of each stream's work, for those that are not known to be done with it.
   std::vector<Mark> Unfinished(const Transport& transport) const;
@@ -40,6 +44,8 @@ class StreamIds {
   std::mutex mutex_;
   std::map<uint32_t, Leftover> free_;
   std::vector<uint32_t> not_recycled_;
+  std::mutex control_mutex_;
+  std::optional<uint32_t> control_;
 };
 
 // Safe from many threads.

@@ -108,26 +108,34 @@ struct FatbinEntry {
   uint32_t architecture;
 };
 
-absl::StatusOr<Info> InspectFatbin(std::string_view bytes) {
+// Calls `visit` with each entry's architecture and body. Returns the fatbin's size.
+template <typename Visit>
+absl::StatusOr<uint64_t> WalkFatbin(std::string_view bytes, Visit visit) {
   Reader reader(bytes, Kind::kFatbin);
   ASSIGN_OR_RETURN(const auto header, reader.Read<FatbinHeader>(0));
   if (header.header_size < sizeof header) return Damaged(Kind::kFatbin);
   RETURN_IF_ERROR(reader.Claim(header.header_size, header.body_size));
   const uint64_t size = reader.end();
 
-  std::set<std::string> architectures;
   for (uint64_t at = header.header_size; at < size;) {
     ASSIGN_OR_RETURN(const auto entry, reader.Read<FatbinEntry>(at));
     if (entry.header_size < sizeof entry || entry.header_size > size - at ||
         entry.body_size > size - at - entry.header_size) {
       return Damaged(Kind::kFatbin);
     }
-    if (architectures.size() < 32) {
-      architectures.insert(
-          absl::StrCat(entry.kind == FatbinEntry::kPtx ? "compute_" : "sm_", entry.architecture));
-    }
+    visit(absl::StrCat(entry.kind == FatbinEntry::kPtx ? "compute_" : "sm_", entry.architecture),
+          bytes.substr(at + entry.header_size, entry.body_size));
     at += entry.header_size + entry.body_size;
   }
+  return size;
+}
+
+absl::StatusOr<Info> InspectFatbin(std::string_view bytes) {
+  std::set<std::string> architectures;
+  ASSIGN_OR_RETURN(const uint64_t size,
+                   WalkFatbin(bytes, [&](const std::string& architecture, std::string_view) {
+                     if (architectures.size() < 32) architectures.insert(architecture);
+                   }));
   return Info{Kind::kFatbin, size, absl::StrJoin(architectures, ", ")};
 }
 
@@ -146,6 +154,39 @@ absl::StatusOr<Info> Inspect(std::string_view bytes) {
   if (bytes.starts_with(kFatbinMagic)) return InspectFatbin(bytes);
   ASSIGN_OR_RETURN(std::string text, CleanPtx(bytes));
   return Info{Kind::kPtx, bytes.size(), PtxTarget(text), std::move(text)};
+}
+
+uint64_t SizeAt(const char* start) {
+  // PTX ends in a NUL, and may be shorter than a magic number.
+  const std::string_view magic(start, strnlen(start, SELFMAG));
+  if (magic != ELFMAG && magic != kFatbinMagic) return std::strlen(start);
+  const absl::StatusOr<Info> info = Inspect({start, kMaxSize});
+  return info.ok() ? info->size : 0;
+}
+
+bool MayPrint(std::string_view bytes, const Info& info, std::string_view architecture) {
+  const auto names = [](std::string_view code, std::string_view function) {
+    return memmem(code.data(), code.size(), function.data(), function.size()) != nullptr;
+  };
+  switch (info.kind) {
+    case Kind::kCubin:
+      return names(bytes, "vprintf");
+    case Kind::kPtx:
+      return names(info.text, "vprintf");
+    case Kind::kHostLibrary:  // With what the compiler makes of simple calls.
+      return names(bytes, "printf") || names(bytes, "puts") || names(bytes, "putchar");
+    case Kind::kFatbin:
+      break;
+  }
+  // An entry may be compressed.
+  bool seen = false;
+  bool prints = false;
+  WalkFatbin(bytes, [&](const std::string& built_for, std::string_view code) {
+    if (built_for != architecture) return;
+    seen = true;
+    prints |= !code.starts_with(ELFMAG) || names(code, "vprintf");
+  }).IgnoreError();
+  return prints || !seen;
 }
 
 const char* Describe(Kind kind) {

@@ -33,6 +33,13 @@ absl::Status CheckSize(uint64_t size);
 
 absl::StatusOr<Info> Inspect(std::string_view bytes);
 
+// The size of an image whose start is all that a caller has given, or 0 if its headers are damaged.
+// Like the driver, it believes them.
+uint64_t SizeAt(const char* start);
+
+// False if the code that a device of this architecture would run is known not to call printf.
+bool MayPrint(std::string_view bytes, const Info& info, std::string_view architecture);
+
 // "a cubin", and so on.
 const char* Describe(Kind kind);
 

@@ -24,6 +24,9 @@ inline constexpr uint32_t kShortestKernelTimeLimitMs = 10;
 
 inline constexpr size_t kMaxModuleName = 256;
 
+inline constexpr int kMaxLinkInputs = 1024;
+inline constexpr int kMaxOtherJitOptions = 32;
+
 // Mangled names of template kernels run to kilobytes.
 inline constexpr size_t kMaxSymbol = 256 * kKiB;
 

@@ -14,6 +14,7 @@ add_library(outboard_cpu_driver SHARED
   grid.cc
   launch_api.cc
   library.cc
+  link_api.cc
   memory_api.cc
   module_api.cc
   stream.cc

@@ -30,6 +30,16 @@ CUresult ContextLimits::Set(Context& context, CUlimit limit, uint64_t bytes) {
   }
 }
 
+CUresult ContextLimits::Get(CUlimit limit, size_t* bytes) const {
+  const Limit* found = limit == CU_LIMIT_STACK_SIZE         ? &stack_
+                       : limit == CU_LIMIT_MALLOC_HEAP_SIZE ? &heap_
+                       : limit == CU_LIMIT_PRINTF_FIFO_SIZE ? &printf_
+                                                            : nullptr;
+  if (found == nullptr) return CUDA_ERROR_UNSUPPORTED_LIMIT;
+  *bytes = found->bytes;
+  return CUDA_SUCCESS;
+}
+
 void ContextLimits::NoteLaunch(const Library& library) {
   if (library.uses_heap()) heap_.fixed = true;
   if (library.prints()) printf_.fixed = true;
@@ -45,6 +55,7 @@ CUresult ContextLimits::Resize(Context& context, Limit& limit, uint64_t bytes, u
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
   limit.charged = charge;
+  limit.bytes = bytes;
   return CUDA_SUCCESS;
 }
 

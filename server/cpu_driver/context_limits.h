@@ -20,12 +20,15 @@ class ContextLimits {
   // What a limit takes above its default counts as the context's memory.
   CUresult Set(Context& context, CUlimit limit, uint64_t bytes);
 
+  CUresult Get(CUlimit limit, size_t* bytes) const;
+
   // Fixes the limits on what the library's kernels use.
   void NoteLaunch(const Library& library);
 
  private:
   struct Limit {
     const uint64_t default_bytes;
+    std::atomic<uint64_t> bytes = default_bytes;
     uint64_t charged = 0;  // Guarded by `mutex_`.
     std::atomic<bool> fixed = false;
   };

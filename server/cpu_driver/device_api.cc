@@ -214,6 +214,12 @@ CUresult cuCtxSetLimit(CUlimit limit, size_t bytes) {
   return context->limits().Set(*context, limit, bytes);
 }
 
+CUresult cuCtxGetLimit(size_t* bytes, CUlimit limit) {
+  Context* context = nullptr;
+  RETURN_IF_FAILED(CurrentContext(&context));
+  return bytes == nullptr ? CUDA_ERROR_INVALID_VALUE : context->limits().Get(limit, bytes);
+}
+
 // An H100's. Each stream has a thread, so no launch waits for another, and priority has no effect.
 CUresult cuCtxGetStreamPriorityRange(int* least, int* greatest) {
   Context* context = nullptr;

@@ -23,8 +23,17 @@ struct EntryPoint {
 #define ENTRY(name, since) \
   { #name, reinterpret_cast < void*>(static_cast <PFN_##name##_v##since>(name)), since, INT_MAX }
 
+// For what needs hardware that the device lacks, as with a GPU before Hopper.
+template <typename... Arguments>
+CUresult Refuse(Arguments...) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+#define REFUSED(name, since) \
+  { #name, reinterpret_cast < void*>(static_cast <PFN_##name##_v##since>(Refuse)), since, INT_MAX }
+
 const EntryPoint kEntryPoints[] = {
     ENTRY_UNTIL(cuCtxSynchronize, 2000, 13000),
+    ENTRY(cuCtxGetLimit, 3010),
     ENTRY(cuCtxGetStreamPriorityRange, 5050),
     ENTRY(cuCtxSetCurrent, 4000),
     ENTRY(cuCtxSetLimit, 3010),
@@ -60,6 +69,10 @@ const EntryPoint kEntryPoints[] = {
     ENTRY(cuGraphLaunch, 10000),
     ENTRY(cuInit, 2000),
     ENTRY(cuLaunchKernelEx, 11060),
+    ENTRY(cuLinkAddData, 6050),
+    ENTRY(cuLinkComplete, 5050),
+    ENTRY(cuLinkCreate, 6050),
+    ENTRY(cuLinkDestroy, 5050),
     ENTRY(cuMemAddressFree, 10020),
     ENTRY(cuMemAddressReserve, 10020),
     ENTRY(cuMemCreate, 10020),
@@ -85,16 +98,24 @@ const EntryPoint kEntryPoints[] = {
     ENTRY(cuModuleGetGlobal, 3020),
     ENTRY(cuModuleLoadDataEx, 2010),
     ENTRY(cuModuleUnload, 2000),
+    ENTRY(cuOccupancyAvailableDynamicSMemPerBlock, 10020),
+    ENTRY(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, 7000),
+    REFUSED(cuOccupancyMaxActiveClusters, 11070),
+    REFUSED(cuOccupancyMaxPotentialClusterSize, 11070),
     ENTRY(cuStreamCreate, 2000),
     ENTRY(cuStreamDestroy, 4000),
     ENTRY(cuStreamQuery, 2000),
     ENTRY(cuStreamSynchronize, 2000),
     ENTRY(cuStreamWaitEvent, 3020),
     ENTRY(cuStreamWriteValue64, 11070),
+    REFUSED(cuTensorMapEncodeIm2col, 12000),
+    REFUSED(cuTensorMapEncodeTiled, 12000),
+    REFUSED(cuTensorMapReplaceAddress, 12000),
 };
 
 #undef ENTRY
 #undef ENTRY_UNTIL
+#undef REFUSED
 
 struct ErrorText {
   CUresult error;

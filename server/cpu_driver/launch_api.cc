@@ -59,6 +59,27 @@ CUresult PrepareLaunch(const CUDA_KERNEL_NODE_PARAMS& request, Launch* launch) {
   return PackParameters(*grid.kernel, request.kernelParams, &grid.parameters);
 }
 
+// A core runs one block at a time.
+extern "C" CUresult cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
+    int* blocks, CUfunction handle, int threads, size_t shared_bytes, unsigned flags) {
+  std::shared_ptr<Function> function;
+  RETURN_IF_FAILED(Find(Functions(), handle, &function));
+  if (blocks == nullptr || threads <= 0 || flags > CU_OCCUPANCY_DISABLE_CACHING_OVERRIDE)
+    return CUDA_ERROR_INVALID_VALUE;
+  *blocks = std::cmp_less_equal(threads, function->kernel.max_threads) &&
+            shared_bytes <= function->max_dynamic_shared_bytes;
+  return CUDA_SUCCESS;
+}
+
+extern "C" CUresult cuOccupancyAvailableDynamicSMemPerBlock(size_t* bytes, CUfunction handle,
+                                                            int blocks, int threads) {
+  std::shared_ptr<Function> function;
+  RETURN_IF_FAILED(Find(Functions(), handle, &function));
+  if (bytes == nullptr || threads <= 0 || blocks != 1) return CUDA_ERROR_INVALID_VALUE;
+  *bytes = function->max_dynamic_shared_bytes;
+  return CUDA_SUCCESS;
+}
+
 extern "C" CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction handle,
                                      void** parameters, void** extra) {
   Context* context = nullptr;

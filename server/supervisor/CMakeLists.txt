@@ -16,6 +16,7 @@ add_executable(outboard-server
   grpc_server.cc
   grpc_service.cc
   launcher.cc
+  linking.cc
   listener.cc
   log.cc
   main.cc
@@ -29,6 +30,7 @@ add_executable(outboard-server
   sessions.cc
   side_service.cc
   tokens.cc
+  upload.cc
   watchdog.cc
   worker.cc
   worker_pool.cc)

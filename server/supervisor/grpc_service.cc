@@ -7,6 +7,7 @@
 #include "proto/base/text.h"
 #include "proto/rules/limits.h"
 #include "server/supervisor/grpc_gate.h"
+#include "server/supervisor/linking.h"
 
 namespace outboard::supervisor {
 namespace {
@@ -29,10 +30,18 @@ absl::Status Store(absl::StatusOr<T> result, T* output) {
   return absl::OkStatus();
 }
 
+template <typename Request, typename Reader>
+absl::StatusOr<Request> ReadFirst(Reader& reader) {
+  Request first;
+  if (reader.Read(&first) && first.has_header()) return first;
+  return absl::InvalidArgumentError("the first message must have the header");
+}
+
 class Service final : public v1::Outboard::Service {
  public:
   Service(Commons& commons, Tokens& tokens, Devices& devices, Sessions& sessions)
       : gate_(commons.accounts, tokens, sessions),
+        options_(commons.options),
         publications_(commons.publications),
         devices_(devices),
         sessions_(sessions) {}
@@ -43,6 +52,8 @@ class Service final : public v1::Outboard::Service {
       ASSIGN_OR_RETURN(*response->mutable_driver(), devices_.DescribeDriver(caller));
       response->set_version(OUTBOARD_VERSION);
       response->set_pid(getpid());
+      response->set_device_window_base(options_.device_window_base);
+      response->set_device_window_size(kWindowSize);
       return absl::OkStatus();
     });
   }
@@ -209,10 +220,7 @@ class Service final : public v1::Outboard::Service {
   grpc::Status LoadModule(Context* context, grpc::ServerReader<v1::LoadModuleRequest>* reader,
                           v1::LoadModuleResponse* response) override {
     return gate_.Handle(context, [&](const Caller& caller) {
-      v1::LoadModuleRequest piece;
-      if (!reader->Read(&piece) || !piece.has_header()) {
-        return absl::InvalidArgumentError("the first message must have the header");
-      }
+      ASSIGN_OR_RETURN(auto piece, ReadFirst<v1::LoadModuleRequest>(*reader));
       ASSIGN_OR_RETURN(const auto session, sessions_.Use(caller.user, piece.header().session()));
       RETURN_IF_ERROR(session->CheckLive());
       ASSIGN_OR_RETURN(Upload upload, Upload::Begin(piece.header(), session->budget()));
@@ -254,6 +262,39 @@ class Service final : public v1::Outboard::Service {
     return gate_.InWorker(
         context, request->session(), [&](const Caller&, Session& session, Seat& seat) {
           return Store(session.modules().GetGlobal(seat, *request), response->mutable_global());
+        });
+  }
+
+  grpc::Status SetKernelAttribute(Context* context, const v1::SetKernelAttributeRequest* request,
+                                  v1::SetKernelAttributeResponse*) override {
+    return gate_.InWorker(context, request->session(),
+                          [&](const Caller&, Session& session, Seat& seat) {
+                            return session.modules().SetKernelAttribute(seat, *request);
+                          });
+  }
+
+  grpc::Status Link(Context* context,
+                    grpc::ServerReaderWriter<v1::LinkResponse, v1::LinkRequest>* call) override {
+    return gate_.Handle(context, [&](const Caller& caller) {
+      ASSIGN_OR_RETURN(const auto first, ReadFirst<v1::LinkRequest>(*call));
+      ASSIGN_OR_RETURN(const auto session, sessions_.Use(caller.user, first.header().session()));
+      return supervisor::Link(
+          caller, *session, first, [&](v1::LinkRequest* piece) { return call->Read(piece); },
+          [&](const v1::LinkResponse& piece) { return call->Write(piece); });
+    });
+  }
+
+  grpc::Status Inquire(Context* context, const v1::InquireRequest* request,
+                       v1::InquireResponse* response) override {
+    return gate_.InWorker(
+        context, request->session(), [&](const Caller&, Session& session, Seat& seat) {
+          wire::WorkerRequest call;
+          *call.mutable_inquire() = *request;
+          ASSIGN_OR_RETURN(const Worker::Reply reply, seat.Call(call));
+          *response = reply.message.answer();
+          if (request->has_free_memory())
+            response->set_number(std::min(response->number(), session.budget().device_room()));
+          return absl::OkStatus();
         });
   }
 
@@ -300,6 +341,7 @@ class Service final : public v1::Outboard::Service {
 
  private:
   Gate gate_;
+  const Options& options_;
   Publications& publications_;
   Devices& devices_;
   Sessions& sessions_;

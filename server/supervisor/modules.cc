@@ -1,25 +1,13 @@
 #include "server/supervisor/modules.h"
 
-#include <unistd.h>
-
-#include <cstring>
-
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "proto/base/text.h"
-#include "proto/image/image.h"
-#include "proto/ipc/shared_memory.h"
 #include "proto/rules/error.h"
 #include "proto/rules/limits.h"
 
 namespace outboard::supervisor {
 namespace {
-
-absl::Status CheckName(const char* what, const std::string& name, size_t limit) {
-  if (name.size() <= limit) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrFormat("%s has %d bytes; the limit is %d", what, name.size(), limit));
-}
 
 // The image has loaded before, so one failure is more likely the worker's.
 constexpr int kMostWorkersPerModule = 2;
@@ -41,60 +29,6 @@ absl::Status NoSuchModule(uint64_t id) {
 }
 
 }  // namespace
-
-absl::StatusOr<Upload> Upload::Begin(const v1::LoadModuleRequest::Header& header,
-                                     const Budget& budget) {
-  RETURN_IF_ERROR(CheckName("the module's name", header.name(), rules::kMaxModuleName));
-  Upload upload;
-  upload.id_ = header.module();
-  upload.load_.set_name(header.name().empty() ? "the module" : OneLine(header.name()));
-  upload.load_.set_size(header.size());
-  *upload.load_.mutable_jit() = header.jit();
-  RETURN_IF_ERROR(
-      WithContext(image::CheckSize(header.size()), "cannot load " + upload.load_.name()));
-  absl::StatusOr<Charge> bytes = budget.TakeModule(header.size());
-  absl::StatusOr<Charge> descriptor = bytes.ok() ? budget.TakeDescriptors(1) : bytes.status();
-  RETURN_IF_ERROR(WithContext(
-      descriptor.status(),
-      absl::StrFormat("cannot load the %d bytes of %s", header.size(), upload.load_.name())));
-  upload.bytes_ = *std::move(bytes);
-  upload.descriptor_ = *std::move(descriptor);
-  upload.load_.set_measure(budget.has_device_limit());
-  ASSIGN_OR_RETURN(upload.image_, ipc::CreateSharedMemory("outboard-module", header.size()));
-  return upload;
-}
-
-absl::Status Upload::Append(std::string_view data) {
-  if (data.size() > load_.size() - received_) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "%s has more than the %d bytes that its header states", load_.name(), load_.size()));
-  }
-  while (!data.empty()) {
-    const ssize_t written = write(image_.get(), data.data(), data.size());
-    if (written < 0) return SystemError(errno, "the server cannot store the module");
-    data.remove_prefix(written);
-    received_ += written;
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<bool> Upload::Equals(const Upload& other) const {
-  const uint64_t size = load_.size();
-  if (size != other.load_.size() ||
-      load_.jit().SerializeAsString() != other.load_.jit().SerializeAsString()) {
-    return false;
-  }
-  constexpr auto kRead = ipc::Mapping::Access::kRead;
-  ASSIGN_OR_RETURN(const auto ours, ipc::Mapping::Create(image_.get(), size, kRead));
-  ASSIGN_OR_RETURN(const auto theirs, ipc::Mapping::Create(other.image_.get(), size, kRead));
-  return std::memcmp(ours.data(), theirs.data(), size) == 0;
-}
-
-absl::StatusOr<Worker::Reply> Upload::SendTo(Seat& seat) const {
-  wire::WorkerRequest request;
-  *request.mutable_load_module() = load_;
-  return seat.Exchange(request, std::array{image_.get()});
-}
 
 absl::Status Modules::Restore(Seat& seat) {
   absl::Status outcome;
@@ -139,6 +73,12 @@ absl::Status Modules::Reload(Seat& seat, Module& module) {
     const std::lock_guard lock(mutex_);
     if (reply->message.has_global()) module.globals[id] = reply->message.global();
   }
+  for (const auto& [which, request] : module.attributes) {
+    if (const absl::Status status = seat.Call(request).status(); !status.ok()) {
+      UnloadFrom(seat, module.upload.load_.module()).IgnoreError();
+      return status;
+    }
+  }
   return absl::OkStatus();
 }
 
@@ -162,11 +102,7 @@ void Modules::DescribeRestored(v1::RecoverResponse& response) const {
 
 absl::StatusOr<v1::LoadModuleResponse> Modules::Load(const Caller& caller, Seat& seat,
                                                      Upload upload) {
-  if (upload.received_ != upload.load_.size()) {
-    return absl::InvalidArgumentError(absl::StrFormat("only %d of the %d bytes of %s came",
-                                                      upload.received_, upload.load_.size(),
-                                                      upload.load_.name()));
-  }
+  RETURN_IF_ERROR(upload.CheckComplete());
   const std::lock_guard changing(change_mutex_);
   if (caller.has_gone()) return CallerHasGone();
   if (const auto known = by_id_.find(upload.id_); known != by_id_.end()) {
@@ -236,7 +172,7 @@ absl::StatusOr<v1::ListKernelsResponse> Modules::ListKernels(
 
 absl::StatusOr<wire::WorkerReply> Modules::LookUp(Seat& seat, uint64_t id, const std::string& name,
                                                   bool kernel) {
-  RETURN_IF_ERROR(CheckName("the name", name, rules::kMaxSymbol));
+  RETURN_IF_ERROR(CheckLength("the name", name, rules::kMaxSymbol));
   ASSIGN_OR_RETURN(const uint64_t workers_id, WorkersId(id));
   wire::WorkerRequest request;
   auto& lookup = kernel ? *request.mutable_get_kernel() : *request.mutable_get_global();
@@ -273,6 +209,25 @@ absl::StatusOr<v1::Global> Modules::GetGlobal(Seat& seat, const v1::GetGlobalReq
   ASSIGN_OR_RETURN(const auto reply,
                    LookUp(seat, request.module(), request.name(), /*kernel=*/false));
   return reply.global();
+}
+
+absl::Status Modules::SetKernelAttribute(Seat& seat, const v1::SetKernelAttributeRequest& request) {
+  // Of two that race, the record must have the one that the worker has.
+  const std::lock_guard changing(change_mutex_);
+  RETURN_IF_ERROR(WorkersId(request.module()).status());
+  Module& module = by_id_.at(request.module());
+  if (const std::lock_guard lock(mutex_); !module.lookups.contains(request.kernel())) {
+    return absl::NotFoundError(
+        absl::StrFormat("module %d has no kernel %d", request.module(), request.kernel()));
+  }
+  wire::WorkerRequest call;
+  v1::SetKernelAttributeRequest& set = *call.mutable_set_kernel_attribute();
+  set.set_kernel(request.kernel());
+  set.mutable_attribute()->set_key(request.attribute().key());
+  set.mutable_attribute()->set_value(request.attribute().value());
+  RETURN_IF_ERROR(seat.Call(call).status());
+  module.attributes[{request.kernel(), request.attribute().key()}] = call;
+  return absl::OkStatus();
 }
 
 }  // namespace outboard::supervisor

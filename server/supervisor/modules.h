@@ -8,38 +8,16 @@
 #include <map>
 #include <mutex>
 #include <string>
-#include <string_view>
+#include <utility>
 
 #include "outboard/v1/outboard.pb.h"
 #include "proto/base/status.h"
-#include "proto/ipc/unique_fd.h"
 #include "server/supervisor/caller.h"
 #include "server/supervisor/context_limits.h"
 #include "server/supervisor/seat.h"
+#include "server/supervisor/upload.h"
 
 namespace outboard::supervisor {
-
-// An image on its way in.
-class Upload {
- public:
-  static absl::StatusOr<Upload> Begin(const v1::LoadModuleRequest::Header& header,
-                                      const Budget& budget);
-
-  absl::Status Append(std::string_view data);
-
- private:
-  friend class Modules;
-
-  absl::StatusOr<bool> Equals(const Upload& other) const;
-  absl::StatusOr<Worker::Reply> SendTo(Seat& seat) const;
-
-  uint64_t id_ = 0;
-  wire::WorkerRequest::LoadModule load_;
-  Charge bytes_;
-  Charge descriptor_;
-  ipc::UniqueFd image_;
-  uint64_t received_ = 0;
-};
 
 // Safe from many threads, except that Restore runs beside no other call for a worker.
 class Modules {
@@ -61,6 +39,7 @@ class Modules {
                                                       const v1::ListKernelsRequest& request);
   absl::StatusOr<v1::Kernel> GetKernel(Seat& seat, const v1::GetKernelRequest& request);
   absl::StatusOr<v1::Global> GetGlobal(Seat& seat, const v1::GetGlobalRequest& request);
+  absl::Status SetKernelAttribute(Seat& seat, const v1::SetKernelAttributeRequest& request);
 
  private:
   // Only a module that has loaded gets one, so one that crashes the driver is not tried again.
@@ -71,6 +50,8 @@ class Modules {
     // The first request that gave each id, and the latest answers about globals.
     std::map<uint32_t, wire::WorkerRequest> lookups;
     std::map<uint32_t, v1::Global> globals;
+    // The latest request for each kernel and attribute.
+    std::map<std::pair<uint32_t, int32_t>, wire::WorkerRequest> attributes;
     int workers_failed = 0;  // In a row.
   };
 

@@ -18,7 +18,7 @@ absl::Status Seat::Open(const wire::WorkerRequest::Open& open) {
 absl::StatusOr<Worker::Reply> Seat::Exchange(wire::WorkerRequest request,
                                              std::span<const int> descriptors,
                                              std::shared_ptr<void> until_released) {
-  const bool loads = request.has_load_module() || request.has_get_kernel();
+  const bool loads = request.has_load_module() || request.has_get_kernel() || request.has_link();
   const bool was_lost = worker().lost();
   request.set_member(member_);
   absl::StatusOr<Worker::Reply> reply =

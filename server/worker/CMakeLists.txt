@@ -11,6 +11,8 @@ add_executable(outboard-worker
   executor.cc
   fences.cc
   graphs.cc
+  inquiries.cc
+  jit.cc
   main.cc
   member.cc
   memory.cc

@@ -66,7 +66,7 @@ std::shared_ptr<Recording> Catalog::FindRecording(uint32_t event) const {
   return found == events_.end() ? nullptr : found->second;
 }
 
-void Catalog::Prepare(const std::string& command, Work& work) {
+void Catalog::Prepare(uint32_t stream, const std::string& command, Work& work) {
   work.credit = ipc::CreditCost(command.size());
   // Parsing a launch afresh would allocate five times. Merging into an empty one does not at all.
   constexpr char kLaunchTag = v1::Command::kLaunchFieldNumber << 3 | 2;
@@ -80,11 +80,11 @@ void Catalog::Prepare(const std::string& command, Work& work) {
     work.refusal = ResolveLaunch(parsed_.launch(), work);
   } else {
     work.command.Swap(&parsed_);
-    work.refusal = Resolve(work);
+    work.refusal = Resolve(stream, work);
   }
 }
 
-absl::Status Catalog::Resolve(Work& work) {
+absl::Status Catalog::Resolve(uint32_t stream, Work& work) {
   const v1::Command& command = work.command;
   switch (command.kind_case()) {
     case v1::Command::kCopy:
@@ -104,6 +104,16 @@ absl::Status Catalog::Resolve(Work& work) {
       work.recording = FindRecording(command.wait_event().event());
       work.weight = work.recording != nullptr ? 1 : 0;
       return absl::OkStatus();
+    case v1::Command::kResume:
+      stream = command.resume().stream();
+      if (stream >= ipc::kMaxStreams) {
+        return absl::InvalidArgumentError(
+            absl::StrFormat("stream %d is past the limit of %d", stream, ipc::kMaxStreams));
+      }
+      [[fallthrough]];
+    case v1::Command::kPause:
+      work.resumes = &resumes_[stream];
+      return absl::OkStatus();
     case v1::Command::kClearError:
       return absl::OkStatus();
     case v1::Command::KIND_NOT_SET:
@@ -113,13 +123,15 @@ absl::Status Catalog::Resolve(Work& work) {
   return absl::InvalidArgumentError("in the ring, reads and large writes go through host buffers");
 }
 
+absl::StatusOr<Kernel*> Catalog::FindKernel(uint32_t id) const {
+  if (const auto found = kernels_.find(id); found != kernels_.end()) return found->second;
+  return absl::NotFoundError(
+      absl::StrFormat("this session has no kernel %d; its module may have been unloaded", id));
+}
+
 absl::Status Catalog::ResolveLaunch(const v1::Launch& launch, Work& work) const {
-  const auto found = kernels_.find(launch.kernel());
-  if (found == kernels_.end()) {
-    return absl::NotFoundError(absl::StrFormat(
-        "this session has no kernel %d; its module may have been unloaded", launch.kernel()));
-  }
-  RETURN_IF_ERROR(rules::CheckLaunch(launch, found->second->info, limits_));
+  ASSIGN_OR_RETURN(Kernel* const kernel, FindKernel(launch.kernel()));
+  RETURN_IF_ERROR(rules::CheckLaunch(launch, kernel->info, limits_));
   FlatLaunch& flat = work.launch;
   flat.grid = rules::ToDimensions(launch.grid());
   if (rules::HasZero(flat.grid)) return absl::OkStatus();
@@ -129,7 +141,7 @@ absl::Status Catalog::ResolveLaunch(const v1::Launch& launch, Work& work) const 
   flat.cooperative = launch.cooperative();
   flat.arguments.resize(launch.arguments().size());
   launch.arguments().copy(flat.arguments.data(), flat.arguments.size());
-  work.kernel = found->second;
+  work.kernel = kernel;
   work.weight = WeightOfData(flat.arguments.size());
   return absl::OkStatus();
 }

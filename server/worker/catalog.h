@@ -33,11 +33,13 @@ class Catalog {
   void RemoveModule(uint64_t module);
   void RemoveAllModules();
 
+  absl::StatusOr<Kernel*> FindKernel(uint32_t id) const;
+
   // The event's latest record, or null.
   std::shared_ptr<Recording> FindRecording(uint32_t event) const;
 
   // Fills in `work` for a serialized command. If the command is wrong, it says so in `refusal`.
-  void Prepare(const std::string& command, Work& work);
+  void Prepare(uint32_t stream, const std::string& command, Work& work);
 
  private:
   struct Names {
@@ -45,7 +47,7 @@ class Catalog {
     std::vector<uint32_t> globals;
   };
 
-  absl::Status Resolve(Work& work);
+  absl::Status Resolve(uint32_t stream, Work& work);
   absl::Status ResolveLaunch(const v1::Launch& launch, Work& work) const;
   absl::Status ResolveCopy(Work& work) const;
   absl::Status ResolveStore(const v1::Place& to, uint64_t size, Work& work) const;
@@ -61,6 +63,7 @@ class Catalog {
   std::unordered_map<uint32_t, Kernel*> kernels_;
   std::unordered_map<uint32_t, rules::Region> globals_;
   std::unordered_map<uint32_t, std::shared_ptr<Recording>> events_;
+  std::unordered_map<uint32_t, uint64_t> resumes_;  // By stream.
 };
 
 }  // namespace outboard::worker

@@ -99,7 +99,7 @@ absl::StatusOr<uint64_t> Context::FreeMemory() {
 }
 
 absl::Status Context::SetLimit(v1::ContextLimit limit, uint64_t bytes) {
-  if (cuCtxSetLimit == nullptr) return absl::UnimplementedError("this driver lacks cuCtxSetLimit");
+  RETURN_IF_ERROR(Needs("cuCtxSetLimit", cuCtxSetLimit));
   const CUlimit which = limit == v1::CONTEXT_LIMIT_STACK  ? CU_LIMIT_STACK_SIZE
                         : limit == v1::CONTEXT_LIMIT_HEAP ? CU_LIMIT_MALLOC_HEAP_SIZE
                                                           : CU_LIMIT_PRINTF_FIFO_SIZE;

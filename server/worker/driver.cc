@@ -42,6 +42,7 @@ absl::StatusCode CodeOf(CUresult result) {
     case CUDA_ERROR_NOT_READY:
       return absl::StatusCode::kFailedPrecondition;
     case CUDA_ERROR_NOT_SUPPORTED:
+    case CUDA_ERROR_UNSUPPORTED_LIMIT:
       return absl::StatusCode::kUnimplemented;
     default:
       return absl::StatusCode::kInternal;

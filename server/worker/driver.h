@@ -41,6 +41,13 @@ struct Driver {
   absl::Status Explain(CUresult result, std::string_view call) const;
 };
 
+// Fails unless the driver has all of these optional functions.
+template <typename... Functions>
+absl::Status Needs(const char* what, Functions... functions) {
+  if (((functions != nullptr) && ...)) return absl::OkStatus();
+  return absl::UnimplementedError(std::string("this driver lacks ") + what);
+}
+
 }  // namespace outboard::worker
 
 #endif  // OUTBOARD_SERVER_WORKER_DRIVER_H_

@@ -26,6 +26,7 @@
   X(cuCtxSynchronize, 2000, kRequired)                                                 \
   X(cuCtxSetLimit, 3010, kOptional)             /* stack, heap and printf limits */    \
   X(cuCtxGetStreamPriorityRange, 5050, kOptional) /* priorities */                     \
+  X(cuCtxGetLimit, 3010, kOptional)             /* asking for limits */                \
   X(cuMemGetInfo, 3020, kRequired)                                                     \
   X(cuMemGetAllocationGranularity, 10020, kRequired)                                   \
   X(cuMemAddressReserve, 10020, kRequired)                                             \
@@ -49,6 +50,17 @@
   X(cuFuncGetParamInfo, 12040, kRequired)                                              \
   X(cuFuncGetAttribute, 2020, kRequired)                                               \
   X(cuFuncSetAttribute, 9000, kRequired)                                               \
+  X(cuLinkCreate, 6050, kOptional)              /* linking */                          \
+  X(cuLinkAddData, 6050, kOptional)             /* linking */                          \
+  X(cuLinkComplete, 5050, kOptional)            /* linking */                          \
+  X(cuLinkDestroy, 5050, kOptional)             /* linking */                          \
+  X(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, 7000, kOptional)             \
+  X(cuOccupancyAvailableDynamicSMemPerBlock, 10020, kOptional) /* occupancy */         \
+  X(cuOccupancyMaxActiveClusters, 11070, kOptional) /* occupancy */                    \
+  X(cuOccupancyMaxPotentialClusterSize, 11070, kOptional) /* occupancy */              \
+  X(cuTensorMapEncodeTiled, 12000, kOptional)   /* tensor maps */                      \
+  X(cuTensorMapEncodeIm2col, 12000, kOptional)  /* tensor maps */                      \
+  X(cuTensorMapReplaceAddress, 12000, kOptional) /* tensor maps */                     \
   X(cuLaunchKernelEx, 11060, kRequired)                                                \
   X(cuGraphAddKernelNode, 12000, kOptional)     /* graphs */                           \
   X(cuGraphCreate, 10000, kOptional)            /* graphs */                           \

@@ -178,6 +178,11 @@ void Executor::LookForFault() {
 
 void Executor::Wake() { eventfd_write(wakeup_.get(), 1); }
 
+absl::Status Executor::SetKernelAttribute(uint32_t kernel, const v1::Setting& attribute) {
+  ASSIGN_OR_RETURN(Kernel* const found, catalog_.FindKernel(kernel));
+  return issuer_.SetAttribute(*found, attribute.key(), attribute.value());
+}
+
 absl::StatusOr<float> Executor::ElapsedMilliseconds(uint32_t start_event, uint32_t end_event) {
   if (context_.cuEventElapsedTime == nullptr) {
     return absl::UnimplementedError("this driver cannot time events: it lacks cuEventElapsedTime");

@@ -73,6 +73,7 @@ class Executor {
   // and returns the buffers.
   std::vector<Memory::Mapped> Abandon();
 
+  absl::Status SetKernelAttribute(uint32_t kernel, const v1::Setting& attribute);
   absl::StatusOr<float> ElapsedMilliseconds(uint32_t start_event, uint32_t end_event);
 
  private:

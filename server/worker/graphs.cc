@@ -118,6 +118,10 @@ Graphs::Outcome Graphs::Launch(Kernel& kernel, const CUDA_KERNEL_NODE_PARAMS& la
   return Outcome::kNotLaunched;
 }
 
+void Graphs::Forget(const Kernel& kernel) {
+  absl::erase_if(chains_, [&](const auto& entry) { return entry.first.second == &kernel; });
+}
+
 void Graphs::RetireUnloading() {
   const std::lock_guard lock(retired_mutex_);
   for (auto& [key, chain] : chains_) {

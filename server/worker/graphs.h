@@ -57,6 +57,8 @@ class Graphs {
 
   // Stops using those of the kernels that are being unloaded.
   void RetireUnloading();
+  // Destroys those of a kernel whose attributes have changed.
+  void Forget(const Kernel& kernel);
   // Any thread may call it, and must before it unloads a module.
   void DestroyRetired();
 

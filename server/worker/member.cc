@@ -5,6 +5,8 @@
 #include <future>
 
 #include "proto/base/host.h"
+#include "server/worker/inquiries.h"
+#include "server/worker/jit.h"
 
 namespace outboard::worker {
 namespace {
@@ -15,6 +17,7 @@ constexpr Step kOpening = {"starting the driver"};
 constexpr Step kAllocating = {"allocating memory"};
 constexpr Step kPinning = {.what = "pinning host memory", .slow = true, .holds_up_others = true};
 constexpr Step kLoading = {.what = "loading a module", .slow = true, .holds_up_others = true};
+constexpr Step kAsking = {"putting a question to the driver"};
 constexpr Step kLimiting = {"setting a limit"};
 constexpr Step kFlushing = {"printing what kernels wrote"};
 constexpr Step kReleasing = {"releasing memory or a module"};
@@ -74,6 +77,14 @@ void Member::Dispatch(const std::shared_ptr<Call>& call) {
       return load(&Member::GetKernel);
     case Request::kGetGlobal:
       return load(&Member::GetGlobal);
+    case Request::kLink:
+      return load(&Member::Link);
+    case Request::kSetKernelAttribute:
+      return executor_->Post(answer(&Member::SetKernelAttribute));
+    case Request::kInquire:
+      // Only the executor knows that a kernel is still loaded.
+      if (request.inquire().has_occupancy()) return executor_->Post(answer(&Member::Inquire));
+      return memory_lane_.Post(kAsking, answer(&Member::Inquire));
     case Request::kSetLimit:
       return module_lane_.Post(kLimiting, answer(&Member::SetLimit));
     case Request::kGetElapsedTime:
@@ -257,6 +268,50 @@ absl::Status Member::GetGlobal(Call& call) {
     executor_->catalog().AddGlobal(module, global);
   });
   return absl::OkStatus();
+}
+
+absl::Status Member::SetKernelAttribute(Call& call) {
+  const v1::SetKernelAttributeRequest& request = call.request.set_kernel_attribute();
+  return executor_->SetKernelAttribute(request.kernel(), request.attribute());
+}
+
+absl::Status Member::Link(Call& call) {
+  using Access = ipc::Mapping::Access;
+  const Request::Link& request = call.request.link();
+  wire::WorkerReply::Linked& reply = *call.reply.mutable_linked();
+  ASSIGN_OR_RETURN(const int memory, OnlyDescriptor(call.descriptors));
+  ASSIGN_OR_RETURN(const auto inputs, ipc::Mapping::Create(memory, request.size(), Access::kRead));
+  ASSIGN_OR_RETURN(const std::string image,
+                   worker::Link(commons_.context, request.header(), {inputs.data(), inputs.size()},
+                                *reply.mutable_log()));
+  if (image.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(call.reply_descriptor, ipc::CreateSharedMemory("outboard-linked", image.size()));
+  ASSIGN_OR_RETURN(const auto output, ipc::Mapping::Create(call.reply_descriptor.get(),
+                                                           image.size(), Access::kReadWrite));
+  reply.set_size(image.copy(output.data(), image.size()));
+  return absl::OkStatus();
+}
+
+absl::Status Member::Inquire(Call& call) {
+  const v1::InquireRequest& request = call.request.inquire();
+  Context& context = commons_.context;
+  absl::StatusOr<uint64_t> number =
+      absl::UnimplementedError("this server does not know the question");
+  if (request.has_free_memory()) number = context.FreeMemory();
+  if (request.kind_case() == v1::InquireRequest::kLimit)
+    number = GetLimit(context, request.limit());
+  if (request.has_occupancy()) {
+    ASSIGN_OR_RETURN(const Kernel* kernel,
+                     executor_->catalog().FindKernel(request.occupancy().kernel()));
+    number = GetOccupancy(context, kernel->function, request.occupancy());
+  }
+  if (request.has_tensor_map()) {
+    ASSIGN_OR_RETURN(*call.reply.mutable_answer()->mutable_tensor_map(),
+                     EncodeTensorMap(context, request.tensor_map()));
+    return absl::OkStatus();
+  }
+  if (number.ok()) call.reply.mutable_answer()->set_number(*number);
+  return number.status();
 }
 
 absl::Status Member::GetElapsedTime(Call& call) {

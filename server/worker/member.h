@@ -60,6 +60,9 @@ class Member {
   absl::Status ListKernels(Call& call);
   absl::Status GetKernel(Call& call);
   absl::Status GetGlobal(Call& call);
+  absl::Status SetKernelAttribute(Call& call);
+  absl::Status Link(Call& call);
+  absl::Status Inquire(Call& call);
   absl::Status GetElapsedTime(Call& call);
   absl::Status SetLimit(Call& call);
   absl::Status FlushOutput(Call& call);

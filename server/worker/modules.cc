@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <memory>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "proto/base/text.h"
 #include "proto/image/image.h"
-#include "proto/ipc/shared_memory.h"
 #include "server/worker/device.h"
+#include "server/worker/jit.h"
 #include "server/worker/kernel_names.h"
 
 namespace outboard::worker {
@@ -80,10 +78,6 @@ absl::Status Modules::Discard(Module& module) {
 absl::StatusOr<uint64_t> Modules::LoadImage(const wire::WorkerRequest::LoadModule& request,
                                             std::string_view image, Module& module,
                                             std::string& log) {
-  if (const uint32_t level = request.jit().optimization_level(); level > 4) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("the optimization level is from 0 to 4, not %d", level));
-  }
   ASSIGN_OR_RETURN(const image::Info info, image::Inspect(image));
   const v1::Device& device = context_.device();
   if ((info.kind == image::Kind::kHostLibrary) != (device.architecture() == kCpuArchitecture)) {
@@ -98,6 +92,7 @@ absl::StatusOr<uint64_t> Modules::LoadImage(const wire::WorkerRequest::LoadModul
     const absl::StatusOr<CUmodule> handle = Compile(code, request.jit(), log);
     if (!handle.ok()) return WithContext(handle.status(), Contrast(info, device));
     module.handle = *handle;
+    module.may_print = image::MayPrint(image, info, device.architecture());
     const absl::Status enumerated = Enumerate(module);
     if (!enumerated.ok()) Discard(module).IgnoreError();
     return WithContext(enumerated, Contrast(info, device));
@@ -110,27 +105,14 @@ absl::StatusOr<uint64_t> Modules::LoadImage(const wire::WorkerRequest::LoadModul
 
 absl::StatusOr<CUmodule> Modules::Compile(const void* image, const v1::JitOptions& jit,
                                           std::string& log) {
-  constexpr size_t kLogSize = 128 * kKiB;
-  std::string errors(kLogSize, '\0');
-  std::string notes(kLogSize, '\0');
-  std::vector<CUjit_option> options = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_INFO_LOG_BUFFER};
-  std::vector<void*> values = {errors.data(), notes.data()};
-  const auto add = [&](CUjit_option option, uint64_t value) {
-    options.push_back(option);
-    values.push_back(ipc::ToPointer(value));
-  };
-  add(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, kLogSize - 1);
-  add(CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, kLogSize - 1);
-  if (jit.has_optimization_level()) add(CU_JIT_OPTIMIZATION_LEVEL, jit.optimization_level());
-  if (jit.max_registers() != 0) add(CU_JIT_MAX_REGISTERS, jit.max_registers());
-  if (jit.line_info()) add(CU_JIT_GENERATE_LINE_INFO, 1);
-  if (jit.verbose()) add(CU_JIT_LOG_VERBOSE, 1);
-
+  JitSettings settings;
+  RETURN_IF_ERROR(settings.Add(jit));
+  settings.AddLogs();
   CUmodule handle = nullptr;
   const absl::Status status = OUTBOARD_CU(
-      context_, cuModuleLoadDataEx(&handle, image, options.size(), options.data(), values.data()));
-  log = Printable(
-      std::string(absl::StripAsciiWhitespace(absl::StrCat(errors.c_str(), "\n", notes.c_str()))));
+      context_,
+      cuModuleLoadDataEx(&handle, image, settings.count(), settings.options(), settings.values()));
+  log = settings.log();
   if (!status.ok()) return status;
   return handle;
 }
@@ -190,6 +172,7 @@ absl::StatusOr<Kernel*> Modules::GetKernel(const wire::WorkerRequest::Lookup& re
       return WithContext(kernel.status(), "cannot load kernel " + Quote(request.name()));
     }
     kernel->info.set_id(request.id());
+    kernel->info.set_may_print(module->may_print);
     module->kernels.emplace(index, *std::move(kernel));
   }
   return &module->kernels.at(index);
@@ -212,18 +195,21 @@ absl::StatusOr<Kernel> Modules::LoadKernel(CUfunction function, const std::strin
     parameter.set_size(size);
   }
 
-  absl::Status status;
-  const auto get = [&](CUfunction_attribute attribute) {
+  for (int attribute = 0; attribute < CU_FUNC_ATTRIBUTE_MAX; ++attribute) {
     int value = 0;
-    status.Update(OUTBOARD_CU(context_, cuFuncGetAttribute(&value, attribute, function)));
-    return static_cast<uint32_t>(value);
-  };
+    const absl::Status status = OUTBOARD_CU(
+        context_,
+        cuFuncGetAttribute(&value, static_cast<CUfunction_attribute>(attribute), function));
+    // A driver older than our headers may not know them all.
+    if (attribute <= CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) RETURN_IF_ERROR(status);
+    if (status.ok()) (*info.mutable_attributes())[attribute] = value;
+  }
+  const auto get = [&](CUfunction_attribute attribute) { return info.attributes().at(attribute); };
   info.set_max_threads_per_block(get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK));
   info.set_static_shared_bytes(get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES));
   info.set_registers(get(CU_FUNC_ATTRIBUTE_NUM_REGS));
   info.set_local_bytes(get(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES));
   kernel.allowed_shared_bytes = get(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
-  RETURN_IF_ERROR(status);
   const uint32_t shared = context_.device().limits().max_shared_bytes();
   info.set_max_dynamic_shared_bytes(shared - std::min(shared, info.static_shared_bytes()));
   return kernel;

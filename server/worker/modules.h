@@ -58,6 +58,7 @@ class Modules {
   struct Module {
     std::string name;
     CUmodule handle = nullptr;
+    bool may_print = true;
     std::vector<std::string> symbols;   // Of all kernels, sorted.
     std::vector<CUfunction> functions;  // In the same order.
     std::map<size_t, Kernel> kernels;   // Those that were looked up, by index.

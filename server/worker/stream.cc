@@ -29,7 +29,7 @@ void Count(std::atomic<uint64_t>& counter, uint64_t amount) {
 absl::Status Stream::Accept(const ipc::Consumer::Record& record, Catalog& catalog) {
   if (record.command != nullptr) {
     Work& work = queue_.emplace_back();
-    catalog.Prepare(*record.command, work);
+    catalog.Prepare(id_, *record.command, work);
     channel_.status().accepted[id_].store(accepted(), std::memory_order_relaxed);
     credit_spent_ += work.credit;
     if (credit_spent_ - credit_returned_ > ipc::kStreamCredit) {
@@ -72,13 +72,15 @@ bool Stream::Issue(Time now) {
 // A copy that waits for a kernel keeps one of the few queues for copies. By the time that all could
 // be kept, copies wait here instead.
 bool Stream::NeedsIdle(const Work& work) const {
-  return work.on_host || (work.command.has_copy() && queues_.copies_are_scarce());
+  return work.on_host || work.command.has_pause() ||
+         (work.command.has_copy() && queues_.copies_are_scarce());
 }
 
 // Returns whether the work can run now without blocking, and borrows a queue if it needs one.
 bool Stream::MakeReady(const Work& work) {
   if (host_work_.started()) return host_work_.done();
   if (abandoned_) return true;
+  if (work.command.has_pause()) return *work.resumes > 0;
   if (work.command.has_wait_event() && work.recording != nullptr) {
     if (!work.recording->settled) return false;
     // A wait that the device does ties a queue up for as long as the event takes. If they are
@@ -101,6 +103,8 @@ bool Stream::MakeReady(const Work& work) {
 void Stream::Run(Work& work) {
   if (abandoned_ && !host_work_.started()) return;
   const uint64_t number = issued_ + 1;
+  // These are never skipped, or their counts would go astray.
+  if (work.resumes != nullptr) work.command.has_pause() ? --*work.resumes : ++*work.resumes;
   if (error_.ok()) {
     error_ = work.refusal.ok() ? GiveToDriver(work) : work.refusal;
     if (!error_.ok()) channel_.PublishError(id_, number, error_);

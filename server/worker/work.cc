@@ -80,19 +80,33 @@ void** Issuer::PointersTo(const FlatLaunch& launch, const Kernel& kernel) {
   return arguments_.data();
 }
 
-absl::Status Issuer::OptIn(const FlatLaunch& launch, Kernel& kernel) {
-  const auto set = [&](CUfunction_attribute attribute, uint32_t value) {
-    return OUTBOARD_CU(context_,
-                       cuFuncSetAttribute(kernel.function, attribute, static_cast<int>(value)));
-  };
-  if (launch.shared_bytes > kernel.allowed_shared_bytes) {
-    RETURN_IF_ERROR(set(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, launch.shared_bytes));
-    kernel.allowed_shared_bytes = launch.shared_bytes;
+absl::Status Issuer::SetAttribute(Kernel& kernel, int32_t attribute, int32_t value) {
+  if (attribute < 0 || attribute >= CU_FUNC_ATTRIBUTE_MAX) {
+    return absl::InvalidArgumentError(absl::StrFormat("kernels have no attribute %d", attribute));
   }
-  // Without this, clusters are limited to the 8 blocks that every device allows.
-  if (launch.cluster[0] != 0 && !kernel.allows_large_clusters) {
-    RETURN_IF_ERROR(set(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1));
-    kernel.allows_large_clusters = true;
+  RETURN_IF_ERROR(OUTBOARD_CU(
+      context_,
+      cuFuncSetAttribute(kernel.function, static_cast<CUfunction_attribute>(attribute), value)));
+  if (attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) {
+    kernel.allowed_shared_bytes = value;
+  } else if (attribute == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED) {
+    kernel.allows_large_clusters = value != 0;
+  } else {
+    graphs_.Forget(kernel);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Issuer::OptIn(const FlatLaunch& launch, Kernel& kernel) {
+  if (launch.shared_bytes > kernel.allowed_shared_bytes) {
+    RETURN_IF_ERROR(SetAttribute(kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                 static_cast<int32_t>(launch.shared_bytes)));
+  }
+  // Every device allows clusters of this many blocks.
+  constexpr uint64_t kPortable = 8;
+  const rules::Dimensions& cluster = launch.cluster;
+  if (uint64_t{cluster[0]} * cluster[1] * cluster[2] > kPortable && !kernel.allows_large_clusters) {
+    return SetAttribute(kernel, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
   }
   return absl::OkStatus();
 }

@@ -38,6 +38,7 @@ struct Work {
   uint64_t to = 0;
   uint64_t from = 0;
   std::shared_ptr<Recording> recording;
+  uint64_t* resumes = nullptr;  // The stream's that no pause has used yet.
 
   // The host does it, whatever the stream is doing, so it must wait for an idle stream.
   bool on_host = false;
@@ -63,6 +64,8 @@ class Issuer {
 
   // A quicker way for the launch of a stream that is idle. It may leave it to Issue.
   Graphs::Outcome LaunchAsGraph(const Work& work, const Graphs::Position& position);
+
+  absl::Status SetAttribute(Kernel& kernel, int32_t attribute, int32_t value);
 
   Graphs& graphs() { return graphs_; }
 

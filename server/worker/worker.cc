@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "proto/base/text.h"
 #include "proto/ipc/message_socket.h"
 #include "server/worker/device.h"
 
@@ -93,6 +94,13 @@ absl::Status Worker::Probe(Call& call) {
   wire::WorkerReply::Probed& probed = *call.reply.mutable_probed();
   ASSIGN_OR_RETURN(const Driver driver,
                    Driver::Load(call.request.probe().driver(), *probed.mutable_driver()));
+  for (int error = 0; error <= CUDA_ERROR_UNKNOWN; ++error) {
+    const char* text = nullptr;
+    if (driver.cuGetErrorString(static_cast<CUresult>(error), &text) == CUDA_SUCCESS &&
+        text != nullptr) {
+      (*probed.mutable_driver()->mutable_error_texts())[error] = OneLine(text);
+    }
+  }
   int count = 0;
   RETURN_IF_ERROR(OUTBOARD_CU(driver, cuDeviceGetCount(&count)));
   if (count == 0) return absl::UnavailableError("it finds no device");

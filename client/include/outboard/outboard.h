@@ -91,6 +91,17 @@ const char* outboard_server_token(const outboard_server* server);
  * outboard_info_release(); that frees all that it points to. */
 void outboard_info_release(const void* info);
 
+/* A value for something that cuda.h has a number for. */
+typedef struct outboard_setting {
+  int32_t key;
+  int32_t value;
+} outboard_setting;
+
+typedef struct outboard_error_text {
+  int32_t error; /* A CUresult. */
+  const char* text;
+} outboard_error_text;
+
 typedef struct outboard_driver_attempt {
   const char* path;
   const char* problem; /* "" for the driver in use. */
@@ -108,12 +119,12 @@ typedef struct outboard_server_info {
   const outboard_driver_attempt* const* attempts;
   size_t missing_function_count;
   const char* const* missing_functions; /* Optional ones, which this driver lacks. */
+  size_t error_text_count;
+  const outboard_error_text* error_texts; /* What the driver says of its errors. */
+  /* All device buffers lie within these addresses. */
+  uint64_t device_window_base;
+  uint64_t device_window_size;
 } outboard_server_info;
-
-typedef struct outboard_device_attribute {
-  int32_t attribute; /* A CUdevice_attribute of cuda.h. */
-  int32_t value;
-} outboard_device_attribute;
 
 typedef struct outboard_device_info {
   uint32_t index;
@@ -127,7 +138,7 @@ typedef struct outboard_device_info {
   bool clusters;
   bool cooperative;
   size_t attribute_count;
-  const outboard_device_attribute* attributes;
+  const outboard_setting* attributes; /* By CUdevice_attribute. */
   /* These are as they were when the description was made. */
   const char* problem; /* Why no worker can be started on it; "" if all is well. */
   size_t spare_worker_count;
@@ -231,6 +242,10 @@ typedef enum outboard_context_limit {
  * members cannot set any. */
 outboard_code outboard_session_set_limit(outboard_session* session, outboard_context_limit limit,
                                          uint64_t bytes, int64_t timeout_ns);
+
+/* Device memory, within the session's limit. What the library's pool holds is not free. */
+outboard_code outboard_session_free_memory(outboard_session* session, int64_t timeout_ns,
+                                           uint64_t* bytes);
 
 /* Waits for all work so far on all streams, and returns the first error of a live one. */
 outboard_code outboard_session_synchronize(outboard_session* session, int64_t timeout_ns);
@@ -337,6 +352,13 @@ outboard_code outboard_stream_query(outboard_stream* stream, int64_t timeout_ns,
 /* Most mistakes fail at the call and leave the stream as it was. If the driver refuses a command
  * later, the stream skips the work behind it, and waits report the error, until this call. */
 outboard_code outboard_stream_clear_error(outboard_stream* stream, int64_t timeout_ns);
+
+/* For work of the program's own in a stream's order: record an event, pause, and then, on any
+ * thread, wait for the event, do the work and resume. Each resume lets the stream past its earliest
+ * pause. Releasing the stream resumes it, and so does a loss. The first pause takes one of the
+ * session's streams for the library. */
+outboard_code outboard_stream_pause(outboard_stream* stream, int64_t timeout_ns);
+outboard_code outboard_stream_resume(outboard_stream* stream, int64_t timeout_ns);
 
 typedef struct outboard_position {
   uint32_t epoch;
@@ -496,9 +518,13 @@ typedef struct outboard_module_options {
   uint32_t max_registers;
   bool line_info;
   bool verbose_log;
+  /* At most 32 more, by CUjit_option. Those whose values are pointers are refused. */
+  const outboard_setting* other_options;
+  size_t other_option_count;
 } outboard_module_options;
 
-/* Loads a cubin, PTX, fatbin or CPU module of at most 1 GiB. An error includes the driver's log. */
+/* Loads a cubin, PTX, fatbin or CPU module of at most 1 GiB. An error's text has the driver's log
+ * after its first line. */
 outboard_code outboard_module_load(outboard_session* session, const void* image, size_t size,
                                    const outboard_module_options* options, int64_t timeout_ns,
                                    outboard_module** module);
@@ -548,6 +574,10 @@ typedef struct outboard_kernel_info {
   uint32_t max_dynamic_shared_bytes;
   uint32_t registers;
   uint32_t local_bytes;
+  bool may_print; /* False if its module is known not to call printf. */
+  size_t attribute_count;
+  const outboard_setting*
+      attributes; /* By CUfunction_attribute, as they were when it was loaded. */
 } outboard_kernel_info;
 
 /* Valid as long as the handle. */

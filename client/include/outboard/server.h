@@ -96,7 +96,7 @@ inline DeviceInfo FromC(const outboard_device_info& c) {
                   c.problem,
                   {c.spare_workers, c.spare_workers + c.spare_worker_count}};
   for (size_t i = 0; i < c.attribute_count; ++i) {
-    info.attributes[c.attributes[i].attribute] = c.attributes[i].value;
+    info.attributes[c.attributes[i].key] = c.attributes[i].value;
   }
   return info;
 }

@@ -125,6 +125,15 @@ class Session {
         get(), static_cast<outboard_context_limit>(limit), bytes, deadline.timeout_ns()));
   }
 
+  // Device memory, within the session's limit. What the library's pool holds is not free.
+  absl::StatusOr<uint64_t> FreeMemory(Deadline deadline = {}) const {
+    uint64_t bytes = 0;
+    if (auto code = outboard_session_free_memory(get(), deadline.timeout_ns(), &bytes)) {
+      return internal::ToStatus(code);
+    }
+    return bytes;
+  }
+
   // Loads a cubin, PTX, fatbin or CPU module of at most 1 GiB. An error includes the driver's log.
   absl::StatusOr<Module> LoadModule(std::string_view image, const ModuleOptions& options = {},
                                     Deadline deadline = {}) const {
@@ -269,7 +278,9 @@ class Session {
                                     options.optimization_level.value_or(0),
                                     options.max_registers,
                                     options.line_info,
-                                    options.verbose_log};
+                                    options.verbose_log,
+                                    nullptr,
+                                    0};
     outboard_module* module = nullptr;
     if (auto code = load(get(), source..., &c, deadline.timeout_ns(), &module)) {
       return internal::ToStatus(code);

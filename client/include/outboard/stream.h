@@ -193,6 +193,14 @@ class Stream {
     return internal::ToStatus(outboard_stream_clear_error(get(), deadline.timeout_ns()));
   }
 
+  // For work of the program's own in this stream's order: see outboard_stream_pause().
+  absl::Status Pause(Deadline deadline = {}) const {
+    return internal::ToStatus(outboard_stream_pause(get(), deadline.timeout_ns()));
+  }
+  absl::Status Resume(Deadline deadline = {}) const {
+    return internal::ToStatus(outboard_stream_resume(get(), deadline.timeout_ns()));
+  }
+
   // Stands for all work that has been queued in this epoch.
   outboard_position position() const { return outboard_stream_position(get()); }
   // Whether the session's latest loss ended that position's epoch, with its work known to be done.

@@ -19,6 +19,18 @@
 
 namespace outboard::client {
 
+absl::Status SetJitOptions(const outboard_module_options& options, v1::JitOptions& jit);
+
+// The error in a response of the driver's compiler, with the log after its first line.
+template <typename Response>
+absl::Status ErrorWithLog(const Response& response) {
+  if (!response.has_error()) return absl::OkStatus();
+  const v1::Error& error = response.error();
+  return MakeError(error.code(),
+                   error.message() + (response.log().empty() ? "" : "\n") + response.log(),
+                   error.cuda_error());
+}
+
 // A module's handle and its kernels share it.
 class Module {
  public:
@@ -61,6 +73,11 @@ struct outboard_stream : outboard::client::SessionHandle {
   ~outboard_stream();
 
   const uint32_t id;
+
+  // The pauses that no resume has been queued for, all in one epoch.
+  std::mutex pauses_mutex;
+  uint64_t pauses = 0;
+  uint32_t pauses_epoch = 0;
 };
 
 struct outboard_event : outboard::client::SessionHandle {
@@ -101,6 +118,7 @@ struct outboard_kernel : outboard::client::SessionHandle {
   const std::shared_ptr<outboard::client::Module> module;
   const outboard::v1::Kernel kernel;
   std::vector<outboard_parameter> parameters;
+  outboard::client::InfoArena arena;
   outboard_kernel_info info;
 };
 

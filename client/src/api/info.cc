@@ -25,12 +25,23 @@ const char* InfoArena::Copy(const std::string& text) {
   return copy;
 }
 
+const outboard_setting* InfoArena::Copy(const google::protobuf::Map<int32_t, int32_t>& settings) {
+  auto* list = New<outboard_setting>(settings.size());
+  auto* next = list;
+  for (const auto& [key, value] : settings) *next++ = {key, value};
+  std::sort(list, next, [](auto a, auto b) { return a.key < b.key; });
+  return list;
+}
+
+const outboard_error_text* InfoArena::Copy(
+    const google::protobuf::Map<int32_t, std::string>& texts) {
+  auto* list = New<outboard_error_text>(texts.size());
+  auto* next = list;
+  for (const auto& [error, text] : texts) *next++ = {error, Copy(text)};
+  return list;
+}
+
 const outboard_device_info* InfoArena::Copy(const v1::Device& device) {
-  const size_t count = device.attributes().size();
-  auto* attributes = New<outboard_device_attribute>(count);
-  auto* next = attributes;
-  for (const auto& [attribute, value] : device.attributes()) *next++ = {attribute, value};
-  std::sort(attributes, next, [](auto a, auto b) { return a.attribute < b.attribute; });
   auto* spares = New<int32_t>(device.spare_workers_size());
   std::ranges::copy(device.spare_workers(), spares);
   return &(*New<outboard_device_info>() = {
@@ -44,8 +55,8 @@ const outboard_device_info* InfoArena::Copy(const v1::Device& device) {
                .max_shared_bytes = device.limits().max_shared_bytes(),
                .clusters = device.limits().clusters(),
                .cooperative = device.limits().cooperative(),
-               .attribute_count = count,
-               .attributes = attributes,
+               .attribute_count = device.attributes().size(),
+               .attributes = Copy(device.attributes()),
                .problem = Copy(device.problem()),
                .spare_worker_count = static_cast<size_t>(device.spare_workers_size()),
                .spare_workers = spares,

@@ -24,6 +24,8 @@ class InfoArena {
   }
 
   const char* Copy(const std::string& text);
+  const outboard_setting* Copy(const google::protobuf::Map<int32_t, int32_t>& settings);
+  const outboard_error_text* Copy(const google::protobuf::Map<int32_t, std::string>& texts);
   const outboard_device_info* Copy(const v1::Device& device);
   const outboard_session_info* Copy(const v1::Session& session);
   const outboard_published_info* Copy(const v1::Published& published);

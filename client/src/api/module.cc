@@ -9,7 +9,6 @@
 #include "client/src/api/handles.h"
 #include "proto/base/text.h"
 #include "proto/image/image.h"
-#include "proto/rules/error.h"
 #include "proto/rules/limits.h"
 
 using namespace outboard;          // NOLINT(google-build-using-namespace)
@@ -59,6 +58,22 @@ absl::StatusOr<Response> LookUp(const outboard_module& module, const char* metho
 
 }  // namespace
 
+absl::Status client::SetJitOptions(const outboard_module_options& options, v1::JitOptions& jit) {
+  if (options.has_optimization_level) jit.set_optimization_level(options.optimization_level);
+  jit.set_max_registers(options.max_registers);
+  jit.set_line_info(options.line_info);
+  jit.set_verbose(options.verbose_log);
+  if (options.other_option_count > 0)
+    RETURN_IF_ERROR(CheckGiven(options.other_options, "list of other options"));
+  for (const outboard_setting& other :
+       std::span(options.other_options, options.other_option_count)) {
+    v1::Setting& setting = *jit.add_others();
+    setting.set_key(other.key);
+    setting.set_value(other.value);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Module::Load(std::string_view image, const outboard_module_options& options,
                           const std::string& default_name, Time deadline) {
   const bool named = options.name != nullptr && options.name[0] != '\0';
@@ -71,11 +86,7 @@ absl::Status Module::Load(std::string_view image, const outboard_module_options&
   header.set_module(id_);
   header.set_name(name);
   header.set_size(image.size());
-  v1::JitOptions& jit = *header.mutable_jit();
-  if (options.has_optimization_level) jit.set_optimization_level(options.optimization_level);
-  jit.set_max_registers(options.max_registers);
-  jit.set_line_info(options.line_info);
-  jit.set_verbose(options.verbose_log);
+  RETURN_IF_ERROR(SetJitOptions(options, *header.mutable_jit()));
 
   session_->modules().Add(id_, name);
   Link& link = session_->remote().link();
@@ -91,9 +102,7 @@ absl::Status Module::Load(std::string_view image, const outboard_module_options&
   RETURN_IF_ERROR(status);
 
   log_ = response.log();
-  if (response.has_error() && !log_.empty())
-    *response.mutable_error()->mutable_message() += "\n" + log_;
-  RETURN_IF_ERROR(rules::GetError(response));
+  RETURN_IF_ERROR(ErrorWithLog(response));
   release_time_ = kGraceTime;
   return absl::OkStatus();
 }
@@ -205,7 +214,10 @@ outboard_kernel::outboard_kernel(const outboard_module& from, v1::Kernel describ
           .static_shared_bytes = kernel.static_shared_bytes(),
           .max_dynamic_shared_bytes = kernel.max_dynamic_shared_bytes(),
           .registers = kernel.registers(),
-          .local_bytes = kernel.local_bytes()};
+          .local_bytes = kernel.local_bytes(),
+          .may_print = kernel.may_print(),
+          .attribute_count = kernel.attributes().size(),
+          .attributes = arena.Copy(kernel.attributes())};
 }
 
 void outboard_kernel_release(outboard_kernel* kernel) { Release(kernel); }

@@ -26,10 +26,34 @@ absl::Status AwaitTime(Transport& transport, const outboard_event& event, Time d
   return transport.Wait(record, deadline);
 }
 
+// Under its mutex.
+uint64_t& PausesOf(outboard_stream& stream, const Transport& transport) {
+  if (stream.pauses_epoch < transport.epoch()) stream.pauses = 0;
+  stream.pauses_epoch = std::max(stream.pauses_epoch, transport.epoch());
+  return stream.pauses;
+}
+
+absl::Status Resume(outboard_stream& stream, Transport& transport, Time deadline) {
+  const std::lock_guard lock(stream.pauses_mutex);
+  uint64_t& pauses = PausesOf(stream, transport);
+  if (pauses == 0) return absl::FailedPreconditionError("the stream has no pause to resume from");
+  ASSIGN_OR_RETURN(const uint32_t control, stream.session->streams().Control(transport));
+  v1::Command command;
+  command.mutable_resume()->set_stream(stream.id);
+  RETURN_IF_ERROR(transport.Submit(control, command, deadline).status());
+  --pauses;
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 outboard_stream::~outboard_stream() {
-  TryTo([&] { session->streams().Return(*session->transport(), id); });
+  TryTo([&] {
+    const std::shared_ptr<Transport> transport = session->transport();
+    while (pauses > 0 && Resume(*this, *transport, In(kGraceTime)).ok()) {
+    }
+    session->streams().Return(*transport, id);
+  });
 }
 
 outboard_code outboard_stream_create(outboard_session* session, outboard_stream** stream) {
@@ -61,6 +85,26 @@ outboard_code outboard_stream_clear_error(outboard_stream* stream, int64_t timeo
     v1::Command command;
     command.mutable_clear_error();
     return transport.Submit(stream->id, command, DeadlineOf(timeout_ns)).status();
+  });
+}
+
+outboard_code outboard_stream_pause(outboard_stream* stream, int64_t timeout_ns) {
+  return RunOn(stream, timeout_ns, [&](Session& session, Transport& transport) {
+    RETURN_IF_ERROR(session.streams().Control(transport).status());
+    v1::Command command;
+    command.mutable_pause();
+    // This may wait for room, which only a resume can make.
+    RETURN_IF_ERROR(transport.Submit(stream->id, command, DeadlineOf(timeout_ns)).status());
+    const std::lock_guard lock(stream->pauses_mutex);
+    uint64_t& pauses = PausesOf(*stream, transport);
+    pauses += stream->pauses_epoch == transport.epoch();
+    return absl::OkStatus();
+  });
+}
+
+outboard_code outboard_stream_resume(outboard_stream* stream, int64_t timeout_ns) {
+  return RunOn(stream, timeout_ns, [&](Session&, Transport& transport) {
+    return Resume(*stream, transport, DeadlineOf(timeout_ns));
   });
 }
 

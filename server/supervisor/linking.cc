@@ -1,0 +1,52 @@
+#include "server/supervisor/linking.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "proto/rules/error.h"
+#include "proto/rules/limits.h"
+#include "server/supervisor/upload.h"
+
+namespace outboard::supervisor {
+
+absl::Status Link(const Caller& caller, Session& session, v1::LinkRequest piece,
+                  absl::FunctionRef<bool(v1::LinkRequest*)> read,
+                  absl::FunctionRef<bool(const v1::LinkResponse&)> write) {
+  const v1::LinkRequest::Header header = piece.header();
+  RETURN_IF_ERROR(session.CheckLive());
+  ASSIGN_OR_RETURN(Upload upload, Upload::Begin(header, session.budget()));
+  do RETURN_IF_ERROR(upload.Append(piece.data()));
+  while (read(&piece));
+  RETURN_IF_ERROR(upload.CheckComplete());
+
+  Worker::Reply reply;
+  RETURN_IF_ERROR(session.InWorker(caller, [&](Seat& seat) {
+    ASSIGN_OR_RETURN(reply, upload.Link(seat, header));
+    return absl::OkStatus();
+  }));
+  const uint64_t size = reply.message.linked().size();
+  if (size > 0 && reply.descriptors.size() != 1)
+    return SystemError(EMFILE, "cannot take the linked image");
+  // A caller that reads slowly keeps it here.
+  ASSIGN_OR_RETURN(const Charge held, session.budget().TakeModule(size));
+
+  v1::LinkResponse response;
+  rules::SetError(response, rules::GetError(reply.message));
+  response.set_log(reply.message.linked().log());
+  uint64_t sent = 0;
+  do {
+    std::string& data = *response.mutable_data();
+    data.resize(std::min(size - sent, rules::kMaxChunk));
+    if (!data.empty() && pread(reply.descriptors[0].get(), data.data(), data.size(),
+                               static_cast<off_t>(sent)) != std::ssize(data)) {
+      return absl::InternalError("the linked image is shorter than its worker said");
+    }
+    if (!write(response)) return CallerHasGone();
+    response.clear_log();
+    sent += data.size();
+  } while (sent < size);
+  return absl::OkStatus();
+}
+
+}  // namespace outboard::supervisor
