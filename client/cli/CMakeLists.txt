@@ -10,6 +10,7 @@ add_executable(outboard-cli
   demo_command.cc
   devices_command.cc
   doctor_command.cc
+  exec_command.cc
   exit_code.cc
   files.cc
   json.cc

@@ -33,13 +33,17 @@ struct Flags {
   std::string timeout = "inf";
   std::string time_limit = "inf";
 
+  std::optional<std::string> memory_limit;
+  std::string priority;
+  bool verbose = false;
+
   std::string interval = "1";
   std::string count = "0";
   std::string session;
   std::string buffer;
   std::optional<std::string> owner;
 
-  std::vector<std::string> arguments;  // For a kernel, or for the benchmark.
+  std::vector<std::string> arguments;  // For a kernel or the benchmark, or a program and its own.
 };
 
 absl::Status BenchCommand(const Flags& flags);
@@ -48,6 +52,7 @@ absl::Status CompileCommand(const Flags& flags);
 absl::Status DemoCommand(const Flags& flags);
 absl::Status DevicesCommand(const Flags& flags);
 absl::Status DoctorCommand(const Flags& flags);
+absl::Status ExecCommand(const Flags& flags);
 absl::Status KernelsCommand(const Flags& flags);
 absl::Status KillCommand(const Flags& flags);
 absl::Status RemoveBufferCommand(const Flags& flags);

@@ -57,6 +57,14 @@ absl::StatusOr<fs::path> FindInTree(const fs::path& relative) {
   return path;
 }
 
+absl::Status Become(std::vector<std::string> command) {
+  std::vector<char*> argv(command.size() + 1);
+  for (size_t i = 0; i < command.size(); ++i) argv[i] = command[i].data();
+  const std::string what = "cannot run " + command[0];
+  execvp(argv[0], argv.data());
+  return SystemError(what);
+}
+
 absl::StatusOr<ScratchFolder> ScratchFolder::CreateIn(const fs::path& parent) {
   const std::string what = absl::StrCat("cannot create files in ", parent.string());
   std::string name = parent / ".outboard-XXXXXX";

@@ -9,6 +9,7 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
@@ -24,6 +25,9 @@ absl::StatusOr<File> OpenForReading(const std::string& path);
 
 // A file of the tree that this program is part of, such as "bin/outboard-bench".
 absl::StatusOr<std::filesystem::path> FindInTree(const std::filesystem::path& relative);
+
+// Replaces this process with a program, which PATH may find. It returns only if that fails.
+absl::Status Become(std::vector<std::string> command);
 
 // A new folder that only this user can enter, removed with its contents.
 class ScratchFolder {

@@ -1,5 +1,6 @@
 // The outboard command's grammar. CLI11 is slow to compile, so no other file includes it.
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
@@ -55,12 +56,18 @@ class CommandLine {
     AddCompile();
     AddModule(Add("kernels", KernelsCommand, "List a module's kernels, parameters and limits"));
     AddRun();
+    AddExec();
     AddBench();
   }
 
   absl::Status Run(int argc, char** argv) {
+    // CLI11 would look for options in a program's arguments.
+    char** const end = argv + argc;
+    char** const dashes = std::find(argv, end, std::string_view("--"));
+    char** const program =
+        std::find(argv, dashes, std::string_view("exec")) == dashes ? end : dashes;
     try {
-      app_.parse(argc, argv);
+      app_.parse(static_cast<int>(program - argv), argv);
     } catch (const CLI::Success& help_or_version) {
       app_.exit(help_or_version);
       return absl::OkStatus();
@@ -68,6 +75,7 @@ class CommandLine {
       return UsageError(error.what());
     }
     if (app_.get_subcommands().empty()) return UsageError("a command is needed");
+    if (program != end) flags_.arguments.insert(flags_.arguments.end(), program + 1, end);
     RETURN_IF_ERROR(CheckTransport());
     const CLI::App* chosen = &app_;
     while (!chosen->get_subcommands().empty()) chosen = chosen->get_subcommands().front();
@@ -164,6 +172,23 @@ class CommandLine {
                     "Have the server end a kernel that runs longer, and exit with 4")
         ->type_name("SECONDS");
     command.footer(absl::StrCat(kArgumentHelp, "\n\n", kExitCodeHelp));
+  }
+
+  void AddExec() {
+    CLI::App& command =
+        Add("exec", ExecCommand, "Run a program that was built for NVIDIA's driver");
+    command.add_option("PROGRAM", flags_.arguments, "The program and its arguments, after --");
+    command
+        .add_option_function<std::string>(
+            "--memory-limit", [this](const std::string& text) { flags_.memory_limit = text; },
+            "The device memory that each of its contexts may have")
+        ->type_name("SIZE");
+    command.add_option("--time-limit", flags_.time_limit, "End a kernel that runs longer")
+        ->type_name("SECONDS");
+    command.add_option("--priority", flags_.priority, "Among the members of its group")
+        ->check(CLI::IsMember({"low", "normal", "high"}));
+    command.add_flag("--verbose", flags_.verbose, "Print each call that fails, and why");
+    command.footer("It exits as the program does.");
   }
 
   void AddTop() {

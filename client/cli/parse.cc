@@ -6,6 +6,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -162,6 +163,20 @@ absl::StatusOr<double> ParseSeconds(absl::string_view what, absl::string_view te
   ASSIGN_OR_RETURN(const double seconds, ParseNumber<double>(what, text));
   if (seconds > 0) return seconds;
   return Wrong(what, "\"", text, "\" is not a number of seconds above zero");
+}
+
+absl::StatusOr<uint64_t> ParseSize(absl::string_view what, absl::string_view text) {
+  const size_t end = std::min(text.find_first_not_of("0123456789."), text.size());
+  const std::string unit = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text.substr(end)));
+  const size_t power = unit.empty() ? 0 : std::string_view("kmgt").find(unit[0]) + 1;
+  const std::string rest = unit.substr(power > 0 ? 1 : 0);
+  double bytes = 0;
+  if (absl::SimpleAtod(text.substr(0, end), &bytes) &&
+      (rest.empty() || rest == "b" || (power > 0 && rest == "ib"))) {
+    bytes *= std::pow(rest == "b" ? 1000 : 1024, power);
+    if (bytes >= 1 && bytes < 1e18) return static_cast<uint64_t>(bytes);
+  }
+  return UsageError(absl::StrCat(what, " takes a size such as 8GiB or 500MB, not \"", text, "\""));
 }
 
 absl::StatusOr<KernelArgument> ParseKernelArgument(absl::string_view text) {

@@ -26,6 +26,9 @@ absl::StatusOr<Dim3> ParseDim3(absl::string_view what, absl::string_view text);
 // Above zero; "inf" sets no limit.
 absl::StatusOr<double> ParseSeconds(absl::string_view what, absl::string_view text);
 
+// Above zero: "8GiB", "8 GB", "512M" (which is MiB) or "4096".
+absl::StatusOr<uint64_t> ParseSize(absl::string_view what, absl::string_view text);
+
 // An ARG of `outboard run`.
 struct KernelArgument {
   enum class Kind { kScalar, kIn, kInOut, kOut };

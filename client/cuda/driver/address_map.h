@@ -1,0 +1,100 @@
+// The memory that the program has allocated, registered or looked up, in all contexts.
+
+#ifndef OUTBOARD_CLIENT_CUDA_DRIVER_ADDRESS_MAP_H_
+#define OUTBOARD_CLIENT_CUDA_DRIVER_ADDRESS_MAP_H_
+
+#include <cuda.h>
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "outboard/buffer.h"
+
+namespace outboard::cuda {
+
+class Instance;
+struct Pool;
+
+struct Range {
+  enum class Kind { kDevice, kGlobal, kPinned, kRegistered };
+
+  bool on_host() const { return kind == Kind::kPinned || kind == Kind::kRegistered; }
+  // `start` must be in it.
+  bool Holds(CUdeviceptr start, uint64_t bytes) const { return bytes <= size - (start - address); }
+
+  CUdeviceptr address = 0;
+  uint64_t size = 0;
+  Kind kind = Kind::kDevice;
+  Instance* instance = nullptr;
+  unsigned flags = 0;  // Of host memory.
+  CUmemoryPool pool = nullptr;
+  uint64_t id = 0;
+};
+
+// Safe from many threads.
+class AddressMap {
+ public:
+  struct Entry {
+    Range range;
+    Buffer buffer;  // Empty for a global, and for registered memory.
+  };
+
+  // Returns false if it overlaps another.
+  bool Add(const Range& range, Buffer&& buffer = {}) {
+    const CUdeviceptr end = range.address + range.size;
+    const std::lock_guard lock(mutex_);
+    const auto next = entries_.upper_bound(range.address);
+    if (next != entries_.end() && next->second.range.address < end) return false;
+    if (!spare_.empty()) spare_.key() = end;
+    Entry& entry = (spare_.empty() ? entries_.try_emplace(next, end)
+                                   : entries_.insert(next, std::move(spare_)))
+                       ->second;
+    entry = {range, std::move(buffer)};
+    entry.range.id = ++last_id_;
+    return true;
+  }
+
+  std::optional<Range> Find(CUdeviceptr address) const {
+    const std::lock_guard lock(mutex_);
+    const auto found = entries_.upper_bound(address);
+    if (found == entries_.end() || found->second.range.address > address) return std::nullopt;
+    return found->second.range;
+  }
+
+  // The one of this kind that starts at the address.
+  std::optional<Entry> Remove(CUdeviceptr address, Range::Kind kind) {
+    const std::lock_guard lock(mutex_);
+    const auto found = entries_.upper_bound(address);
+    if (found == entries_.end() || found->second.range.address != address ||
+        found->second.range.kind != kind) {
+      return std::nullopt;
+    }
+    spare_ = entries_.extract(found);
+    return std::move(spare_.mapped());
+  }
+
+  std::vector<Entry> RemoveAllOf(const Instance& instance) {
+    std::vector<Entry> removed;
+    const std::lock_guard lock(mutex_);
+    for (auto next = entries_.begin(); next != entries_.end();) {
+      const auto entry = next++;
+      if (entry->second.range.instance == &instance)
+        removed.push_back(std::move(entries_.extract(entry).mapped()));
+    }
+    return removed;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  std::map<CUdeviceptr, Entry> entries_;           // By their ends.
+  std::map<CUdeviceptr, Entry>::node_type spare_;  // It saves a call to malloc.
+  uint64_t last_id_ = 0;
+};
+
+}  // namespace outboard::cuda
+
+#endif  // OUTBOARD_CLIENT_CUDA_DRIVER_ADDRESS_MAP_H_

@@ -1,0 +1,277 @@
+#include "client/cuda/driver/copy.h"
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/numeric/int128.h"
+#include "proto/base/host.h"
+#include "proto/base/status.h"
+
+namespace outboard::cuda {
+namespace {
+
+// What goes through a buffer at a time. The session's pool has blocks of this size.
+constexpr uint64_t kPiece = 4 * kMiB;
+
+// A side, with what is known of its memory.
+struct Place : Side {
+  bool on_host() const { return !range.has_value() || range->on_host(); }
+  // Whether that session's commands can name it.
+  bool IsIn(const Instance& instance) const {
+    return range.has_value() && range->kind != Range::Kind::kRegistered &&
+           range->instance == &instance;
+  }
+
+  uint64_t Offset(uint64_t row, uint64_t slice) const { return (slice * slice_rows + row) * pitch; }
+  char* pointer() const { return reinterpret_cast<char*>(address); }
+  Pitched pitched() const { return {{address}, pitch, slice_rows}; }
+  bool IsPacked(const Extent& extent) const {
+    return (extent.rows == 1 || pitch == extent.row_bytes) &&
+           (extent.slices == 1 || Offset(0, 1) == extent.row_bytes * extent.rows);
+  }
+
+  std::optional<Range> range;
+};
+
+uint64_t BytesOf(const Extent& extent) { return extent.row_bytes * extent.rows * extent.slices; }
+
+Place Packed(CUdeviceptr address, const Extent& extent) {
+  return {{address, Side::Claim::kAny, extent.row_bytes, extent.rows}};
+}
+Place Packed(const std::vector<char>& bytes, const Extent& extent) {
+  return Packed(reinterpret_cast<CUdeviceptr>(bytes.data()), extent);
+}
+
+CUresult Locate(Side side, const Extent& extent, Place* place) {
+  if (extent.slices == 1) side.slice_rows = extent.rows;
+  if (extent.slices == 1 && extent.rows == 1) side.pitch = extent.row_bytes;
+  if (side.address == 0 || side.pitch < extent.row_bytes || side.slice_rows < extent.rows)
+    return CUDA_ERROR_INVALID_VALUE;
+  const absl::uint128 last_row =
+      absl::uint128(extent.slices - 1) * side.slice_rows + (extent.rows - 1);
+  const absl::uint128 span = last_row * side.pitch + extent.row_bytes;
+  if (last_row > UINT64_MAX || span > UINT64_MAX - side.address) return CUDA_ERROR_INVALID_VALUE;
+
+  Process& process = ThisProcess();
+  *place = {side, process.memory.Find(side.address)};
+  std::optional<Range>& range = place->range;
+  const bool fits = range.has_value() && range->Holds(side.address, static_cast<uint64_t>(span));
+  if (range.has_value()) {
+    // A global's address is its worker's, so this process may have the same.
+    const bool coincides = range->kind == Range::Kind::kGlobal && side.claim == Side::Claim::kHost;
+    if (coincides || (range->kind == Range::Kind::kRegistered && !fits)) range.reset();
+  }
+  if (range.has_value()) return fits ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+  const Host* host = process.host();
+  const bool in_window =
+      host != nullptr && side.address - host->device_window < host->device_window_size;
+  return side.claim == Side::Claim::kDevice || in_window ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+}
+
+using Move = absl::FunctionRef<absl::Status(const Place& to, const Place& from, const Extent&)>;
+
+absl::Status InPieces(const Place& to, const Place& from, const Extent& whole, Move move) {
+  const uint64_t bytes = std::min(whole.row_bytes, kPiece);
+  const uint64_t rows = std::min(whole.rows, kPiece / bytes);
+  const uint64_t slices = std::min(whole.slices, kPiece / bytes / rows);
+  for (uint64_t z = 0; z < whole.slices; z += slices) {
+    for (uint64_t y = 0; y < whole.rows; y += rows) {
+      for (uint64_t x = 0; x < whole.row_bytes; x += bytes) {
+        Place target = to, source = from;
+        target.address += to.Offset(y, z) + x;
+        source.address += from.Offset(y, z) + x;
+        RETURN_IF_ERROR(move(target, source,
+                             {std::min(bytes, whole.row_bytes - x), std::min(rows, whole.rows - y),
+                              std::min(slices, whole.slices - z)}));
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+void CopyOnHost(const Place& to, const Place& from, const Extent& extent) {
+  for (uint64_t z = 0; z < extent.slices; ++z) {
+    for (uint64_t y = 0; y < extent.rows; ++y) {
+      std::memmove(to.pointer() + to.Offset(y, z), from.pointer() + from.Offset(y, z),
+                   extent.row_bytes);
+    }
+  }
+}
+
+// Between the session's memory and ordinary memory, where Outboard moves only plain ranges. Rows
+// with gaps are packed on the side that has them.
+class Mover {
+ public:
+  Mover(const Instance& instance, const Queue& queue)
+      : session_(instance.session()), queue_(queue) {}
+
+  absl::Status Upload(const Place& to, const Place& from, const Extent& extent) const {
+    if (to.IsPacked(extent) && from.IsPacked(extent))
+      return queue_.Write({to.address, BytesOf(extent)},
+                          std::span(from.pointer(), BytesOf(extent)));
+    std::vector<char> bytes;
+    return InPieces(
+        to, from, extent, [&](const Place& target, const Place& source, const Extent& piece) {
+          bytes.resize(BytesOf(piece));
+          CopyOnHost(Packed(bytes, piece), source, piece);
+          if (target.IsPacked(piece)) return queue_.Write({target.address, bytes.size()}, bytes);
+          ASSIGN_OR_RETURN(const Buffer buffer, session_.Allocate(bytes.size(), queue_));
+          RETURN_IF_ERROR(queue_.Write(buffer, bytes));
+          return queue_.Copy(target.pitched(), Packed(buffer.address(), piece).pitched(), piece);
+        });
+  }
+
+  absl::Status Download(const Place& to, const Place& from, const Extent& extent) const {
+    if (to.IsPacked(extent) && from.IsPacked(extent))
+      return queue_.Read({from.address, BytesOf(extent)}, std::span(to.pointer(), BytesOf(extent)));
+    std::vector<char> bytes;
+    return InPieces(
+        to, from, extent, [&](const Place& target, const Place& source, const Extent& piece) {
+          bytes.resize(BytesOf(piece));
+          Buffer buffer;
+          if (!source.IsPacked(piece)) {
+            ASSIGN_OR_RETURN(buffer, session_.Allocate(bytes.size(), queue_));
+            RETURN_IF_ERROR(
+                queue_.Copy(Packed(buffer.address(), piece).pitched(), source.pitched(), piece));
+          }
+          RETURN_IF_ERROR(
+              queue_.Read(buffer.size() != 0 ? buffer : Span{source.address, bytes.size()}, bytes));
+          CopyOnHost(target, Packed(bytes, piece), piece);
+          return absl::OkStatus();
+        });
+  }
+
+  absl::Status Within(const Place& to, const Place& from, const Extent& extent) const {
+    if (!to.IsPacked(extent) || !from.IsPacked(extent))
+      return queue_.Copy(to.pitched(), from.pitched(), extent);
+    const Span target{to.address, BytesOf(extent)}, source{from.address, BytesOf(extent)};
+    if (to.address == from.address) return absl::OkStatus();
+    if (std::max(to.address, from.address) - std::min(to.address, from.address) >= source.size)
+      return queue_.Copy(target, source);
+    // The driver leaves the result of an overlap open, but does not refuse it.
+    ASSIGN_OR_RETURN(const Buffer buffer, session_.Allocate(source.size, queue_));
+    RETURN_IF_ERROR(queue_.Copy(buffer, source));
+    return queue_.Copy(target, buffer);
+  }
+
+ private:
+  const Session& session_;
+  const Queue& queue_;
+};
+
+// One side is the session's, and the other is this process's alone.
+absl::Status Stage(const Instance& instance, const Queue& queue, const Place& to, const Place& from,
+                   const Extent& extent) {
+  const Mover mover(instance, queue);
+  return to.on_host() ? mover.Download(to, from, extent) : mover.Upload(to, from, extent);
+}
+
+// The same in the legacy stream of the device memory's context, with the wait for it.
+CUresult StageAndWait(const Place& to, const Place& from, const Extent& extent) {
+  Instance& instance = *(to.on_host() ? from : to).range->instance;
+  RETURN_IF_FAILED(instance.error());
+  RETURN_IF_FAILED(instance.legacy_stream().Submit(
+      [&](const Queue& queue) { return Stage(instance, queue, to, from, extent); }));
+  return instance.legacy_stream().Synchronize();
+}
+
+// Sessions share no memory, so it passes through this process.
+CUresult CopyAcrossContexts(const Place& to, const Place& from, const Extent& extent) {
+  if (to.on_host() || from.on_host()) return StageAndWait(to, from, extent);
+  std::vector<char> bytes;
+  CUresult result = CUDA_SUCCESS;
+  InPieces(to, from, extent, [&](const Place& target, const Place& source, const Extent& piece) {
+    bytes.resize(BytesOf(piece));
+    result = StageAndWait(Packed(bytes, piece), source, piece);
+    if (result == CUDA_SUCCESS) result = StageAndWait(target, Packed(bytes, piece), piece);
+    return result == CUDA_SUCCESS ? absl::OkStatus() : absl::CancelledError();
+  }).IgnoreError();
+  return result;
+}
+
+}  // namespace
+
+CUresult Copy(Side target, Side source, Extent extent, CUstream handle, Manner manner) {
+  Stream* stream = nullptr;
+  RETURN_IF_FAILED(FindStream(handle, &stream));
+  if (extent.row_bytes == 0 || extent.rows == 0 || extent.slices == 0) return CUDA_SUCCESS;
+  Place to, from;
+  RETURN_IF_FAILED(Locate(target, extent, &to));
+  RETURN_IF_FAILED(Locate(source, extent, &from));
+  Instance& instance = stream->instance();
+  const auto nothing = [](const Queue&) { return absl::OkStatus(); };
+  const auto drain = [&] {
+    RETURN_IF_FAILED(stream->Submit(nothing));
+    return stream->Synchronize();
+  };
+
+  if (to.on_host() && from.on_host()) {
+    RETURN_IF_FAILED(drain());
+    CopyOnHost(to, from, extent);
+    return CUDA_SUCCESS;
+  }
+  if ((!to.on_host() && !to.IsIn(instance)) || (!from.on_host() && !from.IsIn(instance))) {
+    RETURN_IF_FAILED(drain());
+    return CopyAcrossContexts(to, from, extent);
+  }
+  if (to.IsIn(instance) && from.IsIn(instance)) {
+    RETURN_IF_FAILED(stream->Submit(
+        [&](const Queue& queue) { return Mover(instance, queue).Within(to, from, extent); }));
+    return manner == Manner::kBlocking && (to.on_host() || from.on_host()) ? stream->Synchronize()
+                                                                           : CUDA_SUCCESS;
+  }
+
+  // The program takes registered memory, and another context's pinned memory, to be used in stream
+  // order.
+  if (manner == Manner::kAsync && (to.on_host() ? to : from).range.has_value()) {
+    ++instance.staged_copies;
+    const std::shared_ptr<Instance> counted(&instance,
+                                            [](Instance* owner) { --owner->staged_copies; });
+    return stream->SubmitToHost([=](CUresult before, const Queue& side) {
+      if (before != CUDA_SUCCESS) return;
+      absl::Status status = Stage(*counted, side, to, from, extent);
+      status.Update(side.Synchronize());
+      counted->CheckWait(status);
+    });
+  }
+  // Ordinary memory is read at once, but the stream may be waiting for a task that writes it.
+  if (from.on_host() && instance.host_tasks > 0) RETURN_IF_FAILED(drain());
+  const CUresult result =
+      stream->Submit([&](const Queue& queue) { return Stage(instance, queue, to, from, extent); });
+  if (manner == Manner::kAsync && from.on_host()) return result;
+  RETURN_IF_FAILED(stream->Synchronize());
+  return result;
+}
+
+CUresult Fill(Side target, uint32_t value, size_t unit, uint64_t width, uint64_t rows,
+              CUstream handle, Manner manner) {
+  Stream* stream = nullptr;
+  RETURN_IF_FAILED(FindStream(handle, &stream));
+  if (width == 0 || rows == 0) return CUDA_SUCCESS;
+  if (width > UINT64_MAX / unit) return CUDA_ERROR_INVALID_VALUE;
+  const Extent extent{width * unit, rows};
+  Place to;
+  RETURN_IF_FAILED(Locate(target, extent, &to));
+  if (!to.IsIn(stream->instance()) || to.pitch % unit != 0) return CUDA_ERROR_INVALID_VALUE;
+
+  RETURN_IF_FAILED(stream->Submit([&](const Queue& queue) {
+    const bool packed = to.IsPacked(extent);
+    const Span first{to.address, packed ? BytesOf(extent) : extent.row_bytes};
+    RETURN_IF_ERROR(unit == 1   ? queue.Fill(first, static_cast<uint8_t>(value))
+                    : unit == 2 ? queue.Fill(first, static_cast<uint16_t>(value))
+                                : queue.Fill(first, value));
+    // The rows that are done fill as many more.
+    for (uint64_t done = 1; !packed && done < rows; done *= 2) {
+      RETURN_IF_ERROR(queue.Copy({{to.address + to.Offset(done, 0)}, to.pitch},
+                                 {{to.address}, to.pitch},
+                                 {extent.row_bytes, std::min(done, rows - done)}));
+    }
+    return absl::OkStatus();
+  }));
+  return manner == Manner::kBlocking && to.on_host() ? stream->Synchronize() : CUDA_SUCCESS;
+}
+
+}  // namespace outboard::cuda

@@ -1,0 +1,35 @@
+// Copies and fills of any shape, between any kinds of memory.
+
+#ifndef OUTBOARD_CLIENT_CUDA_DRIVER_COPY_H_
+#define OUTBOARD_CLIENT_CUDA_DRIVER_COPY_H_
+
+#include <cuda.h>
+
+#include <cstdint>
+
+#include "client/cuda/driver/stream.h"
+
+namespace outboard::cuda {
+
+struct Side {
+  // What the program says it is. Only for kAny does the address decide.
+  enum class Claim { kAny, kHost, kDevice };
+
+  CUdeviceptr address;
+  Claim claim = Claim::kAny;
+  uint64_t pitch = 0;       // Unused for one row.
+  uint64_t slice_rows = 0;  // Unused for one slice.
+};
+
+// The calls without a stream wait wherever host memory takes part.
+enum class Manner { kBlocking, kAsync };
+
+CUresult Copy(Side to, Side from, Extent extent, CUstream stream, Manner manner);
+
+// `unit` is the size of the value, in bytes.
+CUresult Fill(Side to, uint32_t value, size_t unit, uint64_t width, uint64_t rows, CUstream stream,
+              Manner manner);
+
+}  // namespace outboard::cuda
+
+#endif  // OUTBOARD_CLIENT_CUDA_DRIVER_COPY_H_

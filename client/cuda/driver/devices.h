@@ -1,0 +1,24 @@
+// Which of the server's devices the program sees, as what, and within which limits.
+
+#ifndef OUTBOARD_CLIENT_CUDA_DRIVER_DEVICES_H_
+#define OUTBOARD_CLIENT_CUDA_DRIVER_DEVICES_H_
+
+#include <cuda.h>
+
+#include <vector>
+
+#include "outboard/session.h"
+
+namespace outboard::cuda {
+
+// As CUDA_VISIBLE_DEVICES says. It fails if there is none.
+CUresult ChooseVisible(const std::vector<DeviceInfo>& all, std::vector<DeviceInfo>* visible);
+
+DeviceInfo WithoutAbsentFeatures(DeviceInfo device);
+
+// What `outboard exec` has been told.
+absl::StatusOr<SessionOptions> OptionsFromEnvironment();
+
+}  // namespace outboard::cuda
+
+#endif  // OUTBOARD_CLIENT_CUDA_DRIVER_DEVICES_H_

@@ -1,0 +1,135 @@
+// Starting, versions, errors, and finding functions.
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+#include <string>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "client/cuda/driver/context.h"
+#include "client/cuda/driver/entry.h"
+#include "cuda_api.inc.h"
+#include "proto/base/text.h"
+
+namespace outboard::cuda {
+namespace {
+
+// For when there is no driver to ask: "out of memory", from CUDA_ERROR_OUT_OF_MEMORY.
+const char* TextFromName(int result) {
+  static const auto& texts = *[] {
+    auto made = std::make_unique<std::map<int, std::string>>();
+    for (int code = 1; code <= CUDA_ERROR_UNKNOWN; ++code) {
+      if (NameOf(code) == nullptr) continue;
+      std::string& text = (*made)[code] =
+          absl::AsciiStrToLower(NameOf(code) + std::size("CUDA_ERROR"));
+      std::ranges::replace(text, '_', ' ');
+    }
+    (*made)[CUDA_SUCCESS] = "no error";
+    return made.release();
+  }();
+  return texts.at(result).c_str();
+}
+
+// NVIDIA's compilers ask for a table, and do without it.
+bool IsCompiler(const std::string& file) {
+  return std::ranges::any_of(std::array{"libnvrtc", "libnvJitLink", "libnvvm", "libnvfatbin"},
+                             [&](const char* name) { return absl::StartsWith(file, name); });
+}
+
+const Export* FindExport(std::string_view name, int version, bool per_thread, bool* known) {
+  const auto family = std::ranges::equal_range(Exports(), name, {}, &Export::name);
+  *known = !family.empty();
+  const Export* found = nullptr;
+  for (const Export& each : family) {
+    if (each.version <= version && (per_thread || !each.per_thread)) found = &each;
+  }
+  return found;
+}
+
+}  // namespace
+
+void NoteFailure(const char* function, CUresult result) {
+  if (IsVerbose()) Say(absl::StrCat(function, " gives ", NameOf(result)));
+}
+
+// Note: After `fork`, the child can call it and start afresh.
+CUresult api::Init(unsigned flags) {
+  return flags != 0 ? CUDA_ERROR_INVALID_VALUE : ThisProcess().Initialize();
+}
+
+// Note: The version of the server's driver or of this library, whichever is older.
+CUresult api::DriverGetVersion(int* version) {
+  const Host* host = ThisProcess().ReachHost();
+  return Answer(version, host != nullptr ? host->driver_version : CUDA_VERSION);
+}
+
+CUresult api::GetErrorName(CUresult error, const char** name) {
+  RETURN_IF_FAILED(Answer(name, NameOf(NumberOf(error))));
+  return *name != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+// Note: Until a server has been reached, the text is made from the error's name.
+CUresult api::GetErrorString(CUresult error, const char** text) {
+  const int code = NumberOf(error);
+  RETURN_IF_FAILED(Answer(text, nullptr));
+  if (NameOf(code) == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  const Host* host = ThisProcess().host();
+  *text = host != nullptr && host->error_texts.contains(code) ? host->error_texts.at(code).c_str()
+                                                              : TextFromName(code);
+  return CUDA_SUCCESS;
+}
+
+// Note: It knows no function of OpenGL, EGL or VDPAU.
+CUresult api::GetProcAddress(const char* name, void** function, int version, cuuint64_t flags,
+                             CUdriverProcAddressQueryResult* status) {
+  if (name == nullptr || function == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  *function = nullptr;
+  if (version > CUDA_VERSION || flags > CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)
+    return CUDA_ERROR_INVALID_VALUE;
+  bool known = false;
+  const Export* found =
+      FindExport(name, version, flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM, &known);
+  if (found != nullptr) *function = found->function;
+  AnswerIfAsked(status, found != nullptr ? CU_GET_PROC_ADDRESS_SUCCESS
+                        : known          ? CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT
+                                         : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND);
+  return CUDA_SUCCESS;
+}
+
+CUresult api::GetProcAddressV1(const char* name, void** function, int version, cuuint64_t flags) {
+  RETURN_IF_FAILED(GetProcAddress(name, function, version, flags, nullptr));
+  return *function != nullptr ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+}
+
+// Note: It always gives `CUDA_ERROR_NOT_SUPPORTED`: the tables are private to NVIDIA.
+CUresult api::GetExportTable(const void** table, const CUuuid*) {
+  AnswerIfAsked(table, nullptr);
+  Dl_info caller = {};
+  dladdr(ThisThread().caller, &caller);
+  std::string file = caller.dli_fname != nullptr ? caller.dli_fname : "";
+  file.erase(0, file.rfind('/') + 1);
+  if (!IsCompiler(file) && ThisProcess().IsFirstTime("cuGetExportTable")) {
+    Say(absl::StrCat(file.empty() ? "this program" : Quote(file),
+                     " asks for the private tables of NVIDIA's driver (cuGetExportTable), which "
+                     "Outboard does not have.\n"
+                     "  NVIDIA's CUDA runtime needs them, and so do cuBLAS, cuDNN, CuPy and "
+                     "PyTorch: run those without Outboard.\n"
+                     "  What works is the documented driver API, as NVRTC, cuda.core, numba-cuda "
+                     "and Triton's ahead-of-time launchers use it."));
+  }
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+// Note: No profiler can attach to the program, so like the driver's it then has nothing to do.
+CUresult api::ProfilerStart() {
+  Instance* instance = nullptr;
+  return CurrentInstance(&instance);
+}
+
+CUresult api::ProfilerStop() { return ProfilerStart(); }
+
+}  // namespace outboard::cuda

@@ -1,0 +1,182 @@
+// Launches. The driver refuses a wrong one at the call, so all that can be checked is checked here.
+
+#include <cstring>
+#include <span>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/strings/str_cat.h"
+#include "client/cuda/driver/library.h"
+#include "client/cuda/driver/stream.h"
+#include "cuda_api.inc.h"
+
+namespace outboard::cuda {
+namespace {
+
+using Arguments = absl::InlinedVector<outboard_argument, 32>;
+
+uint64_t Volume(const Dim3& size) { return uint64_t{size.x} * size.y * size.z; }
+
+CUresult Read(const CUlaunchAttribute& attribute, LaunchOptions& options) {
+  switch (NumberOf(attribute.id)) {
+    case CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
+      options.cooperative = attribute.value.cooperative != 0;
+      return CUDA_SUCCESS;
+    case CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:
+      options.cluster = {attribute.value.clusterDim.x, attribute.value.clusterDim.y,
+                         attribute.value.clusterDim.z};
+      return CUDA_SUCCESS;
+    // Hints, and leave to start early. A launch is right without them.
+    case CU_LAUNCH_ATTRIBUTE_IGNORE:
+    case CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW:
+    case CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE:
+    case CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN:
+    case CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP:
+    case CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION:
+    case CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT:
+    case CU_LAUNCH_ATTRIBUTE_PRIORITY:
+    case CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION:
+      return CUDA_SUCCESS;
+    case CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE:
+    case CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT:
+    case CU_LAUNCH_ATTRIBUTE_NVLINK_UTIL_CENTRIC_SCHEDULING:
+    case CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT:
+      return NotSupported(absl::StrCat("launch attribute ", attribute.id));
+    default:
+      return CUDA_ERROR_INVALID_VALUE;
+  }
+}
+
+CUresult CheckCluster(const Function& function, const LaunchOptions& options) {
+  const auto get = [&](int which) { return static_cast<uint32_t>(function.attribute(which)); };
+  const Dim3 required(get(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH),
+                      get(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT),
+                      get(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH));
+  const bool given = (options.cluster.x | options.cluster.y | options.cluster.z) != 0;
+  if (!given && Volume(required) == 0)
+    return get(CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET) == 0 ? CUDA_SUCCESS
+                                                                : CUDA_ERROR_INVALID_CLUSTER_SIZE;
+  const Dim3& size = given ? options.cluster : required;
+  const uint64_t most = get(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED) != 0 ? 16 : 8;
+  const bool fits =
+      Volume(size) != 0 && Volume(size) <= most &&
+      (options.grid.x % size.x | options.grid.y % size.y | options.grid.z % size.z) == 0 &&
+      (Volume(required) == 0 ||
+       (size.x == required.x && size.y == required.y && size.z == required.z));
+  return fits ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CLUSTER_SIZE;
+}
+
+// What Outboard's own checks allow, or refuse without telling one cause from another.
+CUresult CheckShape(Function& function, const LaunchOptions& options) {
+  const uint64_t threads = Volume(options.block);
+  if (Volume(options.grid) == 0 ||
+      std::cmp_greater(options.shared_bytes,
+                       function.attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES))) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  const Device& device = function.instance().device();
+  if (threads > function.info().max_threads_per_block) {
+    // Registers are dealt out to warps, eight to a thread at a time.
+    const uint64_t registers = (threads + 31) / 32 * 32 * ((function.info().registers + 7) / 8 * 8);
+    const bool for_registers =
+        threads <= device.info.max_threads_per_block &&
+        std::cmp_greater(registers, device.attribute(CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK));
+    return for_registers ? CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES : CUDA_ERROR_INVALID_VALUE;
+  }
+  RETURN_IF_FAILED(CheckCluster(function, options));
+  if (!options.cooperative || !device.info.cooperative) return CUDA_SUCCESS;
+  int blocks = 0;
+  RETURN_IF_FAILED(function.BlocksPerMultiprocessor(static_cast<int>(threads), options.shared_bytes,
+                                                    CU_OCCUPANCY_DEFAULT, &blocks));
+  return Volume(options.grid) <= uint64_t{device.info.multiprocessors} * blocks
+             ? CUDA_SUCCESS
+             : CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
+}
+
+// `packed` gets the buffer that `extra` names, at the size that the kernel takes.
+CUresult ReadExtra(void** extra, size_t needed, std::string& packed) {
+  const char* buffer = nullptr;
+  const size_t* size = nullptr;
+  for (; *extra != CU_LAUNCH_PARAM_END; extra += 2) {
+    if (*extra == CU_LAUNCH_PARAM_BUFFER_POINTER) {
+      buffer = static_cast<const char*>(extra[1]);
+    } else if (*extra == CU_LAUNCH_PARAM_BUFFER_SIZE) {
+      size = static_cast<const size_t*>(extra[1]);
+    } else {
+      return CUDA_ERROR_INVALID_VALUE;
+    }
+  }
+  if (needed == 0) return CUDA_SUCCESS;
+  if (buffer == nullptr || size == nullptr || *size == 0) return CUDA_ERROR_INVALID_VALUE;
+  if (*size > needed) return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
+  packed.assign(buffer, *size).resize(needed);
+  return CUDA_SUCCESS;
+}
+
+CUresult Launch(CUfunction handle, const LaunchOptions& options, CUstream stream_handle,
+                void** values, void** extra) {
+  Stream* stream = nullptr;
+  Function* function = nullptr;
+  RETURN_IF_FAILED(FindStream(stream_handle, &stream));
+  Instance& instance = stream->instance();
+  RETURN_IF_FAILED(FindFunction(handle, &instance, &function));
+  if (&function->instance() != &instance) return CUDA_ERROR_INVALID_HANDLE;
+  RETURN_IF_FAILED(CheckShape(*function, options));
+
+  const std::span parameters(function->info().parameters, function->info().parameter_count);
+  std::string packed;
+  if (values != nullptr && extra != nullptr) return CUDA_ERROR_INVALID_VALUE;
+  if (extra != nullptr) {
+    RETURN_IF_FAILED(ReadExtra(
+        extra, parameters.empty() ? 0 : parameters.back().offset + parameters.back().size, packed));
+  } else if (values == nullptr && !parameters.empty()) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  Arguments arguments;
+  for (const outboard_parameter& parameter : parameters) {
+    arguments.push_back({extra != nullptr ? &packed[parameter.offset] : *values++, parameter.size});
+  }
+  RETURN_IF_FAILED(stream->Submit([&](const Queue& queue) {
+    return queue.LaunchWith(function->kernel(), options, arguments);
+  }));
+  if (function->info().may_print) instance.NotePrinter(stream->id());
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+// Note: What only the driver can refuse, such as a block other than the kernel requires, fails at
+// the next wait and ends the context, as later work has been skipped.
+CUresult api::LaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                           unsigned block_x, unsigned block_y, unsigned block_z,
+                           unsigned shared_bytes, CUstream stream, void** values, void** extra) {
+  return Launch(function, {{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes},
+                stream, values, extra);
+}
+
+CUresult api::LaunchCooperativeKernel(CUfunction function, unsigned grid_x, unsigned grid_y,
+                                      unsigned grid_z, unsigned block_x, unsigned block_y,
+                                      unsigned block_z, unsigned shared_bytes, CUstream stream,
+                                      void** values) {
+  return Launch(function,
+                {.grid = {grid_x, grid_y, grid_z},
+                 .block = {block_x, block_y, block_z},
+                 .shared_bytes = shared_bytes,
+                 .cooperative = true},
+                stream, values, nullptr);
+}
+
+// Note: It carries the cluster and cooperative attributes. It leaves out those that are hints,
+// starts no kernel early, and does not support those with events.
+CUresult api::LaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** values,
+                             void** extra) {
+  if (config == nullptr || (config->numAttrs > 0 && config->attrs == nullptr))
+    return CUDA_ERROR_INVALID_VALUE;
+  LaunchOptions options{{config->gridDimX, config->gridDimY, config->gridDimZ},
+                        {config->blockDimX, config->blockDimY, config->blockDimZ},
+                        config->sharedMemBytes};
+  for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs))
+    RETURN_IF_FAILED(Read(attribute, options));
+  return Launch(function, options, config->hStream, values, extra);
+}
+
+}  // namespace outboard::cuda

@@ -1,0 +1,154 @@
+#include "client/cuda/driver/library.h"
+
+#include <algorithm>
+
+namespace outboard::cuda {
+namespace {
+
+// The current one, if it is of this device.
+CUresult AnyInstance(const Device* device, Instance** instance) {
+  if (CurrentInstance(instance) == CUDA_SUCCESS &&
+      (device == nullptr || device == &(*instance)->device()))
+    return CUDA_SUCCESS;
+  if (device != nullptr) return device->primary->Borrow(instance);
+  Device* first = nullptr;
+  RETURN_IF_FAILED(ThisProcess().FindDevice(0, &first));
+  return first->primary->Borrow(instance);
+}
+
+CUresult Apply(Function& function, int which, int value) {
+  return which == LibraryKernel::kCacheConfig
+             ? function.SetCacheConfig(value, /*for_kernel=*/true)
+             : function.SetAttribute(which, value, /*for_kernel=*/true);
+}
+
+}  // namespace
+
+CUresult Library::Load(std::string image, std::string name, const JitOptions& options,
+                       CUlibrary* handle) {
+  const auto library = std::make_shared<Library>(std::move(image), std::move(name), options);
+  if (options.wants_report()) {
+    Instance* instance = nullptr;
+    Module* module = nullptr;
+    RETURN_IF_FAILED(AnyInstance(nullptr, &instance));
+    RETURN_IF_FAILED(library->ModuleIn(*instance, &module));
+    library->options_.StopReporting();
+  }
+  *handle = library->handle_ = ThisProcess().libraries.Add(library);
+  return CUDA_SUCCESS;
+}
+
+CUresult Library::Unload(CUlibrary handle) {
+  const std::shared_ptr<Library> library = ThisProcess().libraries.Remove(handle);
+  if (library == nullptr) return CUDA_ERROR_INVALID_HANDLE;
+  for (const auto& [symbol, kernel] : library->kernels_) ThisProcess().kernels.Remove(kernel);
+  for (CUmodule module : library->modules_) Module::Unload(module);
+  return CUDA_SUCCESS;
+}
+
+CUresult Library::ModuleIn(Instance& instance, Module** module) {
+  const auto& modules = ThisProcess().modules;
+  const std::lock_guard lock(mutex_);
+  for (CUmodule handle : modules_) {
+    *module = modules.Find(handle);
+    if (*module != nullptr && &(*module)->instance() == &instance) return CUDA_SUCCESS;
+  }
+  std::erase_if(modules_, [&](CUmodule handle) { return modules.Find(handle) == nullptr; });
+  CUmodule loaded = nullptr;
+  RETURN_IF_FAILED(Module::Load(instance, image_, name_, options_, /*of_library=*/true, &loaded));
+  return Find(modules, modules_.emplace_back(loaded), module);
+}
+
+CUresult Library::FunctionIn(Instance& instance, LibraryKernel& kernel, Function** function,
+                             CUfunction* handle) {
+  const auto& functions = ThisProcess().functions;
+  CUfunction found = kernel.last_used;
+  *function = functions.Find(found);
+  if (*function == nullptr || &(*function)->instance() != &instance) {
+    const std::lock_guard lock(mutex_);
+    Module* module = nullptr;
+    RETURN_IF_FAILED(ModuleIn(instance, &module));
+    RETURN_IF_FAILED(module->GetFunction(kernel.symbol, &found));
+    RETURN_IF_FAILED(Find(functions, found, function));
+    if (std::ranges::count(kernel.functions, found) == 0) {
+      for (const auto& [key, value] : kernel.attributes) {
+        if (key.first == instance.device().ordinal)
+          RETURN_IF_FAILED(Apply(**function, key.second, value));
+      }
+      std::erase_if(kernel.functions,
+                    [&](CUfunction old) { return functions.Find(old) == nullptr; });
+      kernel.functions.push_back(found);
+    }
+    kernel.last_used = found;
+  }
+  AnswerIfAsked(handle, found);
+  return CUDA_SUCCESS;
+}
+
+CUresult Library::ListSymbols(const std::vector<std::string>** symbols) {
+  const std::lock_guard lock(mutex_);
+  if (!symbols_.has_value()) {
+    Instance* instance = nullptr;
+    Module* module = nullptr;
+    std::vector<std::string> listed;
+    RETURN_IF_FAILED(AnyInstance(nullptr, &instance));
+    RETURN_IF_FAILED(ModuleIn(*instance, &module));
+    RETURN_IF_FAILED(module->ListSymbols(&listed));
+    symbols_ = std::move(listed);
+  }
+  *symbols = &*symbols_;
+  return CUDA_SUCCESS;
+}
+
+CUresult Library::GetKernel(const std::string& symbol, CUkernel* kernel) {
+  const std::vector<std::string>* symbols = nullptr;
+  RETURN_IF_FAILED(ListSymbols(&symbols));
+  if (!std::ranges::binary_search(*symbols, symbol)) return CUDA_ERROR_NOT_FOUND;
+  const std::lock_guard lock(mutex_);
+  if (!kernels_.contains(symbol))
+    kernels_.emplace(symbol,
+                     ThisProcess().kernels.Add(std::make_shared<LibraryKernel>(*this, symbol)));
+  *kernel = kernels_.at(symbol);
+  return CUDA_SUCCESS;
+}
+
+CUresult Library::AnyFunction(const Device* device, LibraryKernel& kernel, Function** function) {
+  Instance* instance = nullptr;
+  RETURN_IF_FAILED(AnyInstance(device, &instance));
+  return FunctionIn(*instance, kernel, function);
+}
+
+CUresult Library::GetAttribute(const Device& device, LibraryKernel& kernel, int which, int* value) {
+  Function* function = nullptr;
+  RETURN_IF_FAILED(AnyFunction(&device, kernel, &function));
+  const std::lock_guard lock(mutex_);
+  const auto set = kernel.attributes.find({device.ordinal, which});
+  return Answer(value,
+                set != kernel.attributes.end() ? set->second : function->loaded_attribute(which));
+}
+
+CUresult Library::SetAttribute(const Device& device, LibraryKernel& kernel, int which, int value) {
+  Function* function = nullptr;
+  RETURN_IF_FAILED(AnyFunction(&device, kernel, &function));  // So that a driver judges the value.
+  const std::lock_guard lock(mutex_);
+  for (CUfunction handle : kernel.functions) {
+    if (Find(ThisProcess().functions, handle, &function) == CUDA_SUCCESS &&
+        &function->instance().device() == &device) {
+      RETURN_IF_FAILED(Apply(*function, which, value));
+    }
+  }
+  kernel.attributes[{device.ordinal, which}] = value;
+  return CUDA_SUCCESS;
+}
+
+CUresult FindFunction(CUfunction handle, Instance* instance, Function** function) {
+  const Process& process = ThisProcess();
+  if ((*function = process.functions.Find(handle)) != nullptr)
+    return (*function)->instance().error();
+  LibraryKernel* kernel = process.kernels.Find(reinterpret_cast<CUkernel>(handle));
+  if (kernel == nullptr) return CUDA_ERROR_INVALID_HANDLE;
+  if (instance == nullptr) RETURN_IF_FAILED(CurrentInstance(&instance));
+  return kernel->library.FunctionIn(*instance, *kernel, function);
+}
+
+}  // namespace outboard::cuda

@@ -1,0 +1,160 @@
+// Allocating, registering and freeing memory.
+
+#include "client/cuda/driver/pool.h"
+#include "client/cuda/driver/stream.h"
+#include "cuda_api.inc.h"
+#include "proto/base/host.h"
+
+namespace outboard::cuda {
+namespace {
+
+using Kind = Range::Kind;
+
+// `range` has all but the address.
+CUresult Keep(absl::StatusOr<Buffer>&& buffer, Range range, CUdeviceptr* address) {
+  RETURN_IF_FAILED(range.instance->Check(buffer.status()));
+  *address = range.address = buffer->address();
+  // Only a context whose server has gone can have the address still.
+  return ThisProcess().memory.Add(range, *std::move(buffer)) ? CUDA_SUCCESS
+                                                             : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+// Outboard keeps the memory until queued work is done with it. But programs count on the driver's
+// wait, and on hearing of faults there.
+CUresult Free(CUdeviceptr address, Kind kind, bool wait) {
+  const std::optional<AddressMap::Entry> entry = ThisProcess().memory.Remove(address, kind);
+  if (!entry.has_value()) {
+    Instance* instance = nullptr;
+    const CUresult current = CurrentInstance(&instance);
+    return current != CUDA_SUCCESS && instance != nullptr ? current : CUDA_ERROR_INVALID_VALUE;
+  }
+  if (entry->range.pool != nullptr) Pool::Return(entry->range.pool, entry->range.size);
+  return wait ? entry->range.instance->SynchronizeIfBusy() : entry->range.instance->error();
+}
+
+}  // namespace
+
+// Note: Within the session's limit. What Outboard's pool of small blocks holds is not free.
+CUresult api::MemGetInfo(size_t* free, size_t* total) {
+  Instance* instance = nullptr;
+  RETURN_IF_FAILED(CurrentInstance(&instance));
+  const absl::StatusOr<uint64_t> bytes = instance->session().FreeMemory();
+  RETURN_IF_FAILED(instance->Check(bytes.status()));
+  AnswerIfAsked(free, std::min(*bytes, instance->memory_bytes()));
+  AnswerIfAsked(total, instance->memory_bytes());
+  return CUDA_SUCCESS;
+}
+
+CUresult api::MemAlloc(CUdeviceptr* address, size_t size) {
+  Instance* instance = nullptr;
+  RETURN_IF_FAILED(CurrentInstance(&instance));
+  if (address == nullptr || size == 0) return CUDA_ERROR_INVALID_VALUE;
+  return Keep(instance->session().Allocate(size), {.size = size, .instance = instance}, address);
+}
+
+CUresult api::MemAllocPitch(CUdeviceptr* address, size_t* pitch, size_t width, size_t height,
+                            unsigned element_size) {
+  constexpr uint64_t kAlignment = 512;
+  Instance* instance = nullptr;
+  RETURN_IF_FAILED(CurrentInstance(&instance));
+  if (pitch == nullptr || width == 0 || height == 0 ||
+      (element_size != 4 && element_size != 8 && element_size != 16))
+    return CUDA_ERROR_INVALID_VALUE;
+  if (width > UINT64_MAX / 2 / height || height > UINT64_MAX / 2 / kAlignment)
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  RETURN_IF_FAILED(MemAlloc(address, RoundUp(width, kAlignment) * height));
+  return Answer(pitch, RoundUp(width, kAlignment));
+}
+
+CUresult api::MemFree(CUdeviceptr address) {
+  return address == 0 ? CUDA_SUCCESS : Free(address, Kind::kDevice, /*wait=*/true);
+}
+
+// Note: The memory belongs to the stream's context, and goes with it.
+CUresult api::MemAllocFromPoolAsync(CUdeviceptr* address, size_t size, CUmemoryPool handle,
+                                    CUstream stream_handle) {
+  Stream* stream = nullptr;
+  RETURN_IF_FAILED(FindStream(stream_handle, &stream));
+  Instance& instance = stream->instance();
+  Pool* pool = ThisProcess().pools.Find(handle);
+  if (address == nullptr || pool == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  if (&pool->device != &instance.device())
+    return NotSupported("allocating from another device's pool");
+  if (size == 0) return Answer(address, 0);
+  absl::StatusOr<Buffer> buffer = instance.session().Allocate(size, stream->queue());
+  if (buffer.ok() && !pool->Take(size)) return CUDA_ERROR_OUT_OF_MEMORY;
+  return Keep(std::move(buffer), {.size = size, .instance = &instance, .pool = handle}, address);
+}
+
+CUresult api::MemAllocAsync(CUdeviceptr* address, size_t size, CUstream handle) {
+  Stream* stream = nullptr;
+  RETURN_IF_FAILED(FindStream(handle, &stream));
+  return MemAllocFromPoolAsync(address, size, stream->instance().device().pool, handle);
+}
+
+// Note: Calls refuse the address at once, and the memory is reused once all work that is queued is
+// done.
+CUresult api::MemFreeAsync(CUdeviceptr address, CUstream handle) {
+  Stream* stream = nullptr;
+  RETURN_IF_FAILED(FindStream(handle, &stream));
+  // A copy that a task has yet to make is not in the session's queues.
+  return address == 0 ? CUDA_SUCCESS
+                      : Free(address, Kind::kDevice, /*wait=*/stream->instance().staged_copies > 0);
+}
+
+// Note: Only its own context's kernels can use it. It is never write-combined.
+CUresult api::MemHostAlloc(void** pointer, size_t size, unsigned flags) {
+  Instance* instance = nullptr;
+  RETURN_IF_FAILED(CurrentInstance(&instance));
+  if (pointer == nullptr || (flags & ~(CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP |
+                                       CU_MEMHOSTALLOC_WRITECOMBINED)) != 0)
+    return CUDA_ERROR_INVALID_VALUE;
+  CUdeviceptr address = 0;
+  if (size != 0) {
+    RETURN_IF_FAILED(Keep(instance->session().AllocateHost(size),
+                          {.size = size,
+                           .kind = Kind::kPinned,
+                           .instance = instance,
+                           .flags = flags | CU_MEMHOSTALLOC_DEVICEMAP},
+                          &address));
+  }
+  return Answer(pointer, reinterpret_cast<void*>(address));
+}
+
+CUresult api::MemAllocHost(void** pointer, size_t size) { return MemHostAlloc(pointer, size, 0); }
+
+CUresult api::MemFreeHost(void* pointer) {
+  return pointer == nullptr
+             ? CUDA_SUCCESS
+             : Free(reinterpret_cast<CUdeviceptr>(pointer), Kind::kPinned, /*wait=*/true);
+}
+
+// Note: Copies are staged, in stream order. There is no device mapping, so the flags that ask for
+// one are not supported.
+CUresult api::MemHostRegister(void* pointer, size_t size, unsigned flags) {
+  constexpr unsigned kMapping =
+      CU_MEMHOSTREGISTER_DEVICEMAP | CU_MEMHOSTREGISTER_IOMEMORY | CU_MEMHOSTREGISTER_READ_ONLY;
+  Instance* instance = nullptr;
+  RETURN_IF_FAILED(CurrentInstance(&instance));
+  const auto address = reinterpret_cast<CUdeviceptr>(pointer);
+  if (pointer == nullptr || size == 0 || size > UINT64_MAX - address ||
+      (flags & ~(kMapping | CU_MEMHOSTREGISTER_PORTABLE)) != 0)
+    return CUDA_ERROR_INVALID_VALUE;
+  if ((flags & kMapping) != 0) return NotSupported("a device mapping of registered memory");
+  AddressMap& memory = ThisProcess().memory;
+  if (const auto known = memory.Find(address);
+      known.has_value() && known->kind != Kind::kRegistered)
+    return CUDA_ERROR_INVALID_VALUE;
+  return memory.Add({address, size, Kind::kRegistered, instance, flags})
+             ? CUDA_SUCCESS
+             : CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+}
+
+CUresult api::MemHostUnregister(void* pointer) {
+  const auto address = reinterpret_cast<CUdeviceptr>(pointer);
+  if (pointer != nullptr && !ThisProcess().memory.Find(address).has_value())
+    return CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
+  return Free(address, Kind::kRegistered, /*wait=*/true);
+}
+
+}  // namespace outboard::cuda

@@ -1,0 +1,161 @@
+#include "client/cuda/driver/process.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+
+#include "client/cuda/driver/context.h"
+#include "client/cuda/driver/devices.h"
+#include "client/cuda/driver/pool.h"
+#include "client/cuda/driver/stream.h"
+
+// By this, a worker that looks for the driver knows to pass this library over.
+extern "C" [[gnu::visibility("default")]] const char outboard_drop_in = 0;
+
+namespace outboard::cuda {
+namespace {
+
+// Unlike that of a thread_local, a key's destructor does not run at exit, and runs after theirs.
+pthread_key_t g_thread_key;
+
+[[gnu::constructor(101)]] void WatchThreadsAndForks() {
+  pthread_key_create(&g_thread_key,
+                     [](void*) { delete std::exchange(internal::g_thread, nullptr); });
+  pthread_atfork(nullptr, nullptr, [] {
+    internal::g_process = nullptr;
+    internal::g_thread = nullptr;
+  });
+}
+
+// So that no pointer of the program's looks like a device's. Without it, one is only unlikely to.
+void Reserve(CUdeviceptr address, uint64_t size) {
+  void* const wanted = reinterpret_cast<void*>(address);
+  void* const got = mmap(wanted, size, PROT_NONE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
+  if (got == wanted) madvise(got, size, MADV_DONTDUMP);
+}
+
+}  // namespace
+
+Process& internal::MakeProcess() {
+  auto made = std::make_unique<Process>();
+  Process* first = nullptr;
+  return g_process.compare_exchange_strong(first, made.get()) ? *made.release() : *first;
+}
+
+Thread& internal::MakeThread() {
+  pthread_setspecific(g_thread_key, g_thread = std::make_unique<Thread>().release());
+  return *g_thread;
+}
+
+Thread::~Thread() {
+  if (own_streams.empty()) return;
+  const Process::Call call(ThisProcess());
+  for (CUstream stream : own_streams) DestroyStream(stream);
+}
+
+// Under `start_mutex_`.
+absl::Status Process::Connect() {
+  absl::StatusOr<Server> server = Server::Connect();
+  if (!server.ok()) return server.status();
+  const outboard_server_info* info = nullptr;
+  if (auto code = outboard_server_describe(server->get(), OUTBOARD_FOREVER, &info))
+    return outboard::internal::ToStatus(code);
+  const outboard::internal::InfoHandle<outboard_server_info> release(info);
+  server_ = std::make_shared<const Server>(*std::move(server));
+  if (host_ != nullptr || *info->driver_path == '\0') return absl::OkStatus();
+
+  described_.driver_version = std::min(static_cast<int>(info->driver_version), CUDA_VERSION);
+  for (const outboard_error_text& error : std::span(info->error_texts, info->error_text_count)) {
+    described_.error_texts[error.error] = error.text;
+  }
+  described_.device_window = info->device_window_base;
+  described_.device_window_size = info->device_window_size;
+  Reserve(info->device_window_base, info->device_window_size);
+  host_ = &described_;
+  return absl::OkStatus();
+}
+
+const Host* Process::ReachHost() {
+  if (host_ != nullptr) return host_;
+  const std::lock_guard lock(start_mutex_);
+  if (host_ == nullptr) Connect().IgnoreError();
+  return host_;
+}
+
+CUresult Process::Initialize() {
+  const std::lock_guard lock(start_mutex_);
+  if (initialized()) return CUDA_SUCCESS;
+  absl::StatusOr<SessionOptions> options = OptionsFromEnvironment();
+  if (!options.ok()) {
+    SayOnce(std::string(options.status().message()));
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  const absl::Status connected = host_ != nullptr ? absl::OkStatus() : Connect();
+  absl::StatusOr<std::vector<DeviceInfo>> all = connected.ok() ? server_->ListDevices() : connected;
+  // The server that was reached before may have been replaced.
+  if (!all.ok() && host_ != nullptr && Connect().ok()) all = server_->ListDevices();
+  if (ToResult(all.status()) != CUDA_SUCCESS) return CUDA_ERROR_NO_DEVICE;
+
+  std::vector<DeviceInfo> visible;
+  RETURN_IF_FAILED(ChooseVisible(*all, &visible));
+  options_ = *std::move(options);
+  for (DeviceInfo& info : visible) {
+    Device& device = devices_.emplace_back();
+    device.ordinal = device_count() - 1;
+    device.info = WithoutAbsentFeatures(std::move(info));
+    device.primary = &Context::Add(device, /*primary=*/true);
+    device.pool = device.default_pool = pools.Add(std::make_shared<Pool>(device));
+  }
+  initialized_ = true;
+  return CUDA_SUCCESS;
+}
+
+CUresult Process::FindDevice(CUdevice ordinal, Device** device) {
+  if (ordinal < 0 || ordinal >= device_count()) return CUDA_ERROR_INVALID_DEVICE;
+  *device = &devices_[ordinal];
+  return CUDA_SUCCESS;
+}
+
+std::shared_ptr<const Server> Process::server() {
+  const std::lock_guard lock(start_mutex_);
+  return server_;
+}
+
+absl::StatusOr<Session> Process::OpenSession(const Device& device) {
+  SessionOptions options = options_;
+  options.device_uuid = device.info.uuid;
+  const std::shared_ptr<const Server> tried = server();
+  absl::StatusOr<Session> session = Session::Open(*tried, options);
+  if (!absl::IsUnavailable(session.status()) || tried->Describe().ok()) return session;
+  // The server has gone, and another may have taken its place.
+  if (const std::lock_guard lock(start_mutex_); server_ == tried && !Connect().ok()) return session;
+  return Session::Open(*server(), options);
+}
+
+void Process::Retire(std::vector<std::shared_ptr<void>> parts, const Session& session) {
+  if (calls_ > 1) {
+    if (const absl::StatusOr<SessionInfo> info = session.Describe(); info.ok())
+      server()->KillSession(info->id).IgnoreError();
+  }
+  const std::lock_guard lock(mutex_);
+  std::ranges::move(parts, std::back_inserter(retired_));
+  has_retired_ = true;
+}
+
+void Process::DestroyRetired() {
+  std::vector<std::shared_ptr<void>> parts;
+  const std::lock_guard lock(mutex_);
+  // A call that has begun since may have found what has been retired since.
+  if (calls_ != 0) return;
+  parts.swap(retired_);
+  has_retired_ = false;
+}
+
+bool Process::IsFirstTime(std::string_view text) {
+  const std::lock_guard lock(mutex_);
+  return said_.emplace(text).second;
+}
+
+}  // namespace outboard::cuda

@@ -1,0 +1,168 @@
+// All that the library keeps for the process, and for each thread.
+//
+// None of it is destroyed at exit, as static destructors may still call the driver. A forked child
+// leaves its parent's alone, and starts afresh at its own cuInit.
+
+#ifndef OUTBOARD_CLIENT_CUDA_DRIVER_PROCESS_H_
+#define OUTBOARD_CLIENT_CUDA_DRIVER_PROCESS_H_
+
+#include <cuda.h>
+#include <sys/single_threaded.h>
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "client/cuda/driver/address_map.h"
+#include "client/cuda/driver/handles.h"
+#include "outboard/driver.h"
+#include "outboard/session.h"
+
+namespace outboard::cuda {
+
+class Context;
+class Function;
+class Library;
+class Module;
+class Stream;
+struct Event;
+struct LibraryKernel;
+struct Link;
+
+struct Device {
+  int attribute(CUdevice_attribute which) const {
+    const auto found = info.attributes.find(which);
+    return found == info.attributes.end() ? 0 : found->second;
+  }
+
+  CUdevice ordinal;
+  DeviceInfo info;  // With what the library lacks reported as absent.
+  Context* primary = nullptr;
+  CUmemoryPool default_pool = nullptr;
+  std::atomic<CUmemoryPool> pool = nullptr;
+};
+
+// What the server has said of itself.
+struct Host {
+  int driver_version = CUDA_VERSION;
+  std::map<int, std::string> error_texts;
+  CUdeviceptr device_window = 0;
+  uint64_t device_window_size = 0;
+};
+
+// Safe from many threads.
+class Process {
+ public:
+  // Lasts for each call of the program's.
+  class Call {
+   public:
+    explicit Call(Process& process) : process_(process) { Count(1); }
+    Call(const Call&) = delete;
+    ~Call() {
+      if (Count(-1) == 0 && process_.has_retired_) process_.DestroyRetired();
+    }
+
+   private:
+    // Two locked instructions are a twentieth of a launch.
+    int Count(int change) {
+      std::atomic<int>& calls = process_.calls_;
+      if (__libc_single_threaded == 0) return calls += change;
+      const int count = calls.load(std::memory_order_relaxed) + change;
+      calls.store(count, std::memory_order_relaxed);
+      return count;
+    }
+
+    Process& process_;
+  };
+
+  CUresult Initialize();
+  bool initialized() const { return initialized_.load(std::memory_order_acquire); }
+
+  // Null until a server with a driver has been reached.
+  const Host* host() const { return host_; }
+  const Host* ReachHost();
+
+  // These are for after Initialize.
+  int device_count() const { return static_cast<int>(devices_.size()); }
+  CUresult FindDevice(CUdevice ordinal, Device** device);
+  const SessionOptions& session_options() const { return options_; }
+  absl::StatusOr<Session> OpenSession(const Device& device);
+
+  // A context can be reset while other threads are in calls that use it. So its parts are destroyed
+  // only once no call is left, and its session, if that may take a while, is ended now.
+  void Retire(std::vector<std::shared_ptr<void>> parts, const Session& session);
+
+  bool IsFirstTime(std::string_view text);
+
+  Handles<CUcontext, Context> contexts;
+  Handles<CUstream, Stream> streams;
+  Handles<CUevent, Event> events;
+  Handles<CUmodule, Module> modules;
+  Handles<CUfunction, Function> functions;
+  Handles<CUlibrary, Library> libraries;
+  Handles<CUkernel, LibraryKernel> kernels;
+  Handles<CUlinkState, Link> links;
+  Handles<CUmemoryPool, Pool> pools;
+  AddressMap memory;
+
+ private:
+  absl::Status Connect();
+  std::shared_ptr<const Server> server();
+  void DestroyRetired();
+
+  std::mutex start_mutex_;
+  std::atomic<bool> initialized_ = false;
+  std::shared_ptr<const Server> server_;
+  Host described_;
+  std::atomic<const Host*> host_ = nullptr;
+  SessionOptions options_;
+  std::deque<Device> devices_;
+
+  std::mutex mutex_;
+  std::atomic<int> calls_ = 0;
+  std::atomic<bool> has_retired_ = false;
+  std::vector<std::shared_ptr<void>> retired_;
+  std::set<std::string, std::less<>> said_;
+};
+
+struct Thread {
+  ~Thread();
+
+  std::vector<Context*> contexts;     // The last is current.
+  std::vector<CUstream> own_streams;  // At most one in each context.
+  bool per_thread_default = false;    // In the present call.
+  bool in_callback = false;
+  CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  std::map<std::string, outboard_tensor_map> tensor_maps;
+  const void* caller = nullptr;  // Of cuGetExportTable.
+};
+
+namespace internal {
+
+inline constinit std::atomic<Process*> g_process = nullptr;
+inline constinit thread_local Thread* g_thread = nullptr;
+
+Process& MakeProcess();
+Thread& MakeThread();
+
+}  // namespace internal
+
+inline Process& ThisProcess() {
+  Process* process = internal::g_process.load(std::memory_order_acquire);
+  return process != nullptr ? *process : internal::MakeProcess();
+}
+
+inline Thread& ThisThread() {
+  return internal::g_thread != nullptr ? *internal::g_thread : internal::MakeThread();
+}
+
+}  // namespace outboard::cuda
+
+#endif  // OUTBOARD_CLIENT_CUDA_DRIVER_PROCESS_H_

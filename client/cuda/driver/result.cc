@@ -1,0 +1,76 @@
+#include "client/cuda/driver/result.h"
+
+#include <pthread.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <string>
+
+#include "client/cuda/driver/process.h"
+#include "outboard/status.h"
+#include "proto/base/text.h"
+
+namespace outboard::cuda {
+
+CUresult ToResult(const absl::Status& status) {
+  if (status.ok()) return CUDA_SUCCESS;
+  if (IsVerbose()) Say(std::string(status.message()));
+  if (const int code = CudaError(status); code != 0) {
+    return NameOf(code) != nullptr ? static_cast<CUresult>(code) : CUDA_ERROR_UNKNOWN;
+  }
+  switch (status.code()) {
+    case absl::StatusCode::kInvalidArgument:
+      return CUDA_ERROR_INVALID_VALUE;
+    case absl::StatusCode::kResourceExhausted:
+      return CUDA_ERROR_OUT_OF_MEMORY;
+    case absl::StatusCode::kNotFound:
+      return CUDA_ERROR_NOT_FOUND;
+    case absl::StatusCode::kUnimplemented:
+      return CUDA_ERROR_NOT_SUPPORTED;
+    case absl::StatusCode::kPermissionDenied:
+    case absl::StatusCode::kFailedPrecondition:
+      return CUDA_ERROR_NOT_PERMITTED;
+    case absl::StatusCode::kUnavailable:
+      return CUDA_ERROR_DEVICE_UNAVAILABLE;
+    default:
+      return CUDA_ERROR_UNKNOWN;
+  }
+}
+
+CUresult NotSupported(std::string_view what) {
+  try {
+    SayOnce(std::string(what) + " is not supported");
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the result says it too.
+  }
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+bool IsVerbose() {
+  const char* setting = secure_getenv("OUTBOARD_VERBOSE");
+  return setting != nullptr && *setting != '\0' && std::string_view(setting) != "0";
+}
+
+void Say(std::string_view text) { Print(stderr, "outboard: " + Printable(text) + "\n"); }
+
+void SayOnce(std::string_view text) {
+  if (ThisProcess().IsFirstTime(text)) Say(text);
+}
+
+void Print(std::FILE* file, std::string_view text) {
+  if (text.empty()) return;
+  sigset_t pipe_signal, mask, pending;
+  sigemptyset(&pipe_signal);
+  sigaddset(&pipe_signal, SIGPIPE);
+  int cancellation = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+  pthread_sigmask(SIG_BLOCK, &pipe_signal, &mask);
+  sigpending(&pending);
+  std::fwrite(text.data(), 1, text.size(), file);
+  std::fflush(file);
+  const timespec at_once = {};
+  if (sigismember(&pending, SIGPIPE) == 0) sigtimedwait(&pipe_signal, nullptr, &at_once);
+  pthread_sigmask(SIG_SETMASK, &mask, nullptr);
+  pthread_setcancelstate(cancellation, nullptr);
+}
+
+}  // namespace outboard::cuda

@@ -1,0 +1,174 @@
+#include "client/cuda/driver/stream.h"
+
+#include <csignal>
+#include <thread>
+
+#include "proto/base/status.h"
+
+namespace outboard::cuda {
+namespace {
+
+// The program's signals are for its own threads.
+template <typename Body>
+void StartThread(Body body) {
+  sigset_t all, before;
+  sigfillset(&all);
+  for (const int own : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&all, own);
+  pthread_sigmask(SIG_BLOCK, &all, &before);
+  const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore(
+      &before, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); });
+  std::thread(std::move(body)).detach();
+}
+
+CUresult FindOwnStream(Instance& instance, Stream** stream) {
+  const auto& streams = ThisProcess().streams;
+  std::vector<CUstream>& own = ThisThread().own_streams;
+  for (CUstream handle : own) {
+    *stream = streams.Find(handle);
+    if (*stream != nullptr && &(*stream)->instance() == &instance) return CUDA_SUCCESS;
+  }
+  std::erase_if(own, [&](CUstream handle) { return streams.Find(handle) == nullptr; });
+  CUstream made = nullptr;
+  RETURN_IF_FAILED(CreateStream(instance, Stream::Kind::kBlocking, &made));
+  return Find(streams, own.emplace_back(made), stream);
+}
+
+}  // namespace
+
+CUresult Stream::Create(Instance& instance, Kind kind, std::shared_ptr<Stream>* stream) {
+  absl::StatusOr<Queue> queue = instance.session().CreateStream();
+  if (absl::IsResourceExhausted(queue.status())) SayOnce(std::string(queue.status().message()));
+  RETURN_IF_FAILED(instance.Check(queue.status()));
+  *stream = std::make_shared<Stream>(instance, kind, *std::move(queue));
+  if (kind == Kind::kBlocking) {
+    const std::lock_guard lock(instance.order_mutex);
+    instance.blocking_streams.push_back(stream->get());
+  }
+  return CUDA_SUCCESS;
+}
+
+void Stream::Leave() {
+  if (kind_ != Kind::kBlocking) return;
+  const std::lock_guard lock(instance_.order_mutex);
+  std::erase(instance_.blocking_streams, this);
+  if (work_ != work_followed_by_legacy_) instance_.legacy_stream().Follow(*this).IgnoreError();
+}
+
+CUresult Stream::FollowOthers() {
+  const std::lock_guard lock(instance_.order_mutex);
+  if (kind_ == Kind::kBlocking) {
+    const uint64_t others = instance_.legacy_stream().work_;
+    RETURN_IF_FAILED(instance_.Check(Follow(instance_.legacy_stream())));
+    followed_ = others;
+    return CUDA_SUCCESS;
+  }
+  const uint64_t others = instance_.blocking_work;
+  for (Stream* other : instance_.blocking_streams) {
+    const uint64_t work = other->work_;
+    if (work != other->work_followed_by_legacy_) RETURN_IF_FAILED(instance_.Check(Follow(*other)));
+    other->work_followed_by_legacy_ = work;
+  }
+  followed_ = others;
+  return CUDA_SUCCESS;
+}
+
+absl::Status Stream::Follow(Stream& other) {
+  if (const uint64_t work = other.work_; work != other.work_before_end_) {
+    if (other.queue_.Query().value_or(false)) return absl::OkStatus();
+    if (other.end_.get() == nullptr) {
+      ASSIGN_OR_RETURN(other.end_, instance_.session().CreateEvent());
+    }
+    RETURN_IF_ERROR(other.queue_.Record(other.end_));
+    other.work_before_end_ = work;
+  }
+  if (other.end_.get() == nullptr || other.end_.Query().value_or(false)) return absl::OkStatus();
+  return queue_.Wait(other.end_);
+}
+
+CUresult Stream::Synchronize() {
+  // Only the legacy stream stands for others' work too.
+  if (kind_ == Kind::kLegacy) RETURN_IF_FAILED(Order());
+  const bool printed = instance_.MayHavePrinted(id_);
+  RETURN_IF_FAILED(instance_.CheckWait(queue_.Synchronize()));
+  instance_.PrintOutput(printed);
+  return CUDA_SUCCESS;
+}
+
+CUresult Stream::Query() {
+  if (kind_ == Kind::kLegacy) RETURN_IF_FAILED(Order());
+  const absl::StatusOr<bool> done = queue_.Query();
+  RETURN_IF_FAILED(instance_.CheckWait(done.status()));
+  return *done ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+CUresult Stream::SubmitToHost(HostTask task) {
+  const std::lock_guard submitting(submit_mutex_);
+  return Submit([&](const Queue& queue) {
+    if (side_.get() == nullptr) {
+      ASSIGN_OR_RETURN(side_, instance_.session().CreateStream());
+    }
+    ASSIGN_OR_RETURN(outboard::Event ready, instance_.session().CreateEvent());
+    RETURN_IF_ERROR(queue.Record(ready));
+    RETURN_IF_ERROR(queue.Pause());
+    const std::lock_guard lock(tasks_mutex_);
+    try {
+      if (!has_thread_)
+        StartThread([self = shared_from_this(), instance = instance_.shared_from_this()] {
+          self->RunHostTasks();
+        });
+      has_thread_ = true;
+      tasks_.push_back({std::move(ready), std::move(task)});
+    } catch (const std::exception&) {
+      queue.Resume().IgnoreError();
+      throw;
+    }
+    ++instance_.host_tasks;
+    return absl::OkStatus();
+  });
+}
+
+void Stream::RunHostTasks() {
+  for (std::unique_lock lock(tasks_mutex_); (has_thread_ = !tasks_.empty()); tasks_.pop_front()) {
+    const Pending& next = tasks_.front();
+    lock.unlock();
+    try {
+      const CUresult before = instance_.CheckWait(next.ready.Synchronize());
+      instance_.PrintOutput(instance_.MayHavePrinted(0));
+      next.task(before, side_);
+    } catch (const std::bad_alloc&) {
+      instance_.CheckWait(absl::ResourceExhaustedError("this process is out of memory"));
+    }
+    --instance_.host_tasks;
+    instance_.Check(queue_.Resume());
+    lock.lock();
+  }
+}
+
+CUresult FindStream(CUstream handle, Stream** stream) {
+  if (handle != nullptr && handle != CU_STREAM_LEGACY && handle != CU_STREAM_PER_THREAD) {
+    return Find(ThisProcess().streams, handle, stream);
+  }
+  Instance* instance = nullptr;
+  RETURN_IF_FAILED(CurrentInstance(&instance));
+  if (handle == CU_STREAM_PER_THREAD || (handle == nullptr && ThisThread().per_thread_default)) {
+    return FindOwnStream(*instance, stream);
+  }
+  *stream = &instance->legacy_stream();
+  return CUDA_SUCCESS;
+}
+
+CUresult CreateStream(Instance& instance, Stream::Kind kind, CUstream* handle) {
+  std::shared_ptr<Stream> stream;
+  RETURN_IF_FAILED(Stream::Create(instance, kind, &stream));
+  *handle = ThisProcess().streams.Add(stream);
+  return CUDA_SUCCESS;
+}
+
+CUresult DestroyStream(CUstream handle) {
+  const std::shared_ptr<Stream> stream = ThisProcess().streams.Remove(handle);
+  if (stream == nullptr) return CUDA_ERROR_INVALID_HANDLE;
+  stream->Leave();
+  return stream->instance().error();
+}
+
+}  // namespace outboard::cuda

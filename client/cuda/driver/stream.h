@@ -1,0 +1,118 @@
+// Streams and events.
+//
+// Outboard's streams know nothing of one another, whereas work in CUDA's legacy stream waits for
+// that of all blocking streams, and theirs for it. So each counts its work, and one that finds the
+// other side's count changed first waits for an event there.
+
+#ifndef OUTBOARD_CLIENT_CUDA_DRIVER_STREAM_H_
+#define OUTBOARD_CLIENT_CUDA_DRIVER_STREAM_H_
+
+#include <cuda.h>
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "client/cuda/driver/context.h"
+#include "outboard/stream.h"
+
+namespace outboard::cuda {
+
+using Queue = outboard::Stream;
+
+// Safe from many threads.
+class Stream : public std::enable_shared_from_this<Stream> {
+ public:
+  enum class Kind { kLegacy, kBlocking, kNonBlocking };
+
+  // Work of the host's. `before` is how the stream's earlier work has gone. `side` is an idle queue
+  // for the task's own use, as the stream's is held back.
+  using HostTask = std::function<void(CUresult before, const Queue& side)>;
+
+  static CUresult Create(Instance& instance, Kind kind, std::shared_ptr<Stream>* stream);
+  Stream(Instance& instance, Kind kind, Queue queue)
+      : instance_(instance), kind_(kind), queue_(std::move(queue)) {}
+
+  // Its work goes on.
+  void Leave();
+
+  Instance& instance() const { return instance_; }
+  Kind kind() const { return kind_; }
+  uint64_t id() const { return id_; }
+  const Queue& queue() const { return queue_; }
+
+  // `work` queues something, and returns a Status.
+  template <typename Work>
+  CUresult Submit(Work work) {
+    RETURN_IF_FAILED(Order());
+    const absl::Status status = work(queue_);
+    instance_.NoteWork();
+    if (kind_ != Kind::kNonBlocking) ++work_;
+    if (kind_ == Kind::kBlocking) ++instance_.blocking_work;
+    return instance_.Check(status);
+  }
+
+  // Runs a task in the stream's order, on a thread that lasts while the stream has any.
+  CUresult SubmitToHost(HostTask task);
+
+  CUresult Synchronize();
+  CUresult Query();
+
+ private:
+  struct Pending {
+    outboard::Event ready;
+    HostTask task;
+  };
+
+  CUresult Order() {
+    if (kind_ == Kind::kNonBlocking) return CUDA_SUCCESS;
+    const uint64_t others =
+        kind_ == Kind::kLegacy ? instance_.blocking_work : instance_.legacy_stream().work_;
+    return others == followed_ ? CUDA_SUCCESS : FollowOthers();
+  }
+  CUresult FollowOthers();
+  absl::Status Follow(Stream& other);
+  void RunHostTasks();
+
+  Instance& instance_;
+  const Kind kind_;
+  const uint64_t id_ = NewId();
+  const Queue queue_;
+
+  std::atomic<uint64_t> work_ = 0;
+  std::atomic<uint64_t> followed_ = 0;  // The other side's count when this last waited for it.
+  // Under the instance's `order_mutex`.
+  outboard::Event end_;
+  uint64_t work_before_end_ = 0;
+  uint64_t work_followed_by_legacy_ = 0;
+
+  std::mutex submit_mutex_;  // Keeps tasks in the order of their pauses.
+  std::mutex tasks_mutex_;
+  std::deque<Pending> tasks_;  // The first may be running.
+  bool has_thread_ = false;
+  Queue side_;
+};
+
+struct Event {
+  Event(Instance& owner, outboard::Event event, bool timing)
+      : owner(owner), event(std::move(event)), timing(timing) {}
+
+  Instance& instance() const { return owner; }
+
+  Instance& owner;
+  const outboard::Event event;
+  const bool timing;
+  std::atomic<bool> recorded = false;
+};
+
+// The special handles stand for streams of the current context. It fails after a fault.
+CUresult FindStream(CUstream handle, Stream** stream);
+CUresult CreateStream(Instance& instance, Stream::Kind kind, CUstream* handle);
+CUresult DestroyStream(CUstream handle);
+
+}  // namespace outboard::cuda
+
+#endif  // OUTBOARD_CLIENT_CUDA_DRIVER_STREAM_H_

@@ -1,0 +1,136 @@
+// Streams, and the program's functions that run in them.
+
+#include "client/cuda/driver/stream.h"
+#include "cuda_api.inc.h"
+
+namespace outboard::cuda {
+namespace {
+
+CUresult CallInOrder(CUstream handle, std::function<void(CUresult)> callback) {
+  Stream* stream = nullptr;
+  RETURN_IF_FAILED(FindStream(handle, &stream));
+  return stream->SubmitToHost([&instance = stream->instance(), callback = std::move(callback)](
+                                  CUresult before, const Queue&) {
+    const std::lock_guard lock(instance.callback_mutex);
+    ThisThread().in_callback = true;
+    callback(before);
+  });
+}
+
+}  // namespace
+
+// Note: A context has at most about 1,000 streams at once, and seven run at a time.
+CUresult api::StreamCreate(CUstream* stream, unsigned flags) {
+  Instance* instance = nullptr;
+  RETURN_IF_FAILED(CurrentInstance(&instance));
+  if (stream == nullptr || (flags & ~CU_STREAM_NON_BLOCKING) != 0) return CUDA_ERROR_INVALID_VALUE;
+  return CreateStream(
+      *instance, flags == CU_STREAM_DEFAULT ? Stream::Kind::kBlocking : Stream::Kind::kNonBlocking,
+      stream);
+}
+
+// The priority is clamped to the context's range, which has only 0.
+CUresult api::StreamCreateWithPriority(CUstream* stream, unsigned flags, int) {
+  return StreamCreate(stream, flags);
+}
+
+CUresult api::StreamDestroy(CUstream stream) { return DestroyStream(stream); }
+
+CUresult api::StreamGetPriority(CUstream handle, int* priority) {
+  Stream* stream = nullptr;
+  RETURN_IF_FAILED(FindStream(handle, &stream));
+  return Answer(priority, 0);
+}
+
+CUresult api::StreamGetFlags(CUstream handle, unsigned* flags) {
+  Stream* stream = nullptr;
+  RETURN_IF_FAILED(FindStream(handle, &stream));
+  return Answer(flags, stream->kind() == Stream::Kind::kNonBlocking ? CU_STREAM_NON_BLOCKING
+                                                                    : CU_STREAM_DEFAULT);
+}
+
+CUresult api::StreamGetId(CUstream handle, unsigned long long* id) {
+  Stream* stream = nullptr;
+  RETURN_IF_FAILED(FindStream(handle, &stream));
+  return Answer(id, stream->id());
+}
+
+CUresult api::StreamGetDevice(CUstream handle, CUdevice* device) {
+  Stream* stream = nullptr;
+  RETURN_IF_FAILED(FindStream(handle, &stream));
+  return Answer(device, stream->instance().device().ordinal);
+}
+
+CUresult api::StreamGetCtxV1(CUstream handle, CUcontext* context) {
+  Stream* stream = nullptr;
+  RETURN_IF_FAILED(FindStream(handle, &stream));
+  return Answer(context, stream->instance().context().handle());
+}
+
+CUresult api::StreamGetCtx(CUstream handle, CUcontext* context, CUgreenCtx* green) {
+  CUcontext found = nullptr;
+  RETURN_IF_FAILED(StreamGetCtxV1(handle, &found));
+  AnswerIfAsked(context, found);
+  AnswerIfAsked(green, nullptr);
+  return CUDA_SUCCESS;
+}
+
+CUresult api::StreamGetGreenCtx(CUstream handle, CUgreenCtx* green) {
+  return StreamGetCtx(handle, nullptr, green);
+}
+
+CUresult api::StreamSynchronize(CUstream handle) {
+  Stream* stream = nullptr;
+  RETURN_IF_FAILED(FindStream(handle, &stream));
+  return stream->Synchronize();
+}
+
+CUresult api::StreamQuery(CUstream handle) {
+  Stream* stream = nullptr;
+  RETURN_IF_FAILED(FindStream(handle, &stream));
+  return stream->Query();
+}
+
+CUresult api::LaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
+  if (function == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  return CallInOrder(stream, [=](CUresult before) {
+    if (before == CUDA_SUCCESS) function(data);
+  });
+}
+
+CUresult api::StreamAddCallback(CUstream stream, CUstreamCallback function, void* data,
+                                unsigned flags) {
+  if (function == nullptr || flags != 0) return CUDA_ERROR_INVALID_VALUE;
+  return CallInOrder(stream, [=](CUresult before) { function(stream, before, data); });
+}
+
+// No capture can begin, so no stream is in one.
+CUresult api::StreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
+  Stream* stream = nullptr;
+  RETURN_IF_FAILED(FindStream(handle, &stream));
+  return Answer(status, CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
+CUresult api::StreamGetCaptureInfoV1(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t*) {
+  return StreamIsCapturing(stream, status);
+}
+
+CUresult api::StreamGetCaptureInfoV2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t*,
+                                     CUgraph*, const CUgraphNode**, size_t*) {
+  return StreamIsCapturing(stream, status);
+}
+
+CUresult api::StreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t*,
+                                   CUgraph*, const CUgraphNode**, const CUgraphEdgeData**,
+                                   size_t*) {
+  return StreamIsCapturing(stream, status);
+}
+
+CUresult api::ThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  if (mode == nullptr || NumberOf(*mode) < 0 || NumberOf(*mode) > CU_STREAM_CAPTURE_MODE_RELAXED)
+    return CUDA_ERROR_INVALID_VALUE;
+  std::swap(*mode, ThisThread().capture_mode);
+  return CUDA_SUCCESS;
+}
+
+}  // namespace outboard::cuda
