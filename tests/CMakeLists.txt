@@ -14,6 +14,8 @@ add_subdirectory(unit)
 include(Kernels)
 set(test_data "${OUTBOARD_SHARE_DIR}/tests")
 
+add_subdirectory(compat)
+
 # Servers, sessions and main(), for tests that go through the public API.
 add_library(test_support STATIC
   support/client.cc support/fixture.cc support/main.cc support/test_server.cc)

@@ -1,4 +1,4 @@
-# outboard-bench, and the two programs that it starts to run the workloads.
+# outboard-bench, and the programs that it starts to run the workloads.
 
 find_package(nlohmann_json REQUIRED)
 
@@ -7,8 +7,14 @@ add_library(bench_workloads STATIC
   sampling.cc sequence.cc side.cc workloads.cc)
 target_link_libraries(bench_workloads PUBLIC layer::tests outboard_ipc absl::cleanup)
 
+add_library(bench_driver_backend STATIC driver_backend.cc)
+target_link_libraries(bench_driver_backend PUBLIC bench_workloads cuda_headers ${CMAKE_DL_LIBS})
+
 add_executable(outboard-bench-native native_side.cc)
-target_link_libraries(outboard-bench-native PRIVATE bench_workloads cuda_headers ${CMAKE_DL_LIBS})
+target_link_libraries(outboard-bench-native PRIVATE bench_driver_backend)
+
+add_executable(outboard-bench-drop-in drop_in_side.cc)
+target_link_libraries(outboard-bench-drop-in PRIVATE bench_driver_backend outboard::client)
 
 add_executable(outboard-bench-client client_side.cc)
 target_link_libraries(outboard-bench-client PRIVATE bench_workloads outboard::client)
@@ -16,4 +22,5 @@ target_link_libraries(outboard-bench-client PRIVATE bench_workloads outboard::cl
 add_executable(outboard-bench main.cc mps.cc report.cc sharing.cc)
 target_link_libraries(outboard-bench PRIVATE
   bench_workloads cuda_headers outboard::client nlohmann_json::nlohmann_json)
-add_dependencies(outboard-bench outboard-bench-native outboard-bench-client bench_kernels)
+add_dependencies(outboard-bench outboard-bench-native outboard-bench-client outboard-bench-drop-in
+  outboard_cuda bench_kernels)

@@ -1,8 +1,4 @@
-// outboard-bench-native: the workloads straight on the driver. This is the only code outside the
-// worker that loads one, and it shares none with the worker.
-//
-// It is what a careful CUDA program does: the primary context with its default waits, which spin,
-// and one non-blocking stream. The context, module and stream last as long as the process.
+#include "tests/bench/driver_backend.h"
 
 #include <cuda.h>
 #include <cudaTypedefs.h>
@@ -20,8 +16,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "proto/base/status.h"
-#include "tests/bench/backend.h"
-#include "tests/bench/side.h"
 
 namespace outboard::bench {
 namespace {
@@ -29,7 +23,7 @@ namespace {
 // X(name, version, required). The CPU driver has only what the worker calls, which leaves out the
 // allocators: there, registered host memory stands in for both kinds of memory.
 // clang-format off
-#define NATIVE_FUNCTIONS(X)                    \
+#define DRIVER_FUNCTIONS(X)                    \
   X(cuInit, 2000, true)                        \
   X(cuGetErrorName, 6000, true)                \
   X(cuDeviceGetCount, 2000, true)              \
@@ -57,15 +51,14 @@ namespace {
 
 struct Driver {
 #define DECLARE(name, version, required) PFN_##name##_v##version name = nullptr;
-  NATIVE_FUNCTIONS(DECLARE)
+  DRIVER_FUNCTIONS(DECLARE)
 #undef DECLARE
 };
 
 absl::StatusOr<Driver> LoadDriver(const char* path) {
   void* const library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
-    return absl::UnavailableError(
-        absl::StrCat("cannot load the server's driver here: ", dlerror()));
+    return absl::UnavailableError(absl::StrCat("cannot load the driver here: ", dlerror()));
   }
   const auto get =
       reinterpret_cast<PFN_cuGetProcAddress_v12000>(dlsym(library, "cuGetProcAddress_v2"));
@@ -82,17 +75,17 @@ absl::StatusOr<Driver> LoadDriver(const char* path) {
   if ((required) && driver.name == nullptr) {                                    \
     return absl::UnavailableError(absl::StrCat(path, " lacks " #name));          \
   }
-  NATIVE_FUNCTIONS(RESOLVE)
+  DRIVER_FUNCTIONS(RESOLVE)
 #undef RESOLVE
   return driver;
 }
 
 template <typename Free>
-class NativeMemory : public Memory {
+class DriverMemory : public Memory {
  public:
-  NativeMemory(uint64_t address, size_t size, Free free)
+  DriverMemory(uint64_t address, size_t size, Free free)
       : Memory(address, size), free_(std::move(free)) {}
-  ~NativeMemory() override { free_(); }
+  ~DriverMemory() override { free_(); }
 
  private:
   Free free_;
@@ -100,7 +93,7 @@ class NativeMemory : public Memory {
 
 template <typename Free>
 std::unique_ptr<Memory> Own(uint64_t address, size_t size, Free free) {
-  return std::make_unique<NativeMemory<Free>>(address, size, std::move(free));
+  return std::make_unique<DriverMemory<Free>>(address, size, std::move(free));
 }
 
 // With unified addressing, the driver tells host memory by its address.
@@ -108,9 +101,10 @@ CUdeviceptr AddressOf(const void* host) { return reinterpret_cast<CUdeviceptr>(h
 
 #define CALL(function, ...) ToStatus(driver_.function(__VA_ARGS__), #function)
 
-class NativeBackend : public Backend {
+class DriverBackend : public Backend {
  public:
-  explicit NativeBackend(const Driver& driver) : driver_(driver) {}
+  DriverBackend(const Driver& driver, SpareCounter count_spares)
+      : driver_(driver), count_spares_(std::move(count_spares)) {}
 
   absl::Status Open(const char* uuid, const std::string& image) {
     RETURN_IF_ERROR(CALL(cuInit, 0));
@@ -186,6 +180,11 @@ class NativeBackend : public Backend {
     return free;
   }
 
+  bool is_native() const override { return count_spares_ == nullptr; }
+  absl::StatusOr<size_t> CountSpares() const override {
+    return is_native() ? Backend::CountSpares() : count_spares_();
+  }
+
  private:
   absl::Status ToStatus(CUresult result, const char* function) const {
     if (result == CUDA_SUCCESS) return absl::OkStatus();
@@ -251,6 +250,7 @@ class NativeBackend : public Backend {
   }
 
   Driver driver_;
+  SpareCounter count_spares_;
   std::deque<std::string> images_;
   CUstream stream_ = nullptr;
   std::vector<CUfunction> kernels_;
@@ -258,18 +258,15 @@ class NativeBackend : public Backend {
 
 #undef CALL
 
-absl::StatusOr<std::unique_ptr<Backend>> OpenNative(std::span<char*> arguments,
-                                                    const std::string& image) {
-  ASSIGN_OR_RETURN(const Driver driver, LoadDriver(arguments[0]));
-  auto backend = std::make_unique<NativeBackend>(driver);
-  RETURN_IF_ERROR(backend->Open(arguments[1], image));
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Backend>> OpenDriverBackend(const char* library, const char* uuid,
+                                                           const std::string& image,
+                                                           SpareCounter count_spares) {
+  ASSIGN_OR_RETURN(const Driver driver, LoadDriver(library));
+  auto backend = std::make_unique<DriverBackend>(driver, std::move(count_spares));
+  RETURN_IF_ERROR(backend->Open(uuid, image));
   return backend;
 }
 
-}  // namespace
 }  // namespace outboard::bench
-
-int main(int argc, char** argv) {
-  return outboard::bench::SideMain(argc, argv, {"DRIVER", "DEVICE_UUID"},
-                                   outboard::bench::OpenNative);
-}

@@ -1,4 +1,5 @@
-// outboard-bench: runs the same work natively and through both transports, and compares.
+// outboard-bench: runs the same work natively, through both transports and through the drop-in, and
+// compares.
 
 #include <unistd.h>
 
@@ -130,6 +131,10 @@ std::vector<std::string> CommandOf(const std::string& side, const Server& server
     return {root / "bin/outboard-bench-native", report.server.driver_path, report.device.uuid,
             module};
   }
+  if (side == kDropIn) {
+    return {root / "bin/outboard-bench-drop-in", server.address(),
+            std::to_string(report.device.index), report.device.uuid, module};
+  }
   return {root / "bin/outboard-bench-client", server.address(), std::to_string(report.device.index),
           side, module};
 }
@@ -139,7 +144,9 @@ absl::StatusOr<Results> MeasureSide(const std::string& side, const Server& serve
   std::vector<std::string> tasks;
   for (const Workload& workload : report.workloads) {
     if (workload.run == nullptr) continue;
-    if (side == kRing || (side == kNative ? workload.native : workload.grpc)) {
+    if (side == kRing || (side == kNative ? workload.native
+                          : side == kGrpc ? workload.grpc
+                                          : workload.drop_in)) {
       tasks.push_back(workload.name);
     }
   }
@@ -166,7 +173,7 @@ absl::StatusOr<Report> Measure(const Options& options) {
   ChooseWorkloads(options, report);
   ASSIGN_OR_RETURN(report.plan.spares, SparesAtRest(server, device.index, ScaleOf(report.plan)));
 
-  for (const char* side : {kNative, kRing, kGrpc}) {
+  for (const char* side : {kNative, kRing, kDropIn, kGrpc}) {
     const absl::StatusOr<Results> results = MeasureSide(side, server, report);
     if (!results.ok()) return WithContext(results.status(), side);
     Column& column = report.columns.emplace_back(Column{side});

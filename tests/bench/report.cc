@@ -34,6 +34,14 @@ std::optional<double> Ratio(const Report& report, std::string_view side, const M
   return figure->median / native->median;
 }
 
+// The drop-in's figure over that of the API that it is built on.
+std::optional<double> DropInOverRing(const Report& report, const Metric& metric) {
+  const Summary* const drop_in = Find(report, kDropIn, metric);
+  const Summary* const ring = Find(report, kRing, metric);
+  if (metric.kind == Kind::kAmount || !drop_in || !ring) return std::nullopt;
+  return drop_in->median / ring->median;
+}
+
 // The targets are for the full run on a GPU, and mean nothing elsewhere.
 bool HasTargets(const Report& report) { return report.plan.gpu && !report.plan.quick; }
 
@@ -46,6 +54,12 @@ std::optional<bool> MeetsTarget(const Report& report, const Metric& metric) {
   if (!figure) return std::nullopt;
   if (metric.kind == Kind::kAmount) return *figure < limit;
   return metric.kind == Kind::kTime ? *figure <= limit : *figure >= limit;
+}
+
+std::optional<bool> KeepsUp(const Report& report, const Metric& metric) {
+  const std::optional<double> ratio = DropInOverRing(report, metric);
+  if (!HasTargets(report) || !ratio) return std::nullopt;
+  return metric.kind == Kind::kTime ? *ratio <= 1.1 : *ratio >= 0.9;
 }
 
 struct KindWords {
@@ -90,6 +104,12 @@ Row MetricRow(const Report& report, const Metric& metric) {
   }
   row.emplace_back(metric.kind == Kind::kAmount ? "" : WordsFor(metric.kind).name);
   row.push_back(TargetText(report, metric));
+  const std::optional<double> over_ring = DropInOverRing(report, metric);
+  const std::optional<bool> keeps_up = KeepsUp(report, metric);
+  row.push_back(absl::StrCat(over_ring ? Number(*over_ring) + "x" : "",
+                             !keeps_up   ? ""
+                             : *keeps_up ? ", within 10%"
+                                         : ", MISSED: within 10%"));
   return row;
 }
 
@@ -99,7 +119,8 @@ std::vector<Row> Table(const Report& report) {
     header.push_back(column.side);
     if (column.side != kNative) header.emplace_back("ratio");
   }
-  header.insert(header.end(), {"ratio of", HasTargets(report) ? "the ring's target" : ""});
+  header.insert(header.end(),
+                {"ratio of", HasTargets(report) ? "the ring's target" : "", "drop-in over ring"});
 
   std::vector<Row> rows = {header};
   for (const Workload& workload : report.workloads) {
@@ -149,6 +170,9 @@ Json MetricJson(const Report& report, const Workload& workload, const Metric& me
     if (figure == nullptr) continue;
     side = SummaryJson(*figure);
     side["ratio"] = OrNull(Ratio(report, column.side, metric));
+    if (column.side != kDropIn) continue;
+    side["over_ring"] = OrNull(DropInOverRing(report, metric));
+    side["within_a_tenth"] = OrNull(KeepsUp(report, metric));
   }
   return json;
 }

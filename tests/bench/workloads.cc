@@ -132,6 +132,8 @@ std::vector<Workload> FaultingWorkloads(const Plan& plan, const Scale& scale) {
 std::vector<Workload> Workloads(const Plan& plan) {
   const Scale scale = ScaleOf(plan);
   std::vector<Workload> all = EverydayWorkloads(scale);
+  // A program on the drop-in has no call for a second session with other options.
+  for (Workload& workload : all) workload.drop_in = workload.grpc;
   for (Workload& workload : FaultingWorkloads(plan, scale)) {
     workload.disturbs = true;
     all.push_back(std::move(workload));

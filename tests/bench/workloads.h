@@ -44,6 +44,7 @@ struct Workload {
   std::vector<Metric> metrics;
   bool native = true;  // The ring runs them all.
   bool grpc = true;
+  bool drop_in = false;
   bool disturbs = false;  // It faults or fills the device, which its other users would feel.
   std::string note;       // What a reader of its rows must know.
 };

@@ -1,0 +1,68 @@
+"""The same driver-API scenarios give the same results and error codes through `outboard exec`.
+
+On a GPU each also runs natively. expected.txt holds the native lines that do not depend on the
+device, for the CPU driver. With OUTBOARD_RECORD=FILE, a run on a GPU writes them there.
+"""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).resolve().parent
+OF_DEVICE = "[device] "
+
+
+def read_expected():
+    parts = re.split(r"^== (\w+)\n", (HERE / "expected.txt").read_text(), flags=re.MULTILINE)
+    return {name: text.splitlines() for name, text in zip(parts[1::2], parts[2::2], strict=True)}
+
+
+EXPECTED = read_expected()
+
+
+def common(lines):
+    return [line for line in lines if not line.startswith(OF_DEVICE)]
+
+
+def test_every_scenario_has_been_recorded(outboard, root):
+    names = outboard("exec", "--", root / "bin/outboard-scenarios").stdout.split()
+    assert [name for name in names if not name.startswith("Own")] == list(EXPECTED)
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_scenario(name, outboard, program, root, module_path, exports, driver):
+    scenarios = root / "bin/outboard-scenarios"
+    arguments = [name, module_path("tests/scenarios"), *exports]
+    ours = outboard("exec", "--", scenarios, *arguments)
+    lines = ours.stdout.splitlines()
+    if driver == "gpu":
+        native = program(scenarios)(*arguments)
+        wanted = native.stdout.splitlines()
+        if record := os.environ.get("OUTBOARD_RECORD"):
+            with Path(record).open("a") as file:
+                print(f"== {name}", *common(wanted), sep="\n", file=file)
+        if name == "DeviceAttributes":
+            lines, wanted = without_absent_features(lines, wanted)
+        assert lines == wanted
+        assert ours.stderr == native.stderr
+    assert common(lines) == EXPECTED[name]
+    if name == "FailedAssertion":
+        assert re.fullmatch(r".* Assertion `answer == 42` failed.\n", ours.stderr)
+    else:
+        assert ours.stderr == ""
+
+
+def without_absent_features(ours, native):
+    pairs = list(zip(ours, native, strict=True))
+    kept = [(one, other) for one, other in pairs if one == other or not one.endswith(": 0")]
+    assert len(kept) > 100
+    return [one for one, _ in kept], [other for _, other in kept]
+
+
+@pytest.mark.parametrize("name", ["AsyncCopies", "Callbacks", "DefaultStreams", "Printing"])
+def test_scenario_over_grpc(name, outboard, root, module_path):
+    command = [root / "bin/outboard-scenarios", name, module_path("tests/scenarios")]
+    result = outboard("--transport", "grpc", "exec", "--", *command)
+    assert result.stdout.splitlines() == EXPECTED[name]

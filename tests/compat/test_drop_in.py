@@ -1,0 +1,206 @@
+"""What the drop-in driver does where NVIDIA's has no counterpart. The programs are in own.cc."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture
+def command(root, module_path):
+    scenarios = root / "bin/outboard-scenarios"
+    return lambda name: ["--", scenarios, f"Own{name}", module_path("tests/scenarios")]
+
+
+@pytest.fixture
+def cpu_only(driver):
+    if driver != "cpu":
+        pytest.skip("this needs the CPU driver's several devices")
+
+
+def outcomes(text):
+    return [line.rpartition(": ")[2] for line in text.splitlines()]
+
+
+def test_is_found_by_both_names(outboard, command, drop_in):
+    assert outcomes(outboard("exec", *command("Loading")).stdout) == ["1", "1", f'"{drop_in}"']
+
+
+def test_with_no_server_there_is_no_device_and_only_exec_says_so(
+    serverless, program, command, drop_in
+):
+    result = serverless("exec", *command("Devices"))
+    assert result.stdout == "cuInit(0): NO_DEVICE\n"
+    assert "will find no device" in result.stderr and "/nonexistent/outboard.sock" in result.stderr
+
+    _, path, *arguments = command("Devices")
+    shipped = program(path)(*arguments, env={"LD_LIBRARY_PATH": drop_in.parent})
+    assert (shipped.stdout, shipped.stderr) == (result.stdout, "")
+
+
+def test_with_no_driver_there_is_no_device(start_server, command, tmp_path):
+    server = start_server("--driver", tmp_path / "absent.so")
+    result = server.outboard("exec", *command("Devices"))
+    assert result.stdout == "cuInit(0): NO_DEVICE\n"
+    assert "absent.so" in result.stderr
+
+
+def test_a_private_server_passes_the_drop_in_over(serverless, command):
+    result = serverless("--server", "private", "exec", *command("Devices"))
+    assert outcomes(result.stdout)[:2] == ["ok", "33"]
+
+
+def test_a_worker_knows_the_drop_in_for_no_driver(start_server, drop_in):
+    assert "drop-in" in start_server("--driver", drop_in).outboard("devices", expect=3).stderr
+
+
+def test_cuda_visible_devices_chooses_and_orders(start_server, command, cpu_only):
+    server = start_server("--spare-workers", 0, env={"OUTBOARD_CPU_DEVICES": 3})
+    uuids = [d["uuid"] for d in json.loads(server.outboard("devices", "--json").stdout)["devices"]]
+    cases = {
+        None: "012",
+        "2,0": "20",
+        " 1, 2": "12",
+        "1,7,0": "1",
+        "1,x,0": "1",
+        f"{uuids[2]},1": "21",
+        uuids[0][:8]: "NO_DEVICE",  # All three start so.
+        "": "NO_DEVICE",
+        "-1": "NO_DEVICE",
+        "1,1": "INVALID_DEVICE",
+    }
+    for value, expected in cases.items():
+        text = server.outboard("exec", *command("Devices"), env={"CUDA_VISIBLE_DEVICES": value})
+        seen = "".join(re.findall(r"Outboard CPU (\d): 33", text.stdout))
+        assert (seen or outcomes(text.stdout)[0]) == expected, value
+
+
+def test_works_again_after_a_fault_and_a_reset_which_ends_old_handles(outboard, command):
+    result = outboard("exec", *command("FaultAndReset"))
+    assert outcomes(result.stdout) == ["ILLEGAL_ADDRESS", "33", *4 * ["INVALID_HANDLE"]]
+    assert result.stderr == ""
+
+
+def test_a_fault_ends_one_context_alone(outboard, command):
+    result = outboard("exec", *command("FaultAndNewContext"))
+    assert outcomes(result.stdout) == [*2 * ["33", "ILLEGAL_ADDRESS"], "7"]
+
+
+def test_after_a_fault_only_callbacks_with_a_status_run(outboard, command):
+    result = outboard("exec", *command("CallbacksAfterFault"))
+    assert outcomes(result.stdout) == ["NOT_PERMITTED", "ILLEGAL_ADDRESS"]
+
+
+def test_a_reset_crashes_no_other_thread(outboard, command):
+    result = outboard("exec", *command("ResetsAmongThreads"))
+    assert (outcomes(result.stdout), result.stderr) == (4 * ["33"], "")
+
+
+def test_a_kernel_past_the_time_limit_times_out(outboard, command):
+    result = outboard("exec", "--time-limit", 1, *command("TimeLimit"))
+    assert outcomes(result.stdout) == ["LAUNCH_TIMEOUT", "33"]
+    assert '"hold"' in result.stderr
+
+
+def test_the_memory_limit_is_the_devices_size(outboard, command):
+    result = outboard("exec", "--memory-limit", "1 GiB", "--verbose", *command("MemoryLimit"))
+    assert outcomes(result.stdout) == [str(2**30), str(2**30), "OUT_OF_MEMORY", "ok"]
+    assert f"its limit is {2**30}" in result.stderr
+    assert "cuMemAlloc_v2 gives CUDA_ERROR_OUT_OF_MEMORY" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("victim", "error"), [("worker", "UNKNOWN"), ("server", "DEVICE_UNAVAILABLE")]
+)
+def test_outlives_its_worker_or_server(start_server, command, victim, error):
+    server = start_server("--spare-workers", 0)
+    options = ["--group", "team", "--priority", "high"]
+    with server.outboard.start("exec", *options, *command("Loss")) as process:
+        assert outcomes(process.stdout.readline() + process.stdout.readline()) == ["33", ""]
+        (session,) = server.status()["sessions"]
+        assert (session["pid"], session["group"]) == (process.pid, "team")
+        assert session["priority"] == "high"
+        if victim == "worker":
+            os.kill(session["worker_pid"], signal.SIGKILL)
+            while server.status()["sessions"][0]["worker_pid"]:
+                pass
+        else:
+            server.process.kill()
+            server.process.wait()
+            start_server(socket_path=server.socket)
+        output, errors = process.communicate("\n")
+    assert (outcomes(output), process.returncode) == ([error, error, "33"], 0)
+    assert errors.count("outboard: ") == 1 and victim in errors
+
+
+def test_a_forked_child_starts_afresh_and_leaves_its_parent_alone(outboard, command):
+    result = outboard("exec", *command("Fork"))
+    assert outcomes(result.stdout) == ["NOT_INITIALIZED", "INVALID_HANDLE", "33", "7"]
+
+
+def test_what_is_not_supported_names_itself_once(outboard, command):
+    result = outboard("exec", *command("Unsupported"))
+    assert outcomes(result.stdout) == [*6 * ["NOT_SUPPORTED"], "1", "0"]
+    graph, mapping, tables = result.stderr.split("outboard: ")[1:]
+    assert graph == "cuGraphCreate is not supported\n"
+    assert "registered memory" in mapping
+    assert '"outboard-scenarios" asks for the private tables' in tables and "cuda.core" in tables
+
+
+def test_no_host_pointer_can_look_like_a_devices(outboard, command):
+    assert outcomes(outboard("exec", *command("Addresses")).stdout) == ["INVALID_VALUE", "1"]
+
+
+def test_overlapping_copies_and_staged_ones_of_freed_memory_are_right(outboard, command):
+    result = outboard("exec", *command("OverlapAndLateFree"))
+    assert outcomes(result.stdout) == ["ok", "0 0 1 2 3 5", "ok", "ok", "5"]
+
+
+def test_a_static_destructor_can_free(outboard, command):
+    assert outcomes(outboard("exec", *command("StaticDestructor")).stdout) == ["ok"]
+
+
+def test_a_wrong_variable_is_named(outboard, command):
+    result = outboard("exec", *command("Devices"), env={"OUTBOARD_MEMORY_LIMIT": "lots"})
+    assert result.stdout == "cuInit(0): INVALID_VALUE\n"
+    assert 'OUTBOARD_MEMORY_LIMIT is "lots"' in result.stderr
+
+
+@pytest.fixture
+def toolkit(root):
+    cache = root / "CMakeCache.txt"
+    if not cache.exists():
+        pytest.skip("a bundle has neither the sources nor the toolkit")
+    return Path(re.search(r"OUTBOARD_NVCC:\w+=(.*)", cache.read_text())[1]).resolve().parents[1]
+
+
+def test_exports_all_of_cuda_h_that_the_toolkits_stub_does(toolkit, exports):
+    stubs = list(toolkit.glob("lib*/stubs/libcuda.so"))
+    if not stubs:
+        pytest.skip("this toolkit has no stub of the driver")
+    listing = subprocess.check_output(["nm", "-D", "--defined-only", stubs[0]], text=True)
+    declared = set(re.findall(r"CUDAAPI\s+(cu\w+)", (toolkit / "include/cuda.h").read_text()))
+    wanted = {name for name in listing.split() if name.split("_")[0] in declared}
+    assert len(wanted) > 500
+    assert wanted - set(exports) == set()
+
+
+def test_the_manual_lists_todays_functions(toolkit, tmp_path):
+    page = REPOSITORY / "docs/compatibility.md"
+    copy = shutil.copy(page, tmp_path)
+    generator = REPOSITORY / "client/cuda/generate.py"
+    subprocess.check_call(
+        [sys.executable, "-B", generator, "docs", toolkit / "include", "g++", copy]
+    )
+    fresh, stored = Path(copy).read_text(), page.read_text()
+    if re.findall(r"Of CUDA \S+", fresh) != re.findall(r"Of CUDA \S+", stored):
+        pytest.skip("the page is for another toolkit")
+    assert stored == fresh

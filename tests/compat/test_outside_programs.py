@@ -1,0 +1,76 @@
+"""Programs that others' tools have made for NVIDIA's driver. They all need a GPU."""
+
+import importlib.util
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).resolve().parent
+
+
+@pytest.fixture(autouse=True)
+def _needs_gpu(driver):
+    if driver != "gpu":
+        pytest.skip("this needs a GPU")
+
+
+def need(module):
+    # The first part alone, as finding a submodule would import its parent.
+    if importlib.util.find_spec(module.split(".")[0]) is None or not importlib.util.find_spec(
+        module
+    ):
+        pytest.skip(f"{module} is not installed")
+
+
+@pytest.fixture
+def nvcc(program):
+    path = shutil.which("nvcc")
+    if path is None:
+        pytest.skip("nvcc is not on the PATH")
+    return program(path)
+
+
+def test_tritons_launchers_add_and_multiply(outboard, program, nvcc, root, tmp_path):
+    need("triton")
+    kernels = {
+        "add": ("*fp32:16, *fp32:16, *fp32:16, i32, 256", "(count + 255) / 256, 1, 1"),
+        "multiply": ("*fp32:16, *fp32:16, *fp32:16, i32:16, 64", "n / 64, n / 64, 1"),
+    }
+    arguments = []
+    for name, (signature, grid) in kernels.items():
+        program(sys.executable)(
+            *("-m", "triton.tools.compile", HERE / "triton_kernels.py", "--kernel-name", name),
+            *("--signature", signature, "--grid", grid, "--out-path", tmp_path / name),
+            env={"TRITON_CACHE_DIR": tmp_path / "cache"},
+        )
+        (source,) = tmp_path.glob(f"{name}.*.c")
+        launcher = re.search(r"CUresult (\w+)\(CUstream", source.read_text())[1]
+        arguments += [source, f"-D{name.upper()}={launcher}"]
+    # nvcc only knows where the stock cuda.h and its stub library are.
+    nvcc("-cudart", "none", HERE / "triton_main.c", *arguments, "-lcuda", "-o", tmp_path / "main")
+
+    result = outboard("exec", "--", tmp_path / "main", env={"LD_DEBUG": "files"})
+    assert result.stdout == "65536 right sums\n65536 right products\n"
+    assert re.findall(r"calling init: (.*libcuda.*)", result.stderr) == [
+        str(root / "lib/outboard/libcuda.so.1")
+    ]
+
+
+def test_cuda_core_compiles_launches_and_reads_back_without_a_word(outboard, root):
+    need("cuda.core")
+    result = outboard("exec", "--", sys.executable, HERE / "cuda_core_program.py")
+    total, libraries = result.stdout.splitlines()
+    assert int(total) == sum(i * i for i in range(1000))
+    assert libraries == str(root / "lib/outboard/libcuda.so.1")
+    assert result.stderr == ""
+
+
+def test_a_program_with_nvidias_runtime_fails_cleanly_and_is_told_why(outboard, nvcc, tmp_path):
+    (tmp_path / "main.cu").write_text("int main() { return cudaFree(0) == cudaSuccess ? 0 : 9; }")
+    nvcc(tmp_path / "main.cu", "-o", tmp_path / "main")
+    result = outboard("exec", "--", tmp_path / "main", expect=9)
+    assert result.stderr.count("private tables") == 1
+    assert "documented driver API" in result.stderr
