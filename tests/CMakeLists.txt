@@ -40,6 +40,7 @@ endfunction()
 
 outboard_add_suite(conformance conformance)
 outboard_add_suite(fault faults)
+add_dependencies(outboard-conformance-test talker_kernels)
 
 file(GLOB chaos_sources CONFIGURE_DEPENDS faults/chaos/*.cc)
 target_sources(outboard-fault-test PRIVATE ${chaos_sources})

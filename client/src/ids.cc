@@ -37,7 +37,13 @@ absl::StatusOr<uint32_t> StreamIds::Take(Transport& transport) {
 absl::StatusOr<uint32_t> StreamIds::Control(Transport& transport) {
   const std::lock_guard lock(control_mutex_);
   if (!control_.has_value()) {
-    ASSIGN_OR_RETURN(control_, Take(transport));
+    ASSIGN_OR_RETURN(const uint32_t id, Take(transport));
+    // Work that its last user left might be waiting for a stream that pauses.
+    if (absl::IsDeadlineExceeded(transport.Wait({id, transport.Last(id)}, In(kGraceTime)))) {
+      Return(transport, id);
+      return TooMany("streams", ipc::kMaxStreams);
+    }
+    control_ = id;
   }
   return *control_;
 }

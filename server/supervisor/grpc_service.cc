@@ -268,18 +268,19 @@ class Service final : public v1::Outboard::Service {
   grpc::Status SetKernelAttribute(Context* context, const v1::SetKernelAttributeRequest* request,
                                   v1::SetKernelAttributeResponse*) override {
     return gate_.InWorker(context, request->session(),
-                          [&](const Caller&, Session& session, Seat& seat) {
-                            return session.modules().SetKernelAttribute(seat, *request);
+                          [&](const Caller& caller, Session& session, Seat& seat) {
+                            return session.modules().SetKernelAttribute(caller, seat, *request);
                           });
   }
 
   grpc::Status Link(Context* context,
                     grpc::ServerReaderWriter<v1::LinkResponse, v1::LinkRequest>* call) override {
     return gate_.Handle(context, [&](const Caller& caller) {
-      ASSIGN_OR_RETURN(const auto first, ReadFirst<v1::LinkRequest>(*call));
+      ASSIGN_OR_RETURN(auto first, ReadFirst<v1::LinkRequest>(*call));
       ASSIGN_OR_RETURN(const auto session, sessions_.Use(caller.user, first.header().session()));
       return supervisor::Link(
-          caller, *session, first, [&](v1::LinkRequest* piece) { return call->Read(piece); },
+          caller, *session, std::move(first),
+          [&](v1::LinkRequest* piece) { return call->Read(piece); },
           [&](const v1::LinkResponse& piece) { return call->Write(piece); });
     });
   }

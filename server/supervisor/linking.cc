@@ -9,11 +9,12 @@
 #include "server/supervisor/upload.h"
 
 namespace outboard::supervisor {
+namespace {
 
-absl::Status Link(const Caller& caller, Session& session, v1::LinkRequest piece,
-                  absl::FunctionRef<bool(v1::LinkRequest*)> read,
-                  absl::FunctionRef<bool(const v1::LinkResponse&)> write) {
-  const v1::LinkRequest::Header header = piece.header();
+absl::StatusOr<Worker::Reply> LinkInWorker(const Caller& caller, Session& session,
+                                           v1::LinkRequest piece,
+                                           absl::FunctionRef<bool(v1::LinkRequest*)> read) {
+  const v1::LinkRequest::Header header = std::move(*piece.mutable_header());
   RETURN_IF_ERROR(session.CheckLive());
   ASSIGN_OR_RETURN(Upload upload, Upload::Begin(header, session.budget()));
   do RETURN_IF_ERROR(upload.Append(piece.data()));
@@ -25,6 +26,16 @@ absl::Status Link(const Caller& caller, Session& session, v1::LinkRequest piece,
     ASSIGN_OR_RETURN(reply, upload.Link(seat, header));
     return absl::OkStatus();
   }));
+  return reply;
+}
+
+}  // namespace
+
+absl::Status Link(const Caller& caller, Session& session, v1::LinkRequest first,
+                  absl::FunctionRef<bool(v1::LinkRequest*)> read,
+                  absl::FunctionRef<bool(const v1::LinkResponse&)> write) {
+  ASSIGN_OR_RETURN(const Worker::Reply reply,
+                   LinkInWorker(caller, session, std::move(first), read));
   const uint64_t size = reply.message.linked().size();
   if (size > 0 && reply.descriptors.size() != 1)
     return SystemError(EMFILE, "cannot take the linked image");

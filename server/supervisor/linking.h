@@ -11,7 +11,7 @@
 namespace outboard::supervisor {
 
 // `piece` is the call's first message. `read` and `write` return false once the call has no more.
-absl::Status Link(const Caller& caller, Session& session, v1::LinkRequest piece,
+absl::Status Link(const Caller& caller, Session& session, v1::LinkRequest first,
                   absl::FunctionRef<bool(v1::LinkRequest*)> read,
                   absl::FunctionRef<bool(const v1::LinkResponse&)> write);
 

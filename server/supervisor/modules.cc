@@ -211,9 +211,11 @@ absl::StatusOr<v1::Global> Modules::GetGlobal(Seat& seat, const v1::GetGlobalReq
   return reply.global();
 }
 
-absl::Status Modules::SetKernelAttribute(Seat& seat, const v1::SetKernelAttributeRequest& request) {
+absl::Status Modules::SetKernelAttribute(const Caller& caller, Seat& seat,
+                                         const v1::SetKernelAttributeRequest& request) {
   // Of two that race, the record must have the one that the worker has.
   const std::lock_guard changing(change_mutex_);
+  if (caller.has_gone()) return CallerHasGone();
   RETURN_IF_ERROR(WorkersId(request.module()).status());
   Module& module = by_id_.at(request.module());
   if (const std::lock_guard lock(mutex_); !module.lookups.contains(request.kernel())) {

@@ -39,7 +39,8 @@ class Modules {
                                                       const v1::ListKernelsRequest& request);
   absl::StatusOr<v1::Kernel> GetKernel(Seat& seat, const v1::GetKernelRequest& request);
   absl::StatusOr<v1::Global> GetGlobal(Seat& seat, const v1::GetGlobalRequest& request);
-  absl::Status SetKernelAttribute(Seat& seat, const v1::SetKernelAttributeRequest& request);
+  absl::Status SetKernelAttribute(const Caller& caller, Seat& seat,
+                                  const v1::SetKernelAttributeRequest& request);
 
  private:
   // Only a module that has loaded gets one, so one that crashes the driver is not tried again.

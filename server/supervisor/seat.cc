@@ -18,7 +18,10 @@ absl::Status Seat::Open(const wire::WorkerRequest::Open& open) {
 absl::StatusOr<Worker::Reply> Seat::Exchange(wire::WorkerRequest request,
                                              std::span<const int> descriptors,
                                              std::shared_ptr<void> until_released) {
-  const bool loads = request.has_load_module() || request.has_get_kernel() || request.has_link();
+  // In these, the driver works on what the client has sent.
+  const bool loads = request.has_load_module() || request.has_get_kernel() || request.has_link() ||
+                     request.has_set_kernel_attribute() || request.inquire().has_occupancy() ||
+                     request.inquire().has_tensor_map();
   const bool was_lost = worker().lost();
   request.set_member(member_);
   absl::StatusOr<Worker::Reply> reply =

@@ -112,7 +112,7 @@ absl::Status Catalog::Resolve(uint32_t stream, Work& work) {
       }
       [[fallthrough]];
     case v1::Command::kPause:
-      work.resumes = &resumes_[stream];
+      work.resumed = &resumed_[stream];
       return absl::OkStatus();
     case v1::Command::kClearError:
       return absl::OkStatus();

@@ -63,7 +63,7 @@ class Catalog {
   std::unordered_map<uint32_t, Kernel*> kernels_;
   std::unordered_map<uint32_t, rules::Region> globals_;
   std::unordered_map<uint32_t, std::shared_ptr<Recording>> events_;
-  std::unordered_map<uint32_t, uint64_t> resumes_;  // By stream.
+  std::unordered_map<uint32_t, uint64_t> resumed_;  // By stream.
 };
 
 }  // namespace outboard::worker

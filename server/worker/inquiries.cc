@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstring>
 
+#include "absl/numeric/int128.h"
 #include "absl/strings/str_cat.h"
 #include "proto/ipc/shared_memory.h"
 #include "proto/rules/launch.h"
@@ -37,6 +38,9 @@ absl::StatusOr<uint64_t> GetClusters(Context& context, CUfunction function,
   const rules::Dimensions grid = rules::ToDimensions(request.grid());
   const rules::Dimensions block = rules::ToDimensions(request.block());
   const rules::Dimensions cluster = rules::ToDimensions(request.cluster());
+  if (rules::HasZero(grid) || rules::HasZero(cluster)) {
+    return absl::InvalidArgumentError("a grid or cluster has no blocks");
+  }
   CUlaunchAttribute attribute{.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
                               .value = {.clusterDim = {cluster[0], cluster[1], cluster[2]}}};
   const CUlaunchConfig config{grid[0],
@@ -72,7 +76,11 @@ absl::StatusOr<uint64_t> GetOccupancy(Context& context, CUfunction function,
     return absl::InvalidArgumentError("a grid, block or cluster has at most 3 dimensions");
   }
   const rules::Dimensions block = rules::ToDimensions(request.block());
-  const auto threads = static_cast<int>(block[0] * block[1] * block[2]);
+  const absl::uint128 product = absl::uint128(block[0]) * block[1] * block[2];
+  if (product == 0 || product > INT32_MAX) {
+    return absl::InvalidArgumentError("a block has no threads, or far too many");
+  }
+  const auto threads = static_cast<int>(product);
   switch (request.question()) {
     case Occupancy::QUESTION_BLOCKS: {
       RETURN_IF_ERROR(
@@ -85,6 +93,9 @@ absl::StatusOr<uint64_t> GetOccupancy(Context& context, CUfunction function,
     }
     case Occupancy::QUESTION_SHARED_BYTES: {
       RETURN_IF_ERROR(Needs("occupancy", context.cuOccupancyAvailableDynamicSMemPerBlock));
+      if (request.blocks() == 0 || request.blocks() > INT32_MAX) {
+        return absl::InvalidArgumentError("the question is about no blocks, or far too many");
+      }
       size_t bytes = 0;
       RETURN_IF_ERROR(
           OUTBOARD_CU(context, cuOccupancyAvailableDynamicSMemPerBlock(
@@ -105,9 +116,9 @@ absl::StatusOr<std::string> EncodeTensorMap(Context& context,
   RETURN_IF_ERROR(Needs("tensor maps", context.cuTensorMapEncodeTiled,
                         context.cuTensorMapEncodeIm2col, context.cuTensorMapReplaceAddress));
   const auto rank = static_cast<cuuint32_t>(request.sizes_size());
-  if (rank > kMaxRank) {
+  if (rank > kMaxRank || (rank == 0 && !request.has_existing())) {
     return absl::InvalidArgumentError(
-        absl::StrCat("a tensor has at most ", kMaxRank, " dimensions, not ", rank));
+        absl::StrCat("a tensor has 1 to ", kMaxRank, " dimensions, not ", rank));
   }
   CUtensorMap map = {};
   void* const address = ipc::ToPointer(request.address());

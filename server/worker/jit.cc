@@ -42,19 +42,24 @@ absl::Status AddInput(Context& context, CUlinkState state, const v1::LinkRequest
   const auto kind = static_cast<CUjitInputType>(input.kind());
   image::Info info = {};
   if (kind == CU_JIT_INPUT_CUBIN || kind == CU_JIT_INPUT_PTX || kind == CU_JIT_INPUT_FATBINARY) {
-    const absl::StatusOr<image::Info> inspected = image::Inspect(bytes);
+    absl::StatusOr<image::Info> inspected = image::Inspect(bytes);
+    if (inspected.ok() && (inspected->kind == image::Kind::kPtx) != (kind == CU_JIT_INPUT_PTX)) {
+      inspected = absl::InvalidArgumentError(absl::StrCat(
+          "it is ", image::Describe(inspected->kind), ", and not of kind ", input.kind()));
+    }
     if (!inspected.ok()) {
       return WithCudaError(inspected.status(), kind == CU_JIT_INPUT_PTX ? CUDA_ERROR_INVALID_PTX
                                                                         : CUDA_ERROR_INVALID_IMAGE);
     }
     info = *inspected;
   }
-  if (!info.text.empty()) bytes = {info.text.c_str(), info.text.size() + 1};
+  // The inputs came with no gaps, so this also aligns it.
+  std::string data = info.text.empty() ? std::string(bytes) : std::move(info.text) + '\0';
   JitSettings settings;
   RETURN_IF_ERROR(settings.Add(input.jit()));
-  return OUTBOARD_CU(context, cuLinkAddData(state, kind, const_cast<char*>(bytes.data()),
-                                            bytes.size(), input.name().c_str(), settings.count(),
-                                            settings.options(), settings.values()));
+  return OUTBOARD_CU(context,
+                     cuLinkAddData(state, kind, data.data(), data.size(), input.name().c_str(),
+                                   settings.count(), settings.options(), settings.values()));
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "server/worker/stream.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_format.h"
 
 namespace outboard::worker {
@@ -80,7 +82,7 @@ bool Stream::NeedsIdle(const Work& work) const {
 bool Stream::MakeReady(const Work& work) {
   if (host_work_.started()) return host_work_.done();
   if (abandoned_) return true;
-  if (work.command.has_pause()) return *work.resumes > 0;
+  if (work.command.has_pause()) return *work.resumed > issued_;
   if (work.command.has_wait_event() && work.recording != nullptr) {
     if (!work.recording->settled) return false;
     // A wait that the device does ties a queue up for as long as the event takes. If they are
@@ -103,8 +105,10 @@ bool Stream::MakeReady(const Work& work) {
 void Stream::Run(Work& work) {
   if (abandoned_ && !host_work_.started()) return;
   const uint64_t number = issued_ + 1;
-  // These are never skipped, or their counts would go astray.
-  if (work.resumes != nullptr) work.command.has_pause() ? --*work.resumes : ++*work.resumes;
+  // An error on this stream must not keep another paused.
+  if (work.command.has_resume() && work.resumed != nullptr) {
+    *work.resumed = std::max(*work.resumed, work.command.resume().through());
+  }
   if (error_.ok()) {
     error_ = work.refusal.ok() ? GiveToDriver(work) : work.refusal;
     if (!error_.ok()) channel_.PublishError(id_, number, error_);

@@ -38,7 +38,7 @@ struct Work {
   uint64_t to = 0;
   uint64_t from = 0;
   std::shared_ptr<Recording> recording;
-  uint64_t* resumes = nullptr;  // The stream's that no pause has used yet.
+  uint64_t* resumed = nullptr;  // The number up to which the stream passes pauses.
 
   // The host does it, whatever the stream is doing, so it must wait for an idle stream.
   bool on_host = false;

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-SIDES = ["native", "ring", "grpc"]
+SIDES = ["native", "ring", "drop-in", "grpc"]
 KINDS = {
     "launch_wait": "time",
     "launch_wait_read": "time",
@@ -70,7 +70,7 @@ def test_has_every_figure_that_a_side_can_have(metrics, driver):
     expected |= {("recovery_uploading", "ring"), ("recovery_uploading", "grpc")}
     for name, metric in metrics.items():
         if metric["workload"] in ("time_limit", *DISTURBING[1:]):
-            expected.add((name, "grpc"))
+            expected |= {(name, "grpc"), (name, "drop-in")}
         if metric["workload"] == "full_card":
             expected.add((name, "native"))
     if driver == "cpu":
@@ -111,7 +111,14 @@ def test_states_the_sizes_and_takes_the_samples_that_go_with_them(report, metric
         assert metrics[f"{name}_tries"]["sides"]["ring"]["median"] == 1
 
 
-@pytest.mark.parametrize("side", SIDES)
+def test_the_drop_in_is_compared_with_the_ring(metrics):
+    sides = metrics["launch_wait"]["sides"]
+    over_ring = sides["drop-in"]["median"] / sides["ring"]["median"]
+    assert sides["drop-in"]["over_ring"] == pytest.approx(over_ring)
+    assert sides["drop-in"]["within_a_tenth"] is None
+
+
+@pytest.mark.parametrize("side", ["native", "ring", "grpc"])
 def test_the_parts_of_a_recovery_add_up_to_it(metrics, side):
     # The median of a quick run's one or two samples is their mean.
     total = sum(metrics[part]["sides"][side]["median"] for part in PARTS)

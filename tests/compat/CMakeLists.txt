@@ -6,3 +6,7 @@ target_link_libraries(outboard-scenarios PRIVATE
   layer::tests cuda_headers outboard_cuda Threads::Threads ${CMAKE_DL_LIBS})
 outboard_add_kernels(scenarios scenarios/scenarios.cu "${test_data}")
 add_dependencies(outboard-scenarios scenarios_kernels)
+
+# A test builds this on the GPU's host. Here it is only checked.
+add_library(triton_main OBJECT triton_main.c)
+target_link_libraries(triton_main PRIVATE layer::tests cuda_headers)

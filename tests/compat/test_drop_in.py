@@ -164,6 +164,34 @@ def test_overlapping_copies_and_staged_ones_of_freed_memory_are_right(outboard, 
     assert outcomes(result.stdout) == ["ok", "0 0 1 2 3 5", "ok", "ok", "5"]
 
 
+def test_blocking_streams_do_not_wait_for_one_another(outboard, command):
+    result = outboard("exec", *command("BlockingStreams"))
+    assert outcomes(result.stdout) == ["NOT_READY", "0", "ok", "0"]
+
+
+def test_nothing_ends_ahead_of_a_staged_copy(outboard, command):
+    result = outboard("exec", *command("StagedCopies"))
+    assert (outcomes(result.stdout), result.stderr) == (["ok", "7", "ok", "4", "ok"], "")
+
+
+def test_a_staged_copy_with_gaps_needs_little_room(outboard, command):
+    result = outboard("exec", "--memory-limit", "1 GiB", *command("StagedRowsOnAFullDevice"))
+    assert outcomes(result.stdout) == ["ok", "ok", "9"]
+
+
+def test_another_streams_callback_holds_no_copy_up(outboard, command):
+    assert outcomes(outboard("exec", *command("CopyBesideCallback")).stdout) == ["0"]
+
+
+def test_a_copys_offsets_do_not_wrap(outboard, command):
+    result = outboard("exec", *command("HugeOffsets"))
+    assert outcomes(result.stdout) == ["ok", "INVALID_VALUE", "INVALID_VALUE"]
+
+
+def test_no_handle_outlives_a_reset_that_it_raced(outboard, command):
+    assert outcomes(outboard("exec", *command("CreationDuringResets")).stdout) == ["0"]
+
+
 def test_a_static_destructor_can_free(outboard, command):
     assert outcomes(outboard("exec", *command("StaticDestructor")).stdout) == ["ok"]
 

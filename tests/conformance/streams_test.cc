@@ -40,6 +40,63 @@ TEST_P(Streams, LaunchAndReadWhile5000LaunchesWaitBehindATwoSecondKernelInAnothe
   EXPECT_EQ(client().Download(counter), Words{5000});
 }
 
+TEST_P(Streams, ThatPauseLetTheProgramWorkInTheirOrder) {
+  const Stream paused = client().NewStream();
+  const Buffer word = client().Zeros(4);
+  const Event reached = client().NewEvent();
+  std::vector<outboard_position> pauses;
+  for (uint32_t i = 0; i < 3; ++i) {
+    ASSERT_OK(client().Increment(paused, word));
+    if (i == 0) ASSERT_OK(paused.Record(reached));
+    pauses.push_back(Must(paused.Pause()));
+  }
+  ASSERT_OK(reached.Synchronize(kPatience));
+  for (uint32_t passed = 1; passed <= 3; ++passed) {
+    EXPECT_ERROR(paused.Synchronize(50ms), Code::kDeadlineExceeded);
+    EXPECT_TRUE(Eventually([&] { return client().Download(word) == Words{passed}; }));
+    for (int again = 0; again < 2; ++again) ASSERT_OK(paused.Resume(pauses[passed - 1]));
+  }
+  EXPECT_ERROR(paused.Resume({pauses[2].epoch, pauses[2].number + 1}), Code::kInvalidArgument);
+  EXPECT_OK(paused.Synchronize(kPatience));
+}
+
+TEST_P(Streams, ThatAreReleasedWhilePausedFinishTheirWork) {
+  const Buffer word = client().Zeros(4);
+  {
+    const Stream paused = client().NewStream();
+    ASSERT_OK(paused.Pause());
+    ASSERT_OK(client().Store(paused, word, 7));
+  }
+  ASSERT_OK(session().Synchronize(kPatience));
+  EXPECT_EQ(client().Download(word), Words{7});
+
+  // The id's next user owes nothing to that.
+  const Stream next = client().NewStream();
+  ASSERT_OK(next.Pause());
+  EXPECT_ERROR(next.Synchronize(50ms), Code::kDeadlineExceeded);
+}
+
+TEST_P(Streams, ThatWerePausedAtALossRunAfterItAndCanPauseAgain) {
+  const Client own = NewClient();
+  const Buffer word = own.Zeros(4);
+  const Stream paused = own.NewStream();
+  for (int i = 0; i < 10; ++i) ASSERT_OK(own.Store(paused, word, 0));
+  const outboard_position old = Must(paused.Pause());
+  own.KillWorker();
+  own.Recover();
+  ASSERT_OK(own.Store(paused, word, 1));
+  ASSERT_OK(paused.Synchronize(kPatience));
+
+  const outboard_position pause = Must(paused.Pause());
+  ASSERT_OK(own.Store(paused, word, 2));
+  ASSERT_OK(paused.Resume(old));
+  EXPECT_ERROR(paused.Synchronize(50ms), Code::kDeadlineExceeded);
+  EXPECT_EQ(own.Download(word), Words{1});
+  ASSERT_OK(paused.Resume(pause));
+  ASSERT_OK(paused.Synchronize(kPatience));
+  EXPECT_EQ(own.Download(word), Words{2});
+}
+
 TEST_P(Streams, ThatAreFullBlockTheirCallerUntilItsDeadlineAndLoseNothing) {
   const Stream busy = client().NewStream();
   const Buffer counter = client().Zeros(4);

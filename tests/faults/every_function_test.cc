@@ -7,6 +7,7 @@
 #include <optional>
 #include <thread>
 
+#include "outboard/driver.h"
 #include "server/worker/driver_functions.h"
 #include "tests/faults/wrapper.h"
 #include "tests/support/fixture.h"
@@ -56,6 +57,7 @@ class Workload {
       const Buffer host = Try(session_.AllocateHost(8, kPatience));
       Compute(module, device, host);
       Repeat(module, device);
+      Inquire(module, device);
       // The buffer above is in the way.
       const absl::Status full =
           session_.Allocate(session_.device().memory_bytes, kPatience).status();
@@ -151,6 +153,50 @@ class Workload {
     Words word(1);
     Try(stream.Read(device, word, kPatience));
     EXPECT_EQ(word, Words{8});
+  }
+
+  // The CPU driver has neither clusters nor tensor maps, but it is asked.
+  void Inquire(const Module& module, Span device) const {
+    const auto ask = [](outboard_code code) {
+      const absl::Status status = internal::ToStatus(code);
+      if (CudaError(status) != CUDA_ERROR_NOT_SUPPORTED) Try(status);
+    };
+    const int64_t timeout = Deadline(kPatience).timeout_ns();
+    uint64_t answer = 0;
+    ask(outboard_session_get_limit(session_.get(), CU_LIMIT_STACK_SIZE, timeout, &answer));
+    EXPECT_EQ(answer, 2 * kKiB);
+
+    const Kernel store = Try(module.GetKernel("store", kPatience));
+    for (const auto question : {OUTBOARD_OCCUPANCY_BLOCKS, OUTBOARD_OCCUPANCY_SHARED_BYTES,
+                                OUTBOARD_OCCUPANCY_CLUSTERS, OUTBOARD_OCCUPANCY_CLUSTER_SIZE}) {
+      const outboard_occupancy occupancy = {.struct_size = sizeof occupancy,
+                                            .question = question,
+                                            .grid = {1, 1, 1},
+                                            .block = {1, 1, 1},
+                                            .blocks = 1};
+      ask(outboard_kernel_occupancy(store.get(), &occupancy, timeout, &answer));
+    }
+
+    const uint64_t size = 16;
+    const uint32_t one = 1;
+    outboard_tensor tensor = {.struct_size = sizeof tensor,
+                              .address = device.address,
+                              .rank = 1,
+                              .sizes = &size,
+                              .element_strides = &one,
+                              .box = &one};
+    outboard_tensor_map map = {};
+    ask(outboard_session_encode_tensor_map(session_.get(), &tensor, timeout, &map));
+    tensor.im2col = true;
+    ask(outboard_session_encode_tensor_map(session_.get(), &tensor, timeout, &map));
+    ask(outboard_session_move_tensor_map(session_.get(), device.address, timeout, &map));
+
+    const std::string image = ReadFile(ModulePath("basic"));
+    const outboard_link_input input = {CU_JIT_INPUT_CUBIN, image.data(), image.size(), nullptr};
+    const outboard_linked* linked = nullptr;
+    ask(outboard_session_link(session_.get(), &input, 1, nullptr, false, timeout, &linked));
+    EXPECT_EQ(linked->size, image.size());
+    outboard_info_release(linked);
   }
 
   Session session_;

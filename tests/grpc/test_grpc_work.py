@@ -317,3 +317,28 @@ def test_events_time_the_work_between_them(session):
     for event in (12, 13, 65536):  # With no timing, with no record, and past the limit.
         with fails("FAILED_PRECONDITION"):
             session.GetElapsedTime(start_event=10, end_event=event)
+
+
+def test_a_resume_may_come_first_and_twice(session):
+    word = session.allocate(4)
+    resume = Command(resume={"stream": 1, "through": 1})
+    session.run(resume, resume, stream=2)
+    session.run(Command(pause={}), write(word, words(1)), stream=1)
+    held = session.submit(Command(pause={}), write(word, words(2)), stream=1)
+    with fails("DEADLINE_EXCEEDED"):
+        session.Wait(mark=held, timeout=MOMENT_SECONDS)
+    assert session.word(word) == 1
+    session.run(Command(resume={"stream": 1, "through": held.number}), stream=2)
+    assert session.word(word, stream=1) == 2
+    with fails("INVALID_ARGUMENT", "stream 1024"):
+        session.run(Command(resume={"stream": 1024}), stream=2)
+
+
+def test_an_inquiry_needs_a_question_that_makes_sense(session):
+    assert session.Inquire(free_memory={}).number > 0
+    with fails("UNIMPLEMENTED", "question"):
+        session.Inquire()
+    with fails("INVALID_ARGUMENT", "1 to 5 dimensions"):
+        session.Inquire(tensor_map={"tiled": {}})
+    with fails("INVALID_ARGUMENT", "128 bytes"):
+        session.Inquire(tensor_map={"existing": b"short"})

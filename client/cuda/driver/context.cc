@@ -31,10 +31,16 @@ const Device& Instance::device() const { return context_.device(); }
 
 void Instance::Close() {
   if (error() == CUDA_SUCCESS) Synchronize();
+  // The first error stays for now, as callbacks are told of it.
+  CUresult none = CUDA_SUCCESS;
+  error_.compare_exchange_strong(none, CUDA_ERROR_CONTEXT_IS_DESTROYED);
+  for (int left = 0; (left = host_tasks) != 0;) host_tasks.wait(left);
   error_ = CUDA_ERROR_CONTEXT_IS_DESTROYED;
+  ThisProcess().Retire(shared_from_this());
+}
 
+void Instance::TakeParts(std::vector<std::shared_ptr<void>>& parts) {
   Process& process = ThisProcess();
-  std::vector<std::shared_ptr<void>> parts;
   const auto ours = [this](const auto& object) { return &object.instance() == this; };
   process.streams.MoveIf(ours, parts);
   process.events.MoveIf(ours, parts);
@@ -43,9 +49,7 @@ void Instance::Close() {
   const auto memory =
       std::make_shared<std::vector<AddressMap::Entry>>(process.memory.RemoveAllOf(*this));
   for (const AddressMap::Entry& entry : *memory) Pool::Return(entry.range.pool, entry.range.size);
-  parts.push_back(memory);
-  parts.push_back(shared_from_this());
-  process.Retire(std::move(parts), session_);
+  if (!memory->empty()) parts.push_back(memory);
 }
 
 CUresult Instance::CheckFailure(const absl::Status& status, bool sticky) {
@@ -61,9 +65,12 @@ CUresult Instance::CheckFailure(const absl::Status& status, bool sticky) {
 
 CUresult Instance::Synchronize() {
   RETURN_IF_FAILED(error());
-  busy_.store(false);
+  ++synchronizing_;
+  busy_ = false;
   const bool printed = printer_.exchange(0) != 0;
-  RETURN_IF_FAILED(CheckWait(session_.Synchronize()));
+  const absl::Status status = session_.Synchronize();
+  --synchronizing_;
+  RETURN_IF_FAILED(CheckWait(status));
   PrintOutput(printed);
   return CUDA_SUCCESS;
 }

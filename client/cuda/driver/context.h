@@ -26,6 +26,8 @@ class Instance : public std::enable_shared_from_this<Instance> {
 
   // Waits for its work, and makes all of its handles invalid.
   void Close();
+  // Takes what the program has made here out of the process's tables.
+  void TakeParts(std::vector<std::shared_ptr<void>>& parts);
 
   Context& context() const { return context_; }
   const Device& device() const;
@@ -43,16 +45,14 @@ class Instance : public std::enable_shared_from_this<Instance> {
   }
   CUresult Check(outboard_code code) { return Check(outboard::internal::ToStatus(code)); }
   // For a wait. If the driver has refused a command, later ones were skipped, so that is sticky
-  // too.
+  // too. A host task may also have failed meanwhile.
   CUresult CheckWait(const absl::Status& status) {
-    return status.ok() ? CUDA_SUCCESS : CheckFailure(status, true);
+    return status.ok() ? error() : CheckFailure(status, true);
   }
 
   CUresult Synchronize();
   // The same, unless nothing has been queued since the last time.
-  CUresult SynchronizeIfBusy() {
-    return busy_.load(std::memory_order_relaxed) ? Synchronize() : error();
-  }
+  CUresult SynchronizeIfBusy() { return busy_ || synchronizing_ > 0 ? Synchronize() : error(); }
   void NoteWork() { busy_.store(true, std::memory_order_relaxed); }
 
   // The driver prints what kernels wrote when the program waits. That takes a call to the server,
@@ -87,6 +87,7 @@ class Instance : public std::enable_shared_from_this<Instance> {
   std::shared_ptr<Stream> legacy_stream_;
   std::atomic<CUresult> error_ = CUDA_SUCCESS;
   std::atomic<bool> busy_ = false;
+  std::atomic<int> synchronizing_ = 0;
   std::atomic<uint64_t> printer_ = 0;
   std::mutex output_mutex_;
 };

@@ -101,72 +101,74 @@ void CopyOnHost(const Place& to, const Place& from, const Extent& extent) {
   }
 }
 
-// Between the session's memory and ordinary memory, where Outboard moves only plain ranges. Rows
-// with gaps are packed on the side that has them.
-class Mover {
- public:
-  Mover(const Instance& instance, const Queue& queue)
-      : session_(instance.session()), queue_(queue) {}
+absl::Status CopyWithin(const Instance& instance, const Queue& queue, const Place& to,
+                        const Place& from, const Extent& extent) {
+  if (!to.IsPacked(extent) || !from.IsPacked(extent))
+    return queue.Copy(to.pitched(), from.pitched(), extent);
+  const Span target{to.address, BytesOf(extent)}, source{from.address, BytesOf(extent)};
+  if (to.address == from.address) return absl::OkStatus();
+  if (std::max(to.address, from.address) - std::min(to.address, from.address) >= source.size)
+    return queue.Copy(target, source);
+  // The driver leaves the result of an overlap open, but does not refuse it.
+  ASSIGN_OR_RETURN(const Buffer buffer, instance.session().Allocate(source.size, queue));
+  RETURN_IF_ERROR(queue.Copy(buffer, source));
+  return queue.Copy(target, buffer);
+}
 
-  absl::Status Upload(const Place& to, const Place& from, const Extent& extent) const {
+// A copy between the session's memory and this process's own, where Outboard moves only plain
+// ranges. Rows with gaps are packed on the side that has them.
+struct Staging {
+  // It takes the device memory that Run needs, as a host task must not wait for any.
+  absl::Status Prepare(const Instance& instance, const Queue& queue) {
+    if ((to.on_host() ? from : to).IsPacked(extent)) return absl::OkStatus();
+    ASSIGN_OR_RETURN(packed, instance.session().Allocate(std::min(BytesOf(extent), kPiece), queue));
+    return absl::OkStatus();
+  }
+
+  absl::Status Run(const Queue& queue) const {
+    return to.on_host() ? Download(queue) : Upload(queue);
+  }
+
+  absl::Status Upload(const Queue& queue) const {
     if (to.IsPacked(extent) && from.IsPacked(extent))
-      return queue_.Write({to.address, BytesOf(extent)},
-                          std::span(from.pointer(), BytesOf(extent)));
+      return queue.Write({to.address, BytesOf(extent)}, std::span(from.pointer(), BytesOf(extent)));
     std::vector<char> bytes;
     return InPieces(
         to, from, extent, [&](const Place& target, const Place& source, const Extent& piece) {
           bytes.resize(BytesOf(piece));
           CopyOnHost(Packed(bytes, piece), source, piece);
-          if (target.IsPacked(piece)) return queue_.Write({target.address, bytes.size()}, bytes);
-          ASSIGN_OR_RETURN(const Buffer buffer, session_.Allocate(bytes.size(), queue_));
-          RETURN_IF_ERROR(queue_.Write(buffer, bytes));
-          return queue_.Copy(target.pitched(), Packed(buffer.address(), piece).pitched(), piece);
+          if (packed.size() == 0) return queue.Write({target.address, bytes.size()}, bytes);
+          RETURN_IF_ERROR(queue.Write({packed.address(), bytes.size()}, bytes));
+          return queue.Copy(target.pitched(), Packed(packed.address(), piece).pitched(), piece);
         });
   }
 
-  absl::Status Download(const Place& to, const Place& from, const Extent& extent) const {
+  absl::Status Download(const Queue& queue) const {
     if (to.IsPacked(extent) && from.IsPacked(extent))
-      return queue_.Read({from.address, BytesOf(extent)}, std::span(to.pointer(), BytesOf(extent)));
+      return queue.Read({from.address, BytesOf(extent)}, std::span(to.pointer(), BytesOf(extent)));
     std::vector<char> bytes;
     return InPieces(
         to, from, extent, [&](const Place& target, const Place& source, const Extent& piece) {
           bytes.resize(BytesOf(piece));
-          Buffer buffer;
-          if (!source.IsPacked(piece)) {
-            ASSIGN_OR_RETURN(buffer, session_.Allocate(bytes.size(), queue_));
-            RETURN_IF_ERROR(
-                queue_.Copy(Packed(buffer.address(), piece).pitched(), source.pitched(), piece));
-          }
-          RETURN_IF_ERROR(
-              queue_.Read(buffer.size() != 0 ? buffer : Span{source.address, bytes.size()}, bytes));
+          const CUdeviceptr start = packed.size() != 0 ? packed.address() : source.address;
+          if (packed.size() != 0)
+            RETURN_IF_ERROR(queue.Copy(Packed(start, piece).pitched(), source.pitched(), piece));
+          RETURN_IF_ERROR(queue.Read({start, bytes.size()}, bytes));
           CopyOnHost(target, Packed(bytes, piece), piece);
           return absl::OkStatus();
         });
   }
 
-  absl::Status Within(const Place& to, const Place& from, const Extent& extent) const {
-    if (!to.IsPacked(extent) || !from.IsPacked(extent))
-      return queue_.Copy(to.pitched(), from.pitched(), extent);
-    const Span target{to.address, BytesOf(extent)}, source{from.address, BytesOf(extent)};
-    if (to.address == from.address) return absl::OkStatus();
-    if (std::max(to.address, from.address) - std::min(to.address, from.address) >= source.size)
-      return queue_.Copy(target, source);
-    // The driver leaves the result of an overlap open, but does not refuse it.
-    ASSIGN_OR_RETURN(const Buffer buffer, session_.Allocate(source.size, queue_));
-    RETURN_IF_ERROR(queue_.Copy(buffer, source));
-    return queue_.Copy(target, buffer);
-  }
-
- private:
-  const Session& session_;
-  const Queue& queue_;
+  Place to, from;
+  Extent extent;
+  Buffer packed;  // For a piece, if the session's side has gaps.
 };
 
-// One side is the session's, and the other is this process's alone.
 absl::Status Stage(const Instance& instance, const Queue& queue, const Place& to, const Place& from,
                    const Extent& extent) {
-  const Mover mover(instance, queue);
-  return to.on_host() ? mover.Download(to, from, extent) : mover.Upload(to, from, extent);
+  Staging staging{to, from, extent};
+  RETURN_IF_ERROR(staging.Prepare(instance, queue));
+  return staging.Run(queue);
 }
 
 // The same in the legacy stream of the device memory's context, with the wait for it.
@@ -219,7 +221,7 @@ CUresult Copy(Side target, Side source, Extent extent, CUstream handle, Manner m
   }
   if (to.IsIn(instance) && from.IsIn(instance)) {
     RETURN_IF_FAILED(stream->Submit(
-        [&](const Queue& queue) { return Mover(instance, queue).Within(to, from, extent); }));
+        [&](const Queue& queue) { return CopyWithin(instance, queue, to, from, extent); }));
     return manner == Manner::kBlocking && (to.on_host() || from.on_host()) ? stream->Synchronize()
                                                                            : CUDA_SUCCESS;
   }
@@ -227,18 +229,20 @@ CUresult Copy(Side target, Side source, Extent extent, CUstream handle, Manner m
   // The program takes registered memory, and another context's pinned memory, to be used in stream
   // order.
   if (manner == Manner::kAsync && (to.on_host() ? to : from).range.has_value()) {
+    const auto staging = std::make_shared<Staging>(Staging{to, from, extent});
+    RETURN_IF_FAILED(instance.Check(staging->Prepare(instance, stream->queue())));
     ++instance.staged_copies;
     const std::shared_ptr<Instance> counted(&instance,
                                             [](Instance* owner) { --owner->staged_copies; });
     return stream->SubmitToHost([=](CUresult before, const Queue& side) {
       if (before != CUDA_SUCCESS) return;
-      absl::Status status = Stage(*counted, side, to, from, extent);
+      absl::Status status = staging->Run(side);
       status.Update(side.Synchronize());
       counted->CheckWait(status);
     });
   }
   // Ordinary memory is read at once, but the stream may be waiting for a task that writes it.
-  if (from.on_host() && instance.host_tasks > 0) RETURN_IF_FAILED(drain());
+  if (from.on_host() && stream->MayFollowHostTask()) RETURN_IF_FAILED(drain());
   const CUresult result =
       stream->Submit([&](const Queue& queue) { return Stage(instance, queue, to, from, extent); });
   if (manner == Manner::kAsync && from.on_host()) return result;

@@ -1,5 +1,6 @@
 // The many names for a copy and for a fill.
 
+#include "absl/numeric/int128.h"
 #include "client/cuda/driver/copy.h"
 #include "cuda_api.inc.h"
 
@@ -22,12 +23,17 @@ struct Corner {
     *side = type == CU_MEMORYTYPE_HOST     ? OnHost(host)
             : type == CU_MEMORYTYPE_DEVICE ? OnDevice(device)
                                            : Side{device};
+    if (x > UINT64_MAX - extent.row_bytes || y > UINT64_MAX - extent.rows)
+      return CUDA_ERROR_INVALID_VALUE;
     // Zero stands for no gaps.
     side->pitch = pitch != 0 ? pitch : x + extent.row_bytes;
     side->slice_rows = slice_rows != 0 ? slice_rows : y + extent.rows;
     const bool has_rows = extent.rows > 1 || extent.slices > 1;
     if (has_rows && side->pitch < x + extent.row_bytes) return CUDA_ERROR_INVALID_VALUE;
-    if (side->address != 0) side->address += (z * side->slice_rows + y) * side->pitch + x;
+    const absl::uint128 row = absl::uint128(z) * side->slice_rows + y;
+    const absl::uint128 offset = row * side->pitch + x;
+    if (row > UINT64_MAX || offset > UINT64_MAX - side->address) return CUDA_ERROR_INVALID_VALUE;
+    if (side->address != 0) side->address += static_cast<uint64_t>(offset);
     return CUDA_SUCCESS;
   }
 
@@ -83,6 +89,8 @@ CUresult api::MemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstrea
 CUresult api::MemcpyHtoD(CUdeviceptr to, const void* from, size_t size) {
   return Copy(OnDevice(to), OnHost(from), {size}, nullptr, kBlocking);
 }
+// Note: Ordinary memory is read at once. So the caller waits if the stream may be waiting for a
+// callback or a staged copy.
 CUresult api::MemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size, CUstream stream) {
   return Copy(OnDevice(to), OnHost(from), {size}, stream, kAsync);
 }

@@ -17,6 +17,15 @@
 namespace outboard::cuda {
 namespace {
 
+// The largest sizes of textures and surfaces, from first to last.
+constexpr std::pair<int, int> kAbsentRuns[] = {
+    {CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_WIDTH,
+     CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_LAYERED_LAYERS},
+    {CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_LAYERED_WIDTH,
+     CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE3D_DEPTH_ALTERNATE},
+    {CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURECUBEMAP_WIDTH,
+     CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_MIPMAPPED_HEIGHT}};
+
 constexpr CUdevice_attribute kAbsent[] = {
     // Managed memory, and kernels that follow pointers to ordinary or registered memory.
     CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY,
@@ -48,6 +57,7 @@ constexpr CUdevice_attribute kAbsent[] = {
     CU_DEVICE_ATTRIBUTE_VULKAN_CIG_SUPPORTED,
     CU_DEVICE_ATTRIBUTE_COOPERATIVE_MULTI_DEVICE_LAUNCH,
     // Arrays.
+    CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_MIPMAPPED_WIDTH,
     CU_DEVICE_ATTRIBUTE_SPARSE_CUDA_ARRAY_SUPPORTED,
     CU_DEVICE_ATTRIBUTE_DEFERRED_MAPPING_CUDA_ARRAY_SUPPORTED,
     // Streams' priorities, memory operations and windows of persisting cache.
@@ -116,6 +126,9 @@ CUresult ChooseVisible(const std::vector<DeviceInfo>& all, std::vector<DeviceInf
 
 DeviceInfo WithoutAbsentFeatures(DeviceInfo device) {
   for (const CUdevice_attribute attribute : kAbsent) device.attributes[attribute] = 0;
+  for (const auto& [first, last] : kAbsentRuns) {
+    for (int attribute = first; attribute <= last; ++attribute) device.attributes[attribute] = 0;
+  }
   // The library has these of its own.
   device.attributes[CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED] = 1;
   device.attributes[CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED] = 1;

@@ -93,6 +93,7 @@ CUresult api::StreamWaitEvent(CUstream stream_handle, CUevent handle, unsigned f
   if (flags != CU_EVENT_WAIT_DEFAULT)
     return flags == CU_EVENT_WAIT_EXTERNAL ? CUDA_ERROR_ILLEGAL_STATE : CUDA_ERROR_INVALID_VALUE;
   if (&stream->instance() != &event->instance()) return EventSynchronize(handle);
+  stream->NoteWait();
   return stream->Submit([&](const Queue& queue) { return queue.Wait(event->event); });
 }
 

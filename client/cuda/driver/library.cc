@@ -42,7 +42,12 @@ CUresult Library::Unload(CUlibrary handle) {
   const std::shared_ptr<Library> library = ThisProcess().libraries.Remove(handle);
   if (library == nullptr) return CUDA_ERROR_INVALID_HANDLE;
   for (const auto& [symbol, kernel] : library->kernels_) ThisProcess().kernels.Remove(kernel);
-  for (CUmodule module : library->modules_) Module::Unload(module);
+  for (CUmodule loaded : library->modules_) {
+    // A staged copy may still name one of its globals.
+    if (const Module* module = ThisProcess().modules.Find(loaded))
+      module->instance().SynchronizeIfBusy();
+    Module::Unload(loaded);
+  }
   return CUDA_SUCCESS;
 }
 

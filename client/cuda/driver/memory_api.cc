@@ -21,7 +21,7 @@ CUresult Keep(absl::StatusOr<Buffer>&& buffer, Range range, CUdeviceptr* address
 
 // Outboard keeps the memory until queued work is done with it. But programs count on the driver's
 // wait, and on hearing of faults there.
-CUresult Free(CUdeviceptr address, Kind kind, bool wait) {
+CUresult Free(CUdeviceptr address, Kind kind, bool async = false) {
   const std::optional<AddressMap::Entry> entry = ThisProcess().memory.Remove(address, kind);
   if (!entry.has_value()) {
     Instance* instance = nullptr;
@@ -29,7 +29,9 @@ CUresult Free(CUdeviceptr address, Kind kind, bool wait) {
     return current != CUDA_SUCCESS && instance != nullptr ? current : CUDA_ERROR_INVALID_VALUE;
   }
   if (entry->range.pool != nullptr) Pool::Return(entry->range.pool, entry->range.size);
-  return wait ? entry->range.instance->SynchronizeIfBusy() : entry->range.instance->error();
+  Instance& owner = *entry->range.instance;
+  // A copy that a task has yet to make is not in the session's queues.
+  return async && owner.staged_copies == 0 ? owner.error() : owner.SynchronizeIfBusy();
 }
 
 }  // namespace
@@ -67,7 +69,7 @@ CUresult api::MemAllocPitch(CUdeviceptr* address, size_t* pitch, size_t width, s
 }
 
 CUresult api::MemFree(CUdeviceptr address) {
-  return address == 0 ? CUDA_SUCCESS : Free(address, Kind::kDevice, /*wait=*/true);
+  return address == 0 ? CUDA_SUCCESS : Free(address, Kind::kDevice);
 }
 
 // Note: The memory belongs to the stream's context, and goes with it.
@@ -93,13 +95,11 @@ CUresult api::MemAllocAsync(CUdeviceptr* address, size_t size, CUstream handle) 
 }
 
 // Note: Calls refuse the address at once, and the memory is reused once all work that is queued is
-// done.
+// done. The caller waits for the context if a copy of registered memory is queued there.
 CUresult api::MemFreeAsync(CUdeviceptr address, CUstream handle) {
   Stream* stream = nullptr;
   RETURN_IF_FAILED(FindStream(handle, &stream));
-  // A copy that a task has yet to make is not in the session's queues.
-  return address == 0 ? CUDA_SUCCESS
-                      : Free(address, Kind::kDevice, /*wait=*/stream->instance().staged_copies > 0);
+  return address == 0 ? CUDA_SUCCESS : Free(address, Kind::kDevice, /*async=*/true);
 }
 
 // Note: Only its own context's kernels can use it. It is never write-combined.
@@ -124,9 +124,8 @@ CUresult api::MemHostAlloc(void** pointer, size_t size, unsigned flags) {
 CUresult api::MemAllocHost(void** pointer, size_t size) { return MemHostAlloc(pointer, size, 0); }
 
 CUresult api::MemFreeHost(void* pointer) {
-  return pointer == nullptr
-             ? CUDA_SUCCESS
-             : Free(reinterpret_cast<CUdeviceptr>(pointer), Kind::kPinned, /*wait=*/true);
+  return pointer == nullptr ? CUDA_SUCCESS
+                            : Free(reinterpret_cast<CUdeviceptr>(pointer), Kind::kPinned);
 }
 
 // Note: Copies are staged, in stream order. There is no device mapping, so the flags that ask for
@@ -154,7 +153,7 @@ CUresult api::MemHostUnregister(void* pointer) {
   const auto address = reinterpret_cast<CUdeviceptr>(pointer);
   if (pointer != nullptr && !ThisProcess().memory.Find(address).has_value())
     return CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
-  return Free(address, Kind::kRegistered, /*wait=*/true);
+  return Free(address, Kind::kRegistered);
 }
 
 }  // namespace outboard::cuda

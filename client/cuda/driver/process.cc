@@ -134,22 +134,32 @@ absl::StatusOr<Session> Process::OpenSession(const Device& device) {
   return Session::Open(*server(), options);
 }
 
-void Process::Retire(std::vector<std::shared_ptr<void>> parts, const Session& session) {
+void Process::Retire(std::shared_ptr<Instance> instance) {
   if (calls_ > 1) {
-    if (const absl::StatusOr<SessionInfo> info = session.Describe(); info.ok())
+    if (const absl::StatusOr<SessionInfo> info = instance->session().Describe(); info.ok())
       server()->KillSession(info->id).IgnoreError();
   }
   const std::lock_guard lock(mutex_);
-  std::ranges::move(parts, std::back_inserter(retired_));
+  instance->TakeParts(retired_parts_);
+  retired_.push_back(std::move(instance));
   has_retired_ = true;
 }
 
 void Process::DestroyRetired() {
+  std::vector<std::shared_ptr<Instance>> instances;
   std::vector<std::shared_ptr<void>> parts;
   const std::lock_guard lock(mutex_);
   // A call that has begun since may have found what has been retired since.
   if (calls_ != 0) return;
-  parts.swap(retired_);
+  // Calls that were under way may have added parts, which a new call may just have found.
+  try {
+    for (const std::shared_ptr<Instance>& instance : retired_) instance->TakeParts(retired_parts_);
+  } catch (const std::bad_alloc&) {
+    return;
+  }
+  if (calls_ != 0) return;
+  instances.swap(retired_);
+  parts.swap(retired_parts_);
   has_retired_ = false;
 }
 

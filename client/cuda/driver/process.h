@@ -29,6 +29,7 @@ namespace outboard::cuda {
 
 class Context;
 class Function;
+class Instance;
 class Library;
 class Module;
 class Stream;
@@ -97,7 +98,7 @@ class Process {
 
   // A context can be reset while other threads are in calls that use it. So its parts are destroyed
   // only once no call is left, and its session, if that may take a while, is ended now.
-  void Retire(std::vector<std::shared_ptr<void>> parts, const Session& session);
+  void Retire(std::shared_ptr<Instance> instance);
 
   bool IsFirstTime(std::string_view text);
 
@@ -128,7 +129,8 @@ class Process {
   std::mutex mutex_;
   std::atomic<int> calls_ = 0;
   std::atomic<bool> has_retired_ = false;
-  std::vector<std::shared_ptr<void>> retired_;
+  std::vector<std::shared_ptr<Instance>> retired_;
+  std::vector<std::shared_ptr<void>> retired_parts_;
   std::set<std::string, std::less<>> said_;
 };
 
@@ -147,7 +149,7 @@ struct Thread {
 namespace internal {
 
 inline constinit std::atomic<Process*> g_process = nullptr;
-inline constinit thread_local Thread* g_thread = nullptr;
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local Thread* g_thread = nullptr;
 
 Process& MakeProcess();
 Thread& MakeThread();

@@ -51,7 +51,9 @@ void Stream::Leave() {
   if (kind_ != Kind::kBlocking) return;
   const std::lock_guard lock(instance_.order_mutex);
   std::erase(instance_.blocking_streams, this);
-  if (work_ != work_followed_by_legacy_) instance_.legacy_stream().Follow(*this).IgnoreError();
+  if (work_ == work_followed_by_legacy_) return;
+  instance_.legacy_stream().MarkEnd().IgnoreError();
+  instance_.legacy_stream().Follow(*this).IgnoreError();
 }
 
 CUresult Stream::FollowOthers() {
@@ -72,22 +74,38 @@ CUresult Stream::FollowOthers() {
   return CUDA_SUCCESS;
 }
 
-absl::Status Stream::Follow(Stream& other) {
-  if (const uint64_t work = other.work_; work != other.work_before_end_) {
-    if (other.queue_.Query().value_or(false)) return absl::OkStatus();
-    if (other.end_.get() == nullptr) {
-      ASSIGN_OR_RETURN(other.end_, instance_.session().CreateEvent());
-    }
-    RETURN_IF_ERROR(other.queue_.Record(other.end_));
-    other.work_before_end_ = work;
+// Only the legacy stream stands for others' work too. Its waits for them are no work of its own,
+// for which they would have to wait in turn, so they go behind its end.
+CUresult Stream::OrderForWait() {
+  if (kind_ != Kind::kLegacy || instance_.blocking_work == followed_) return CUDA_SUCCESS;
+  {
+    const std::lock_guard lock(instance_.order_mutex);
+    RETURN_IF_FAILED(instance_.Check(MarkEnd()));
   }
+  return FollowOthers();
+}
+
+// Afterwards `end_`, if there is one, is done no sooner than the stream's work so far.
+absl::Status Stream::MarkEnd() {
+  const uint64_t work = work_;
+  if (work != work_before_end_ && !queue_.Query().value_or(false)) {
+    if (end_.get() == nullptr) {
+      ASSIGN_OR_RETURN(end_, instance_.session().CreateEvent());
+    }
+    RETURN_IF_ERROR(queue_.Record(end_));
+  }
+  work_before_end_ = work;
+  return absl::OkStatus();
+}
+
+absl::Status Stream::Follow(Stream& other) {
+  RETURN_IF_ERROR(other.MarkEnd());
   if (other.end_.get() == nullptr || other.end_.Query().value_or(false)) return absl::OkStatus();
   return queue_.Wait(other.end_);
 }
 
 CUresult Stream::Synchronize() {
-  // Only the legacy stream stands for others' work too.
-  if (kind_ == Kind::kLegacy) RETURN_IF_FAILED(Order());
+  RETURN_IF_FAILED(OrderForWait());
   const bool printed = instance_.MayHavePrinted(id_);
   RETURN_IF_FAILED(instance_.CheckWait(queue_.Synchronize()));
   instance_.PrintOutput(printed);
@@ -95,7 +113,7 @@ CUresult Stream::Synchronize() {
 }
 
 CUresult Stream::Query() {
-  if (kind_ == Kind::kLegacy) RETURN_IF_FAILED(Order());
+  RETURN_IF_FAILED(OrderForWait());
   const absl::StatusOr<bool> done = queue_.Query();
   RETURN_IF_FAILED(instance_.CheckWait(done.status()));
   return *done ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
@@ -109,7 +127,8 @@ CUresult Stream::SubmitToHost(HostTask task) {
     }
     ASSIGN_OR_RETURN(outboard::Event ready, instance_.session().CreateEvent());
     RETURN_IF_ERROR(queue.Record(ready));
-    RETURN_IF_ERROR(queue.Pause());
+    ASSIGN_OR_RETURN(const outboard_position pause, queue.Pause());
+    NoteWait();
     const std::lock_guard lock(tasks_mutex_);
     try {
       if (!has_thread_)
@@ -117,9 +136,10 @@ CUresult Stream::SubmitToHost(HostTask task) {
           self->RunHostTasks();
         });
       has_thread_ = true;
-      tasks_.push_back({std::move(ready), std::move(task)});
+      tasks_.push_back({std::move(ready), std::move(task), pause});
     } catch (const std::exception&) {
-      queue.Resume().IgnoreError();
+      if (tasks_.empty()) queue.Resume(pause).IgnoreError();
+      if (!tasks_.empty()) tasks_.back().pause = pause;
       throw;
     }
     ++instance_.host_tasks;
@@ -139,8 +159,9 @@ void Stream::RunHostTasks() {
       instance_.CheckWait(absl::ResourceExhaustedError("this process is out of memory"));
     }
     --instance_.host_tasks;
-    instance_.Check(queue_.Resume());
+    instance_.host_tasks.notify_all();
     lock.lock();
+    instance_.Check(queue_.Resume(next.pause));
   }
 }
 

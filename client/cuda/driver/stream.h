@@ -58,6 +58,13 @@ class Stream : public std::enable_shared_from_this<Stream> {
   // Runs a task in the stream's order, on a thread that lasts while the stream has any.
   CUresult SubmitToHost(HostTask task);
 
+  // False if no task that is still to run can come before this stream's next work.
+  bool MayFollowHostTask() const {
+    return instance_.host_tasks > 0 && (kind_ != Kind::kNonBlocking || has_waited_);
+  }
+  // Call it when the stream is to wait for an event.
+  void NoteWait() { has_waited_ = true; }
+
   CUresult Synchronize();
   CUresult Query();
 
@@ -65,6 +72,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   struct Pending {
     outboard::Event ready;
     HostTask task;
+    outboard_position pause;
   };
 
   CUresult Order() {
@@ -74,6 +82,8 @@ class Stream : public std::enable_shared_from_this<Stream> {
     return others == followed_ ? CUDA_SUCCESS : FollowOthers();
   }
   CUresult FollowOthers();
+  CUresult OrderForWait();
+  absl::Status MarkEnd();
   absl::Status Follow(Stream& other);
   void RunHostTasks();
 
@@ -82,6 +92,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   const uint64_t id_ = NewId();
   const Queue queue_;
 
+  std::atomic<bool> has_waited_ = false;
   std::atomic<uint64_t> work_ = 0;
   std::atomic<uint64_t> followed_ = 0;  // The other side's count when this last waited for it.
   // Under the instance's `order_mutex`.

@@ -35,7 +35,7 @@ typedef enum outboard_occupancy_question {
 typedef struct outboard_occupancy {
   size_t struct_size;
   outboard_occupancy_question question;
-  /* As in outboard_launch_options. */
+  /* Only the questions about clusters use `grid`, and `cluster` unless it is all zeros. */
   uint32_t grid[3];
   uint32_t block[3];
   uint32_t cluster[3];
@@ -44,6 +44,7 @@ typedef struct outboard_occupancy {
   uint32_t flags; /* CUoccupancy_flags. */
 } outboard_occupancy;
 
+/* The answer is for the kernel's attributes as they are, which launches may have raised. */
 outboard_code outboard_kernel_occupancy(outboard_kernel* kernel,
                                         const outboard_occupancy* occupancy, int64_t timeout_ns,
                                         uint64_t* answer);

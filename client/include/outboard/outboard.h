@@ -353,13 +353,6 @@ outboard_code outboard_stream_query(outboard_stream* stream, int64_t timeout_ns,
  * later, the stream skips the work behind it, and waits report the error, until this call. */
 outboard_code outboard_stream_clear_error(outboard_stream* stream, int64_t timeout_ns);
 
-/* For work of the program's own in a stream's order: record an event, pause, and then, on any
- * thread, wait for the event, do the work and resume. Each resume lets the stream past its earliest
- * pause. Releasing the stream resumes it, and so does a loss. The first pause takes one of the
- * session's streams for the library. */
-outboard_code outboard_stream_pause(outboard_stream* stream, int64_t timeout_ns);
-outboard_code outboard_stream_resume(outboard_stream* stream, int64_t timeout_ns);
-
 typedef struct outboard_position {
   uint32_t epoch;
   uint64_t number;
@@ -369,6 +362,18 @@ typedef struct outboard_position {
 outboard_position outboard_stream_position(const outboard_stream* stream);
 /* Whether the session's latest loss ended that position's epoch, with its work known to be done. */
 bool outboard_stream_done_before_loss(const outboard_stream* stream, outboard_position position);
+
+/* For work of the program's own in a stream's order: record an event, pause, and then, on any
+ * thread, wait for the event, do the work and resume. A resume ends the pauses up to a position,
+ * and may be repeated. Releasing the stream ends them all, and so does a loss. The first pause
+ * takes one of the session's streams for the library.
+ *
+ * The work must not wait for all of the session's streams, as these do: synchronizing the session,
+ * publishing, and an allocation that needs memory which was released during the pause. */
+outboard_code outboard_stream_pause(outboard_stream* stream, int64_t timeout_ns,
+                                    outboard_position* pause);
+outboard_code outboard_stream_resume(outboard_stream* stream, outboard_position through,
+                                     int64_t timeout_ns);
 
 /* ---- Memory ---- */
 

@@ -194,11 +194,15 @@ class Stream {
   }
 
   // For work of the program's own in this stream's order: see outboard_stream_pause().
-  absl::Status Pause(Deadline deadline = {}) const {
-    return internal::ToStatus(outboard_stream_pause(get(), deadline.timeout_ns()));
+  absl::StatusOr<outboard_position> Pause(Deadline deadline = {}) const {
+    outboard_position pause = {};
+    if (auto code = outboard_stream_pause(get(), deadline.timeout_ns(), &pause)) {
+      return internal::ToStatus(code);
+    }
+    return pause;
   }
-  absl::Status Resume(Deadline deadline = {}) const {
-    return internal::ToStatus(outboard_stream_resume(get(), deadline.timeout_ns()));
+  absl::Status Resume(outboard_position through, Deadline deadline = {}) const {
+    return internal::ToStatus(outboard_stream_resume(get(), through, deadline.timeout_ns()));
   }
 
   // Stands for all work that has been queued in this epoch.

@@ -3,6 +3,7 @@
 #ifndef OUTBOARD_CLIENT_SRC_API_HANDLES_H_
 #define OUTBOARD_CLIENT_SRC_API_HANDLES_H_
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -73,11 +74,7 @@ struct outboard_stream : outboard::client::SessionHandle {
   ~outboard_stream();
 
   const uint32_t id;
-
-  // The pauses that no resume has been queued for, all in one epoch.
-  std::mutex pauses_mutex;
-  uint64_t pauses = 0;
-  uint32_t pauses_epoch = 0;
+  std::atomic<uint32_t> paused_epoch = 0;  // The latest in which it may have paused.
 };
 
 struct outboard_event : outboard::client::SessionHandle {

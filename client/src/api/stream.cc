@@ -26,23 +26,13 @@ absl::Status AwaitTime(Transport& transport, const outboard_event& event, Time d
   return transport.Wait(record, deadline);
 }
 
-// Under its mutex.
-uint64_t& PausesOf(outboard_stream& stream, const Transport& transport) {
-  if (stream.pauses_epoch < transport.epoch()) stream.pauses = 0;
-  stream.pauses_epoch = std::max(stream.pauses_epoch, transport.epoch());
-  return stream.pauses;
-}
-
-absl::Status Resume(outboard_stream& stream, Transport& transport, Time deadline) {
-  const std::lock_guard lock(stream.pauses_mutex);
-  uint64_t& pauses = PausesOf(stream, transport);
-  if (pauses == 0) return absl::FailedPreconditionError("the stream has no pause to resume from");
+absl::Status Resume(const outboard_stream& stream, Transport& transport, uint64_t through,
+                    Time deadline) {
   ASSIGN_OR_RETURN(const uint32_t control, stream.session->streams().Control(transport));
   v1::Command command;
   command.mutable_resume()->set_stream(stream.id);
-  RETURN_IF_ERROR(transport.Submit(control, command, deadline).status());
-  --pauses;
-  return absl::OkStatus();
+  command.mutable_resume()->set_through(through);
+  return transport.Submit(control, command, deadline).status();
 }
 
 }  // namespace
@@ -50,7 +40,12 @@ absl::Status Resume(outboard_stream& stream, Transport& transport, Time deadline
 outboard_stream::~outboard_stream() {
   TryTo([&] {
     const std::shared_ptr<Transport> transport = session->transport();
-    while (pauses > 0 && Resume(*this, *transport, In(kGraceTime)).ok()) {
+    if (paused_epoch == transport->epoch()) {
+      // A pause that timed out may have arrived. Otherwise Return() uses that number up, unless the
+      // stream has had no command. An id that could hold or miss a pause is not used again.
+      const uint64_t last = transport->Last(id);
+      const absl::Status resumed = Resume(*this, *transport, last + 1, In(kGraceTime));
+      if (!absl::IsAborted(resumed) && (!resumed.ok() || last == 0)) return;
     }
     session->streams().Return(*transport, id);
   });
@@ -88,23 +83,33 @@ outboard_code outboard_stream_clear_error(outboard_stream* stream, int64_t timeo
   });
 }
 
-outboard_code outboard_stream_pause(outboard_stream* stream, int64_t timeout_ns) {
+outboard_code outboard_stream_pause(outboard_stream* stream, int64_t timeout_ns,
+                                    outboard_position* pause) {
   return RunOn(stream, timeout_ns, [&](Session& session, Transport& transport) {
+    RETURN_IF_ERROR(CheckGiven(pause, "output"));
     RETURN_IF_ERROR(session.streams().Control(transport).status());
+    const uint32_t epoch = transport.epoch();
+    for (uint32_t known = 0;
+         known < epoch && !stream->paused_epoch.compare_exchange_weak(known, epoch);) {
+    }
     v1::Command command;
     command.mutable_pause();
-    // This may wait for room, which only a resume can make.
-    RETURN_IF_ERROR(transport.Submit(stream->id, command, DeadlineOf(timeout_ns)).status());
-    const std::lock_guard lock(stream->pauses_mutex);
-    uint64_t& pauses = PausesOf(*stream, transport);
-    pauses += stream->pauses_epoch == transport.epoch();
+    ASSIGN_OR_RETURN(const uint64_t number,
+                     transport.Submit(stream->id, command, DeadlineOf(timeout_ns)));
+    *pause = {epoch, number};
     return absl::OkStatus();
   });
 }
 
-outboard_code outboard_stream_resume(outboard_stream* stream, int64_t timeout_ns) {
-  return RunOn(stream, timeout_ns, [&](Session&, Transport& transport) {
-    return Resume(*stream, transport, DeadlineOf(timeout_ns));
+// Unlike the stream's other calls, it goes through for a thread that has yet to hear of a loss.
+outboard_code outboard_stream_resume(outboard_stream* stream, outboard_position through,
+                                     int64_t timeout_ns) {
+  return RunIn(stream, "stream", timeout_ns, [&](Session&, Transport& transport) {
+    if (through.epoch < transport.epoch()) return absl::OkStatus();
+    if (through.epoch > transport.epoch() || through.number > transport.Last(stream->id)) {
+      return absl::InvalidArgumentError("the stream has not come to that position");
+    }
+    return Resume(*stream, transport, through.number, DeadlineOf(timeout_ns));
   });
 }
 
