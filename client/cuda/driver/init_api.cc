@@ -43,9 +43,11 @@ bool IsCompiler(const std::string& file) {
 const Export* FindExport(std::string_view name, int version, bool per_thread, bool* known) {
   const auto family = std::ranges::equal_range(Exports(), name, {}, &Export::name);
   *known = !family.empty();
+  // A function that has variants for the thread's stream has no others under that flag.
+  per_thread = per_thread && std::ranges::any_of(family, &Export::per_thread);
   const Export* found = nullptr;
   for (const Export& each : family) {
-    if (each.version <= version && (per_thread || !each.per_thread)) found = &each;
+    if (each.version <= version && each.per_thread == per_thread) found = &each;
   }
   return found;
 }
@@ -88,11 +90,11 @@ CUresult api::GetProcAddress(const char* name, void** function, int version, cuu
                              CUdriverProcAddressQueryResult* status) {
   if (name == nullptr || function == nullptr) return CUDA_ERROR_INVALID_VALUE;
   *function = nullptr;
-  if (version > CUDA_VERSION || flags > CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)
+  constexpr cuuint64_t kPerThread = CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
+  if (version > CUDA_VERSION || flags > (kPerThread | CU_GET_PROC_ADDRESS_LEGACY_STREAM))
     return CUDA_ERROR_INVALID_VALUE;
   bool known = false;
-  const Export* found =
-      FindExport(name, version, flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM, &known);
+  const Export* found = FindExport(name, version, (flags & kPerThread) != 0, &known);
   if (found != nullptr) *function = found->function;
   AnswerIfAsked(status, found != nullptr ? CU_GET_PROC_ADDRESS_SUCCESS
                         : known          ? CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT

@@ -22,7 +22,7 @@ CUresult Keep(absl::StatusOr<Buffer>&& buffer, Range range, CUdeviceptr* address
 // Outboard keeps the memory until queued work is done with it. But programs count on the driver's
 // wait, and on hearing of faults there.
 CUresult Free(CUdeviceptr address, Kind kind, bool async = false) {
-  const std::optional<AddressMap::Entry> entry = ThisProcess().memory.Remove(address, kind);
+  std::optional<AddressMap::Entry> entry = ThisProcess().memory.Remove(address, kind);
   if (!entry.has_value()) {
     Instance* instance = nullptr;
     const CUresult current = CurrentInstance(&instance);
@@ -31,7 +31,10 @@ CUresult Free(CUdeviceptr address, Kind kind, bool async = false) {
   if (entry->range.pool != nullptr) Pool::Return(entry->range.pool, entry->range.size);
   Instance& owner = *entry->range.instance;
   // A copy that a task has yet to make is not in the session's queues.
-  return async && owner.staged_copies == 0 ? owner.error() : owner.SynchronizeIfBusy();
+  if (async && owner.staged_copies == 0) return owner.error();
+  RETURN_IF_FAILED(owner.SynchronizeIfBusy());
+  if (kind == Kind::kDevice) owner.last_freed().Keep(std::move(entry->buffer));
+  return CUDA_SUCCESS;
 }
 
 }  // namespace
@@ -51,7 +54,9 @@ CUresult api::MemAlloc(CUdeviceptr* address, size_t size) {
   Instance* instance = nullptr;
   RETURN_IF_FAILED(CurrentInstance(&instance));
   if (address == nullptr || size == 0) return CUDA_ERROR_INVALID_VALUE;
-  return Keep(instance->session().Allocate(size), {.size = size, .instance = instance}, address);
+  Buffer freed = instance->last_freed().Take(size);
+  return Keep(freed.size() == size ? std::move(freed) : instance->session().Allocate(size),
+              {.size = size, .instance = instance}, address);
 }
 
 CUresult api::MemAllocPitch(CUdeviceptr* address, size_t* pitch, size_t width, size_t height,
@@ -83,7 +88,9 @@ CUresult api::MemAllocFromPoolAsync(CUdeviceptr* address, size_t size, CUmemoryP
   if (&pool->device != &instance.device())
     return NotSupported("allocating from another device's pool");
   if (size == 0) return Answer(address, 0);
-  absl::StatusOr<Buffer> buffer = instance.session().Allocate(size, stream->queue());
+  Buffer freed = instance.last_freed().Take(size);
+  absl::StatusOr<Buffer> buffer =
+      freed.size() == size ? std::move(freed) : instance.session().Allocate(size, stream->queue());
   if (buffer.ok() && !pool->Take(size)) return CUDA_ERROR_OUT_OF_MEMORY;
   return Keep(std::move(buffer), {.size = size, .instance = &instance, .pool = handle}, address);
 }
