@@ -12,12 +12,15 @@ add_library(outboard SHARED
   src/api/loss.cc
   src/api/module.cc
   src/api/published.cc
+  src/api/sequence.cc
   src/api/server.cc
   src/api/session.cc
   src/api/stream.cc
   src/chunks.cc
   src/connect.cc
   src/dropped_work.cc
+  src/encode.cc
+  src/feed.cc
   src/fork.cc
   src/grpc_connection.cc
   src/grpc_response.cc

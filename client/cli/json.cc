@@ -41,6 +41,7 @@ Json ToJson(const SessionInfo& session) {
           {"host_bytes", session.host_bytes},
           {"module_bytes", session.module_bytes},
           {"launches", session.launches},
+          {"batched_launches", session.batched_launches},
           {"bytes_moved", session.bytes_moved},
           {"losses", session.losses}};
 }

@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 
-#include <atomic>
 #include <mutex>
 #include <set>
 
@@ -12,12 +11,11 @@ namespace {
 // Handles may be released by static destructors, so nothing here is ever destroyed.
 constinit std::mutex g_mutex;
 constinit std::set<int>* g_descriptors = nullptr;
-constinit std::atomic<uint32_t> g_generation = 0;
 
 void ForgetInChild() {
   for (const int fd : *g_descriptors) ipc::UniqueFd{fd};
   g_descriptors->clear();
-  ++g_generation;
+  ++g_fork_generation;
   g_mutex.unlock();
 }
 
@@ -28,8 +26,6 @@ void ForgetInChild() {
 }
 
 }  // namespace
-
-uint32_t ForkGeneration() { return g_generation.load(std::memory_order_relaxed); }
 
 absl::StatusOr<PrivateFd> PrivateFd::Open(absl::FunctionRef<absl::StatusOr<ipc::UniqueFd>()> open) {
   PrivateFd result;

@@ -7,6 +7,7 @@
 #ifndef OUTBOARD_CLIENT_SRC_FORK_H_
 #define OUTBOARD_CLIENT_SRC_FORK_H_
 
+#include <atomic>
 #include <cstdint>
 
 #include "absl/functional/function_ref.h"
@@ -15,8 +16,10 @@
 
 namespace outboard::client {
 
+inline constinit std::atomic<uint32_t> g_fork_generation = 0;
+
 // It is different in a forked child.
-uint32_t ForkGeneration();
+inline uint32_t ForkGeneration() { return g_fork_generation.load(std::memory_order_relaxed); }
 
 // A descriptor that a forked child does not inherit.
 class PrivateFd {

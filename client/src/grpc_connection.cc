@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "proto/base/host.h"
+#include "proto/ipc/bell.h"
 
 namespace outboard::client {
 namespace {
@@ -142,6 +143,13 @@ absl::Status GrpcConnection::Send(const Message& request, bool last, Time deadli
   return absl::OkStatus();
 }
 
+absl::Status GrpcConnection::Flush(Time deadline) {
+  const auto sent = [&] { return request_taken_ == request_.size() && unsent_.empty(); };
+  RETURN_IF_ERROR(RunUntil([&] { return ended_ || sent(); }, deadline));
+  broken_.Update(Read());
+  return ended_ ? absl::OkStatus() : broken_;
+}
+
 absl::StatusOr<bool> GrpcConnection::Receive(Message& response, Time deadline) {
   absl::StatusOr<std::optional<std::string_view>> next;
   RETURN_IF_ERROR(RunUntil(
@@ -174,6 +182,7 @@ absl::Status GrpcConnection::Finish(Message* response, Time deadline) {
 
 // It writes and reads once more even if the deadline has passed.
 absl::Status GrpcConnection::RunUntil(absl::FunctionRef<bool()> done, Time deadline) {
+  ipc::Spinner spinner(ipc::kCallSpin, deadline);
   for (bool late = false; !done();) {
     RETURN_IF_ERROR(broken_);
     if (late) return absl::DeadlineExceededError("the server had not answered by the deadline");
@@ -181,7 +190,10 @@ absl::Status GrpcConnection::RunUntil(absl::FunctionRef<bool()> done, Time deadl
     if (written.ok() && done()) break;
     // A server that has closed the connection may have answered first.
     pollfd entry{socket(), static_cast<short>(POLLIN | (unsent_.empty() ? 0 : POLLOUT)), 0};
-    ipc::Poll({&entry, 1}, written.ok() ? deadline : kAtOnce);
+    const Time until = written.ok() ? deadline : kAtOnce;
+    for (Time next = kAtOnce; !ipc::Poll({&entry, 1}, next) && next != until;) {
+      if (!spinner.Pause()) next = until;
+    }
     broken_ = (entry.revents & ~POLLOUT) != 0 ? Read() : written;
     late = HasPassed(deadline);
   }

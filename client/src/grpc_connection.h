@@ -44,6 +44,10 @@ class GrpcConnection {
   // left for Receive to report.
   absl::Status Send(const Message& request, bool last, Time deadline);
 
+  // Waits until the socket has all requests, and takes in what the server has sent meanwhile.
+  absl::Status Flush(Time deadline);
+  bool ended() const { return ended_; }
+
   // Returns true with the next response, or false if the call has ended well.
   absl::StatusOr<bool> Receive(Message& response, Time deadline);
 

@@ -6,16 +6,30 @@
 #include <atomic>
 #include <cstring>
 #include <mutex>
+#include <shared_mutex>
 #include <vector>
 
 #include "client/src/transport.h"
+#include "proto/rules/sequence.h"
 
 namespace outboard::client {
 namespace {
 
+// Commands that follow each other this closely go on the feed. Slower ones can afford a call each,
+// which reports a loss at once.
+constexpr Duration kBurstTime = std::chrono::milliseconds(1);
+
+// Writes of this size are worth having several in flight.
+constexpr size_t kLargeWrite = 256 * kKiB;
+
+absl::Status StayedFull() {
+  return absl::DeadlineExceededError("the stream's queue stayed full until the deadline");
+}
+
 class GrpcTransport final : public Transport {
  public:
-  GrpcTransport(Remote& remote, uint32_t epoch) : Transport(epoch), remote_(remote) {}
+  GrpcTransport(Remote& remote, uint32_t epoch)
+      : Transport(epoch), remote_(remote), feed_(remote.NewFeed(epoch)) {}
 
   absl::StatusOr<uint64_t> Submit(uint32_t stream, const v1::Command& command,
                                   Time deadline) override {
@@ -27,6 +41,10 @@ class GrpcTransport final : public Transport {
     v1::Command command;
     *command.mutable_write()->mutable_to() = to;
     command.mutable_write()->set_data(from.data(), from.size());
+    if (from.size() >= kLargeWrite) {
+      const absl::Status status = SendBesideOthers(stream, command, deadline);
+      if (!absl::IsFailedPrecondition(status)) return status;
+    }
     return Send(stream, std::move(command), deadline).status();
   }
 
@@ -87,10 +105,11 @@ class GrpcTransport final : public Transport {
   // number is spent, and the next Submit starts with a command that does nothing in its place.
   // Whichever of the two comes second is a repeat.
   struct Stream {
-    std::timed_mutex submitting;
+    std::shared_timed_mutex submitting;
     std::atomic<uint64_t> last = 0;
     std::atomic<uint64_t> acknowledged = 0;
     std::atomic<uint64_t> reached = 0;
+    std::atomic<uint64_t> room = 0;  // What its queue is sure to take without a wait.
   };
 
   void SetMark(v1::Mark& message, Mark mark) const {
@@ -99,42 +118,85 @@ class GrpcTransport final : public Transport {
     message.set_number(mark.number);
   }
 
+  v1::SubmitRequest NewRequest(uint32_t stream, uint64_t first_number) const {
+    v1::SubmitRequest request;
+    request.set_epoch(epoch());
+    request.set_stream(stream);
+    request.set_first_number(first_number);
+    return request;
+  }
+
   // With no command, it only settles what is in doubt.
   absl::StatusOr<uint64_t> Send(uint32_t id, std::optional<v1::Command> command, Time deadline) {
     Stream& stream = streams_[id];
     const std::unique_lock lock(stream.submitting, deadline);
-    if (!lock)
-      return absl::DeadlineExceededError("the stream's queue stayed full until the deadline");
+    if (!lock) return StayedFull();
+    const bool feeds = command.has_value() && TakeRoomInFeed(stream, *command, deadline);
+    if (!feeds) RETURN_IF_ERROR(feed_->Drain(deadline));
 
-    v1::SubmitRequest request;
-    request.set_epoch(epoch());
-    request.set_stream(id);
-    request.set_first_number(stream.acknowledged + 1);
+    v1::SubmitRequest request = NewRequest(id, stream.acknowledged + 1);
     for (uint64_t n = stream.acknowledged; n < stream.last; ++n) request.add_commands();
     const bool is_read = command.has_value() && command->has_read();
     if (command.has_value()) {
+      const uint32_t numbers = rules::NumbersOf(*command);
       *request.add_commands() = *std::move(command);
-      ++stream.last;
+      stream.last += numbers;
     }
     for (const uint64_t number : TakeAbandoned(id)) request.add_abandoned_reads(number);
 
     const absl::Status status =
-        remote_.Call<v1::SubmitResponse>("Submit", request, deadline).status();
+        feeds ? feed_->Send(request, stream.last, deadline) : Call(stream, request, deadline);
+    last_sent_ = Clock::now();
     if (status.ok()) return stream.acknowledged = stream.last.load();
     for (const uint64_t number : request.abandoned_reads()) Abandon({id, number});
     if (is_read) Abandon({id, stream.last});
     return status;
   }
 
-  absl::StatusOr<bool> Ask(Mark mark, bool query, Time deadline) {
-    if (Stream& stream = streams_[mark.stream]; mark.number > stream.acknowledged) {
-      // The command is in doubt, or on its way. A query must not wait for that to be settled.
-      const absl::Status settled =
-          Send(mark.stream, std::nullopt, query ? std::min(deadline, In(kGraceTime)) : deadline)
-              .status();
-      if (query && absl::IsDeadlineExceeded(settled)) return false;
-      RETURN_IF_ERROR(settled);
+  // The feed must never wait or fail, so it takes nothing that needs staging memory.
+  bool TakeRoomInFeed(Stream& stream, const v1::Command& command, Time deadline) {
+    if (command.has_read() || command.write().data().size() > ipc::kMaxInlineWrite) return false;
+    const uint64_t cost = ipc::CreditCost(command.ByteSizeLong());
+    if (cost > stream.room || stream.acknowledged != stream.last ||
+        Clock::now() > last_sent_.load() + kBurstTime || !feed_->IsOpen(deadline)) {
+      return false;
     }
+    stream.room -= cost;
+    return true;
+  }
+
+  absl::Status Call(Stream& stream, v1::SubmitRequest& request, Time deadline) {
+    const auto response = remote_.Call<v1::SubmitResponse>("Submit", request, deadline);
+    stream.room = response.ok() ? response->room() : 0;
+    return response.status();
+  }
+
+  // The server puts such calls in order. If one before it fails or is slow, it refuses this one
+  // with FAILED_PRECONDITION. The command is then left as it was, and its number is spent.
+  absl::Status SendBesideOthers(uint32_t id, v1::Command& command, Time deadline) {
+    Stream& stream = streams_[id];
+    const std::shared_lock lock(stream.submitting, deadline);
+    if (!lock) return StayedFull();
+    RETURN_IF_ERROR(feed_->Drain(deadline));
+    stream.room = 0;
+    v1::SubmitRequest request = NewRequest(id, 0);
+    request.add_commands()->Swap(&command);
+    request.set_first_number(++stream.last);
+    const absl::Status status =
+        remote_.Call<v1::SubmitResponse>("Submit", request, deadline).status();
+    request.mutable_commands(0)->Swap(&command);
+    if (status.ok()) Raise(stream.acknowledged, request.first_number());
+    return status;
+  }
+
+  absl::StatusOr<bool> Ask(Mark mark, bool query, Time deadline) {
+    // The command may be in doubt, or on its way. A query must not wait for that to be settled.
+    const Time patience = query ? std::min(deadline, In(kGraceTime)) : deadline;
+    const absl::Status settled = mark.number > streams_[mark.stream].acknowledged
+                                     ? Send(mark.stream, std::nullopt, patience).status()
+                                     : feed_->Drain(patience);
+    if (query && absl::IsDeadlineExceeded(settled)) return false;
+    RETURN_IF_ERROR(settled);
     v1::WaitRequest request;
     SetMark(*request.mutable_mark(), mark);
     request.set_query(query);
@@ -161,12 +223,12 @@ class GrpcTransport final : public Transport {
     return absl::OkStatus();
   }
 
-  void NoteReached(Mark mark) {
-    std::atomic<uint64_t>& reached = streams_[mark.stream].reached;
-    for (uint64_t known = reached; known < mark.number;) {
-      if (reached.compare_exchange_weak(known, mark.number)) break;
+  static void Raise(std::atomic<uint64_t>& value, uint64_t least) {
+    for (uint64_t known = value; known < least && !value.compare_exchange_weak(known, least);) {
     }
   }
+
+  void NoteReached(Mark mark) { Raise(streams_[mark.stream].reached, mark.number); }
 
   void Abandon(Mark read) {
     const std::lock_guard lock(abandoned_mutex_);
@@ -184,6 +246,8 @@ class GrpcTransport final : public Transport {
   }
 
   Remote& remote_;
+  const std::shared_ptr<Feed> feed_;
+  std::atomic<Time> last_sent_;
   std::array<Stream, ipc::kMaxStreams> streams_;
   std::mutex abandoned_mutex_;
   std::vector<Mark> abandoned_;

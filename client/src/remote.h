@@ -11,6 +11,7 @@
 #include <string>
 #include <string_view>
 
+#include "client/src/feed.h"
 #include "client/src/link.h"
 #include "outboard/v1/outboard.pb.h"
 #include "proto/base/status.h"
@@ -33,7 +34,7 @@ class Remote {
   Link& link() const { return *link_; }
   const std::string& id() const { return id_; }
 
-  // For a buffer or module.
+  // For a buffer, module or sequence.
   uint64_t NewId() { return ++last_id_; }
 
   template <typename Response, typename Request>
@@ -44,16 +45,21 @@ class Remote {
     return response;
   }
 
+  // `method` must be a constant.
   template <typename Request>
   void Release(std::string_view method, Request request, Time deadline = In(kGraceTime)) noexcept {
     if (closed_) return;
     try {
       request.set_session(id_);
-      link_->Post(method, request, deadline);
+      AfterFeed([link = link_, method, request](Time until) { link->Post(method, request, until); },
+                deadline);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
       // Out of memory. The thing goes when the session does.
     }
   }
+
+  // A feed for a new epoch, which releases keep behind from now on.
+  std::shared_ptr<Feed> NewFeed(uint32_t epoch);
 
   // Ends the session. There is nothing left to release after that.
   void Close();
@@ -70,10 +76,16 @@ class Remote {
   };
   Loss loss() const;
   uint32_t lost_epoch() const { return lost_epoch_; }
-  absl::Status CheckNotLost(uint32_t epoch) const;
+  absl::Status CheckNotLost(uint32_t epoch) const {
+    return lost_epoch_ < epoch ? absl::OkStatus() : LossStatus();
+  }
   bool DoneBeforeLoss(uint32_t epoch, ipc::Mark mark) const;
 
  private:
+  absl::Status LossStatus() const;
+  std::shared_ptr<Feed> feed() const;
+  void AfterFeed(Feed::Task task, Time deadline) const;
+
   const std::shared_ptr<Link> link_;
   const std::string id_;
   std::atomic<uint64_t> last_id_ = 0;
@@ -82,6 +94,7 @@ class Remote {
   mutable std::mutex mutex_;
   std::atomic<uint32_t> lost_epoch_ = 0;
   v1::Loss loss_;
+  std::weak_ptr<Feed> feed_;
 };
 
 }  // namespace outboard::client

@@ -5,9 +5,11 @@
 #include <vector>
 
 #include "client/src/allocation.h"
+#include "client/src/encode.h"
 #include "client/src/per_thread.h"
 #include "client/src/transport.h"
 #include "proto/ipc/bell.h"
+#include "proto/rules/sequence.h"
 #include "proto/rules/staged_copy.h"
 
 namespace outboard::client {
@@ -27,9 +29,9 @@ class RingTransport final : public Transport {
 
   absl::StatusOr<uint64_t> Submit(uint32_t stream, const v1::Command& command,
                                   Time deadline) override {
-    auto& bytes = PerThread<std::string>();
-    command.SerializeToString(&bytes);
-    return producer_->Push(stream, bytes, command.has_record_event(), deadline);
+    const std::string_view bytes = Encode(command, PerThread<std::string>());
+    return producer_->Push(stream, bytes, command.has_record_event(), deadline,
+                           rules::NumbersOf(command));
   }
 
   absl::Status Write(uint32_t stream, const v1::Place& to, std::span<const char> from,

@@ -26,7 +26,7 @@ class Transport {
 
   uint32_t epoch() const { return epoch_; }
 
-  // Queues a command, and returns its number.
+  // Queues a command, and returns its last number.
   virtual absl::StatusOr<uint64_t> Submit(uint32_t stream, const v1::Command& command,
                                           Time deadline) = 0;
 

@@ -33,6 +33,10 @@ inline constexpr Duration kShortSpin = std::chrono::microseconds(200);
 // long, that is 3% of the wait.
 inline constexpr Duration kLongSpin = std::chrono::milliseconds(10);
 
+// Most calls to the server, and from it to a worker, are answered within this time. A session's
+// start is a dozen of them.
+inline constexpr Duration kCallSpin = std::chrono::milliseconds(2);
+
 // for (Spinner spinner(kShortSpin); spinner.Pause();) if (Done()) return;
 class Spinner {
  public:

@@ -7,7 +7,8 @@
 // Nobody trusts this memory. The worker keeps its own cursor and counters, copies each record out,
 // and only then looks at it. A client that scribbles here harms its own session alone.
 //
-// Each stream numbers its commands from 1. Numbers do not travel: both sides count.
+// Each stream numbers its commands from 1, and a replay takes a number for each of its sequence's.
+// Numbers do not travel: both sides count.
 //
 // Neither side makes a system call while the other is awake. Before it sleeps, each says so in the
 // Ring, looks for work once more, and then waits on a bell: a socket on which any byte means "look
@@ -83,6 +84,12 @@ struct Ring {
   alignas(kCacheLine) std::atomic<uint32_t> wake;
 
   alignas(kCacheLine) char data[kCapacity];
+
+  // The first staging memory, which saves a new session a call to the server. The worker pins it,
+  // and commands name it by an address that no buffer has.
+  static constexpr uint64_t kTraySize = 64 * kKiB;
+  static constexpr uint64_t kTrayAddress = uint64_t{1} << 62;
+  alignas(4 * kKiB) char tray[kTraySize];
 };
 
 // A stream's latest refusal. The worker writes it before it issues any later fence, and the
@@ -130,6 +137,7 @@ struct StatusPage {
   StreamError errors[kMaxStreams];
   // What the driver has been given, for operators to watch:
   alignas(kCacheLine) std::atomic<uint64_t> launches;
+  std::atomic<uint64_t> batched_launches;
   std::atomic<uint64_t> bytes_moved;
 };
 

@@ -50,6 +50,7 @@ class Consumer {
   // Sleeps until the ring has a record, the descriptor `other` is readable, or the deadline.
   void Sleep(int other, Time deadline);
 
+  char* tray() const { return ring().tray; }
   StatusPage& status() const { return status_memory_.As<StatusPage>(); }
 
  private:

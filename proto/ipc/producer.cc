@@ -37,7 +37,7 @@ Producer::Producer(Mapping ring, Mapping status, int bell, int lifeline)
       lifeline_(lifeline) {}
 
 absl::StatusOr<uint64_t> Producer::Push(uint32_t id, std::string_view command, bool fence,
-                                        Time deadline) {
+                                        Time deadline, uint32_t numbers) {
   if (command.size() > kMaxCommandSize) {
     return absl::InvalidArgumentError(absl::StrFormat("a command has %d bytes; the limit is %d",
                                                       command.size(), kMaxCommandSize));
@@ -53,7 +53,7 @@ absl::StatusOr<uint64_t> Producer::Push(uint32_t id, std::string_view command, b
     if (!has_credit()) stream.credit_returned = status_.credit_returned[id].load();
     if (has_credit() && HasRoom(command.size())) {
       stream.credit_spent += cost;
-      const uint64_t number = stream.last.load(std::memory_order_relaxed) + 1;
+      const uint64_t number = stream.last.load(std::memory_order_relaxed) + numbers;
       stream.last.store(number, std::memory_order_release);
       if (fence) stream.fenced = number;
       const uint16_t flags = RecordHeader::kCommand | (fence ? RecordHeader::kFence : 0);
@@ -75,6 +75,12 @@ absl::StatusOr<uint64_t> Producer::Push(uint32_t id, std::string_view command, b
     }
     RETURN_IF_ERROR(waited);
   }
+}
+
+uint64_t Producer::Credit(uint32_t id) {
+  const std::lock_guard lock(mutex_);
+  return kStreamCredit -
+         std::min(kStreamCredit, streams_[id].credit_spent - status_.credit_returned[id].load());
 }
 
 bool Producer::HasRoom(uint64_t command_size) {

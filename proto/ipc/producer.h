@@ -30,10 +30,16 @@ class Producer {
 
   Producer(Mapping ring, Mapping status, int bell, int lifeline);
 
-  // Queues a serialized command, and returns its number. It waits only for the stream's credit and
-  // for room in the ring. If it fails with anything but ABORTED, nothing was queued.
+  // Queues a serialized command, and returns the last of the `numbers` that it takes. It waits only
+  // for the stream's credit and for room in the ring. If it fails with anything but ABORTED,
+  // nothing was queued.
   absl::StatusOr<uint64_t> Push(uint32_t stream, std::string_view command, bool fence,
-                                Time deadline);
+                                Time deadline, uint32_t numbers = 1);
+
+  char* tray() const { return ring_.tray; }
+
+  // How much of the stream's credit is left.
+  uint64_t Credit(uint32_t stream);
 
   // The number of the stream's last command, and of the last that is known to be done.
   uint64_t Last(uint32_t stream) const { return streams_[stream].last.load(); }

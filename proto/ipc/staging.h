@@ -23,7 +23,7 @@ class Staging {
  public:
   static constexpr uint64_t kSlabSize = 2 * kMiB;
 
-  // One of the session's host buffers.
+  // One of the session's host buffers, or the ring's tray.
   struct Memory {
     char* data;
     uint64_t address;
@@ -66,7 +66,10 @@ class Staging {
   };
 
   // `grow` makes a slab. Several threads may call it at once.
-  Staging(Producer& producer, Grow grow) : producer_(producer), grow_(std::move(grow)) {}
+  Staging(Producer& producer, Grow grow)
+      : producer_(producer),
+        grow_(std::move(grow)),
+        slabs_{{{producer.tray(), Ring::kTrayAddress}, Ring::kTraySize}} {}
 
   // `size` is at most kSlabSize. It waits if the stream has its share of slabs in flight.
   absl::StatusOr<Piece> Acquire(uint32_t stream, uint64_t size, Time deadline);

@@ -24,6 +24,12 @@ inline constexpr uint32_t kShortestKernelTimeLimitMs = 10;
 
 inline constexpr size_t kMaxModuleName = 256;
 
+// A module with no more kernels than this has them loaded along with it.
+inline constexpr uint32_t kKernelsOfSmallModule = 8;
+
+inline constexpr uint32_t kMaxSequenceLength = 4096;
+inline constexpr uint64_t kMaxSequenceBytes = 1 * kMiB;
+
 inline constexpr int kMaxLinkInputs = 1024;
 inline constexpr int kMaxOtherJitOptions = 32;
 

@@ -3,6 +3,7 @@
 #include <cuda.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <memory>
 #include <utility>
@@ -92,6 +93,9 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph handle,
   if ((flags & ~CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY) != 0) {
     return CUDA_ERROR_NOT_SUPPORTED;
   }
+  // NVIDIA's driver waits for all running kernels whenever it needs more memory for graphs.
+  if (static std::atomic<uint64_t> count = 0; ++count % 16 == 0)
+    RETURN_IF_FAILED(cuCtxSynchronize());
   *executable = Executables().Add(std::make_shared<Executable>(Executable{*graph}));
   return CUDA_SUCCESS;
 }

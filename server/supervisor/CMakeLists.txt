@@ -26,6 +26,7 @@ add_executable(outboard-server
   publications.cc
   relay.cc
   seat.cc
+  sequences.cc
   session.cc
   sessions.cc
   side_service.cc

@@ -30,8 +30,18 @@ class Channel {
   // part of a loss that says how far the work had got at the first call.
   const v1::Loss& Close();
 
-  uint64_t launches() const { return status_.As<ipc::StatusPage>().launches; }
-  uint64_t bytes_moved() const { return status_.As<ipc::StatusPage>().bytes_moved; }
+  // What the driver has been given.
+  struct Counts {
+    Counts operator+(const Counts& other) const {
+      return {launches + other.launches, batched_launches + other.batched_launches,
+              bytes_moved + other.bytes_moved};
+    }
+    uint64_t launches = 0, batched_launches = 0, bytes_moved = 0;
+  };
+  Counts counts() const {
+    const auto& page = status_.As<ipc::StatusPage>();
+    return {page.launches, page.batched_launches, page.bytes_moved};
+  }
 
  private:
   void NoteProgress();

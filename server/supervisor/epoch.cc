@@ -7,6 +7,7 @@ absl::StatusOr<std::shared_ptr<Epoch>> Epoch::Begin(uint32_t number, const Setup
   wire::WorkerRequest::Open open;
   open.set_kernel_time_limit_ms(setup.kernel_time_limit_ms);
   open.set_priority(setup.priority);
+  open.set_no_batching(setup.no_batching);
   RETURN_IF_ERROR(seat->Open(open));
 
   auto epoch = std::make_shared<Epoch>(number, std::move(seat));

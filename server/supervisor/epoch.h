@@ -22,6 +22,7 @@ class Epoch {
     bool client_writes_ring;
     uint32_t kernel_time_limit_ms;  // 0 for none.
     v1::Priority priority;
+    bool no_batching;
   };
 
   // Has the worker serve the seat's channel. `buffers` must outlive the epoch.

@@ -299,12 +299,41 @@ class Service final : public v1::Outboard::Service {
         });
   }
 
+  grpc::Status CreateSequence(Context* context, const v1::CreateSequenceRequest* request,
+                              v1::CreateSequenceResponse* response) override {
+    return gate_.InWorker(
+        context, request->session(), [&](const Caller& caller, Session& session, Seat& seat) {
+          return Store(session.sequences().Create(caller, seat, *request), response);
+        });
+  }
+
+  grpc::Status ReleaseSequence(Context* context, const v1::ReleaseSequenceRequest* request,
+                               v1::ReleaseSequenceResponse*) override {
+    return gate_.Release(context, request->session(), [&](const Caller&, Session& session) {
+      return session.Release([&session, id = request->sequence()](Seat& seat) {
+        return session.sequences().Release(seat, id);
+      });
+    });
+  }
+
   grpc::Status Submit(Context* context, const v1::SubmitRequest* request,
                       v1::SubmitResponse* response) override {
-    return gate_.InRelay(context, request->session(), request->epoch(),
-                         [&](const Caller& caller, Relay& relay) {
-                           return Store(relay.Submit(caller, *request), response->mutable_last());
-                         });
+    return gate_.Handle(context,
+                        [&](const Caller& caller) { return Take(caller, *request, response); });
+  }
+
+  // It holds on to no session while it waits for a request.
+  grpc::Status Feed(
+      Context* context,
+      grpc::ServerReaderWriter<v1::SubmitResponse, v1::SubmitRequest>* call) override {
+    return gate_.Handle(context, [&](const Caller& caller) {
+      v1::SubmitResponse response;
+      for (v1::SubmitRequest request; call->Read(&request);) {
+        RETURN_IF_ERROR(Take(caller, request, &response));
+        if (request.commands().empty() && !call->Write(response)) break;
+      }
+      return absl::OkStatus();
+    });
   }
 
   grpc::Status Wait(Context* context, const v1::WaitRequest* request,
@@ -341,6 +370,15 @@ class Service final : public v1::Outboard::Service {
   }
 
  private:
+  absl::Status Take(const Caller& caller, const v1::SubmitRequest& request,
+                    v1::SubmitResponse* response) {
+    ASSIGN_OR_RETURN(const auto session, sessions_.Use(caller.user, request.session()));
+    return session->InEpoch(request.epoch(), [&](const Epoch& epoch) {
+      ASSIGN_OR_RETURN(Relay* const relay, epoch.relay());
+      return Store(relay->Submit(caller, request), response);
+    });
+  }
+
   Gate gate_;
   const Options& options_;
   Publications& publications_;

@@ -63,8 +63,9 @@ void Modules::Drop(Module& module, const absl::Status& why) {
 }
 
 absl::Status Modules::Reload(Seat& seat, Module& module) {
-  RETURN_IF_ERROR(Worker::Checked(module.upload.SendTo(seat)).status());
+  ASSIGN_OR_RETURN(const Worker::Reply loaded, Worker::Checked(module.upload.SendTo(seat)));
   for (const auto& [id, lookup] : module.lookups) {
+    if (std::ranges::count(loaded.message.loaded().kernels(), id, &v1::Kernel::id) > 0) continue;
     const absl::StatusOr<Worker::Reply> reply = seat.Call(lookup);
     if (!reply.ok()) {
       UnloadFrom(seat, module.upload.load_.module()).IgnoreError();
@@ -116,6 +117,8 @@ absl::StatusOr<v1::LoadModuleResponse> Modules::Load(const Caller& caller, Seat&
   RETURN_IF_ERROR(WithContext(budget_.TakeOverhead(upload.load_.size()).status(),
                               "cannot load " + upload.load_.name()));
   upload.load_.set_module(++last_workers_id_);
+  upload.load_.set_first_kernel_id(last_lookup_id_.fetch_add(rules::kKernelsOfSmallModule) + 1);
+  upload.load_.set_max_local_bytes(limits_.stack_covered());
   ASSIGN_OR_RETURN(const Worker::Reply reply, upload.SendTo(seat));
   v1::LoadModuleResponse response = reply.message.loaded();
   rules::SetError(response, rules::GetError(reply.message));
@@ -132,11 +135,19 @@ absl::StatusOr<v1::LoadModuleResponse> Modules::Load(const Caller& caller, Seat&
                        absl::StrFormat("cannot load %s, which takes %d bytes of the device",
                                        upload.load_.name(), device_bytes));
   }
+  std::map<uint32_t, wire::WorkerRequest> lookups;
+  for (const v1::Kernel& kernel : response.kernels()) {
+    wire::WorkerRequest::Lookup& lookup = *lookups[kernel.id()].mutable_get_kernel();
+    lookup.set_module(upload.load_.module());
+    lookup.set_name(kernel.name().symbol());
+    lookup.set_max_local_bytes(upload.load_.max_local_bytes());
+  }
   const uint64_t id = upload.id_;
   upload.load_.clear_measure();
   const std::lock_guard lock(mutex_);
   by_id_.emplace(
-      id, Module{std::move(upload), response, std::make_shared<Charge>(*std::move(device_memory))});
+      id, Module{std::move(upload), response, std::make_shared<Charge>(*std::move(device_memory)),
+                 std::move(lookups)});
   return response;
 }
 

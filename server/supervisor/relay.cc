@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "proto/rules/limits.h"
+#include "proto/rules/sequence.h"
 #include "proto/rules/staged_copy.h"
 
 namespace outboard::supervisor {
@@ -11,6 +12,8 @@ namespace {
 
 // Staging memory bounds the bytes of reads that nobody fetches; this bounds their number.
 constexpr size_t kMaxReads = 65536;
+
+constexpr Duration kGapPatience = std::chrono::milliseconds(50);
 
 absl::Status CheckStream(uint32_t stream) {
   if (stream < ipc::kMaxStreams) return absl::OkStatus();
@@ -61,7 +64,16 @@ absl::StatusOr<ipc::Staging::Memory> Relay::AddSlab(uint64_t size) {
   return ipc::Staging::Memory{slabs_.emplace_back(std::move(mapping)).data(), slab->address};
 }
 
-absl::StatusOr<v1::Mark> Relay::Submit(const Caller& caller, const v1::SubmitRequest& request) {
+// Calls that a client has in flight at once arrive in any order.
+void Relay::AwaitTurn(uint32_t stream, uint64_t number) {
+  const auto has_come = [&] { return producer_->Last(stream) + 1 >= number; };
+  if (has_come()) return;
+  std::unique_lock lock(mutex_);
+  submitted_.wait_for(lock, kGapPatience, has_come);
+}
+
+absl::StatusOr<v1::SubmitResponse> Relay::Submit(const Caller& caller,
+                                                 const v1::SubmitRequest& request) {
   const uint32_t stream = request.stream();
   RETURN_IF_ERROR(CheckStream(stream));
   if (request.first_number() == 0) {
@@ -70,6 +82,7 @@ absl::StatusOr<v1::Mark> Relay::Submit(const Caller& caller, const v1::SubmitReq
   }
   for (const v1::Command& command : request.commands()) RETURN_IF_ERROR(CheckSize(command));
 
+  AwaitTurn(stream, request.first_number());
   ASSIGN_OR_RETURN(const auto submitting, caller.Lock(submitting_[stream]));
   for (uint32_t used = streams_used_; used <= stream;) {
     streams_used_.compare_exchange_weak(used, stream + 1);
@@ -81,11 +94,22 @@ absl::StatusOr<v1::Mark> Relay::Submit(const Caller& caller, const v1::SubmitReq
                         request.first_number()));
   }
   for (const uint64_t number : request.abandoned_reads()) TakeRead({stream, number});
-  const auto count = static_cast<uint64_t>(request.commands_size());
-  for (uint64_t i = next - request.first_number(); i < count; ++i) {
-    RETURN_IF_ERROR(Push(caller, stream, request.commands(static_cast<int>(i))));
+  uint64_t number = request.first_number();
+  for (const v1::Command& command : request.commands()) {
+    if (number >= next) RETURN_IF_ERROR(Push(caller, stream, command));
+    number += rules::NumbersOf(command);
+    // The rest would not get the numbers that the caller has counted.
+    if (number > next && producer_->Last(stream) + 1 != number) {
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "other commands of stream %d have taken only some of a replay's numbers", stream));
+    }
   }
-  return MakeMark(stream, producer_->Last(stream));
+  v1::SubmitResponse response;
+  *response.mutable_last() = MakeMark(stream, producer_->Last(stream));
+  response.set_room(producer_->Credit(stream));
+  const std::lock_guard lock(mutex_);
+  submitted_.notify_all();
+  return response;
 }
 
 v1::Mark Relay::MakeMark(uint32_t stream, uint64_t number) const {
@@ -118,7 +142,9 @@ absl::Status Relay::TryPush(uint32_t stream, const v1::Command& command) {
     const v1::Write& write = command.write();
     return rules::QueueWrite(*producer_, staging_, stream, write.to(), write.data(), kAtOnce);
   }
-  return producer_->Push(stream, command.SerializeAsString(), command.has_record_event(), kAtOnce)
+  return producer_
+      ->Push(stream, command.SerializeAsString(), command.has_record_event(), kAtOnce,
+             rules::NumbersOf(command))
       .status();
 }
 

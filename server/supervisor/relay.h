@@ -4,6 +4,7 @@
 #define OUTBOARD_SERVER_SUPERVISOR_RELAY_H_
 
 #include <atomic>
+#include <condition_variable>
 #include <cstdint>
 #include <deque>
 #include <map>
@@ -32,7 +33,7 @@ class Relay {
                                                        Seat& seat, Buffers& buffers);
   Relay(uint32_t epoch, std::unique_ptr<ipc::Producer> producer, Seat& seat, Buffers& buffers);
 
-  absl::StatusOr<v1::Mark> Submit(const Caller& caller, const v1::SubmitRequest& request);
+  absl::StatusOr<v1::SubmitResponse> Submit(const Caller& caller, const v1::SubmitRequest& request);
   absl::StatusOr<v1::WaitResponse> Wait(const Caller& caller, const v1::WaitRequest& request);
   absl::StatusOr<std::string> Fetch(const Caller& caller, const v1::Mark& read);
 
@@ -46,6 +47,7 @@ class Relay {
   };
   using ReadKey = std::pair<uint32_t, uint64_t>;
 
+  void AwaitTurn(uint32_t stream, uint64_t number);
   absl::Status Push(const Caller& caller, uint32_t stream, const v1::Command& command);
   absl::Status TryPush(uint32_t stream, const v1::Command& command);
   absl::Status TryPushRead(uint32_t stream, const v1::Read& read);
@@ -63,6 +65,7 @@ class Relay {
   std::atomic<uint32_t> streams_used_ = 0;
 
   std::mutex mutex_;
+  std::condition_variable submitted_;
   std::deque<ipc::Mapping> slabs_;
   ipc::Staging staging_;
   std::map<ReadKey, Read> reads_;

@@ -74,7 +74,8 @@ Session::Session(Commons& commons, WorkerPool& pool, std::shared_ptr<Group> grou
                  std::move(group)),
       limits_(pool.device(), budget_),
       buffers_(commons, pool.device(), pool.departures(), budget_),
-      modules_(budget_, limits_) {}
+      modules_(budget_, limits_),
+      sequences_(budget_) {}
 
 absl::Status Session::Closed() const {
   return killed_ ? absl::UnavailableError("the session has been killed")
@@ -105,8 +106,10 @@ v1::Session Session::Describe() const {
   const std::lock_guard lock(mutex_);
   session.set_epoch(epoch_->number());
   session.set_isolated(!setup_.group.empty() && !epoch_->seat().shared());
-  session.set_launches(earlier_launches_ + epoch_->seat().channel().launches());
-  session.set_bytes_moved(earlier_bytes_moved_ + epoch_->seat().channel().bytes_moved());
+  const Channel::Counts counts = earlier_counts_ + epoch_->seat().channel().counts();
+  session.set_launches(counts.launches);
+  session.set_batched_launches(counts.batched_launches);
+  session.set_bytes_moved(counts.bytes_moved);
   session.set_losses(epoch_->number() - (epoch_->worker().lost() ? 0 : 1));
   if (previous_loss_) *session.mutable_previous_loss() = *previous_loss_;
   if (const std::optional<v1::Loss> loss = epoch_->loss()) {
@@ -236,14 +239,14 @@ absl::Status Session::TakeOver(const Caller& caller, uint32_t number, const Spar
   RETURN_IF_ERROR(limits_.Restore(*seat));
   RETURN_IF_ERROR(buffers_.Restore(*seat));
   RETURN_IF_ERROR(modules_.Restore(*seat));
+  RETURN_IF_ERROR(sequences_.Restore(*seat));
 
   const std::lock_guard lock(mutex_);
   if (caller.has_gone()) return CallerHasGone();  // A cancel may have made it leave.
   std::move(leave).Cancel();
   if (epoch_ != nullptr) {
     previous_loss_ = epoch_->loss();
-    earlier_launches_ += epoch_->seat().channel().launches();
-    earlier_bytes_moved_ += epoch_->seat().channel().bytes_moved();
+    earlier_counts_ = earlier_counts_ + epoch_->seat().channel().counts();
   }
   epoch_.swap(epoch);
   return absl::OkStatus();

@@ -21,6 +21,7 @@
 #include "server/supervisor/modules.h"
 #include "server/supervisor/output.h"
 #include "server/supervisor/placement.h"
+#include "server/supervisor/sequences.h"
 #include "server/supervisor/turnstile.h"
 #include "server/supervisor/worker_pool.h"
 
@@ -54,6 +55,7 @@ class Session {
   ContextLimits& limits() { return limits_; }
   Buffers& buffers() { return buffers_; }
   Modules& modules() { return modules_; }
+  Sequences& sequences() { return sequences_; }
   Turnstile& turnstile() { return turnstile_; }
 
   // What calls that need the worker fail with, while it is lost or once the session is closed.
@@ -103,6 +105,7 @@ class Session {
   ContextLimits limits_;
   Buffers buffers_;
   Modules modules_;
+  Sequences sequences_;
 
   std::atomic<bool> closed_ = false;
   std::atomic<bool> killed_ = false;
@@ -116,8 +119,7 @@ class Session {
   std::shared_ptr<Epoch> epoch_;
   Charge place_;  // Among its user's sessions.
   Charge descriptors_;
-  uint64_t earlier_launches_ = 0;
-  uint64_t earlier_bytes_moved_ = 0;
+  Channel::Counts earlier_counts_;
   std::shared_ptr<Seat> newest_seat_;  // The epoch's, or one that a recovery has taken since.
   std::optional<v1::Loss> previous_loss_;
   std::optional<std::vector<Releaser>> put_off_;  // Set while a worker takes over.

@@ -92,12 +92,13 @@ absl::StatusOr<std::shared_ptr<Session>> Sessions::Open(const Caller& caller,
   ASSIGN_OR_RETURN(const Holder holder, CheckHolder(caller.user, request.holder()));
   lock.unlock();
 
-  const Session::Setup setup{caller.user,
-                             holder.pid,
-                             holder.program,
-                             request.group(),
-                             request.device_memory_limit(),
-                             {request.ring(), time_limit, request.priority()}};
+  const Session::Setup setup{
+      caller.user,
+      holder.pid,
+      holder.program,
+      request.group(),
+      request.device_memory_limit(),
+      {request.ring(), time_limit, request.priority(), request.no_batching()}};
   absl::StatusOr<std::shared_ptr<Session>> placed = Place(caller, request, setup);
   if (absl::IsResourceExhausted(placed.status()) && groups_.EndIdle(caller.user))
     placed = Place(caller, request, setup);

@@ -11,6 +11,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "proto/base/text.h"
+#include "proto/ipc/bell.h"
 #include "proto/ipc/message_socket.h"
 #include "proto/rules/error.h"
 #include "server/supervisor/exit_status.h"
@@ -142,6 +143,7 @@ void Worker::Deliver(Reply reply) {
     released = kept_.extract(id);
   } else if (const auto awaited = replies_.find(id); awaited != replies_.end()) {
     awaited->second = std::move(reply);
+    ++delivered_;
     changed_.notify_all();
   }
 }
@@ -255,7 +257,11 @@ absl::StatusOr<Worker::Reply> Worker::Exchange(wire::WorkerRequest request,
   lock.unlock();
 
   request.set_id(id);
+  const uint64_t delivered = delivered_;
   const absl::Status sent = Send(request, descriptors);
+  for (ipc::Spinner spinner(ipc::kCallSpin, deadline);
+       delivered_ == delivered && !lost_ && spinner.Pause();) {
+  }
 
   lock.lock();
   changed_.wait_until(lock, deadline,

@@ -111,6 +111,7 @@ class Worker {
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   uint64_t last_id_ = 0;
+  std::atomic<uint64_t> delivered_ = 0;  // Replies, for a caller to spin on.
   std::map<uint64_t, std::optional<Reply>> replies_;
   std::map<uint64_t, std::shared_ptr<void>> kept_;
   std::optional<v1::Loss> loss_;

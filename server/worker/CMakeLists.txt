@@ -1,9 +1,10 @@
 # What needs no driver is a library of its own, for the unit tests.
-add_library(outboard_worker_text STATIC driver_versions.cc kernel_names.cc)
-target_link_libraries(outboard_worker_text PUBLIC outboard_ipc PRIVATE layer::worker)
+add_library(outboard_worker_text STATIC batch_planner.cc driver_versions.cc kernel_names.cc)
+target_link_libraries(outboard_worker_text PUBLIC outboard_ipc absl::hash PRIVATE layer::worker)
 
 add_executable(outboard-worker
   catalog.cc
+  chain.cc
   context.cc
   control.cc
   device.cc
@@ -17,6 +18,7 @@ add_executable(outboard-worker
   member.cc
   memory.cc
   modules.cc
+  sequences.cc
   stream.cc
   work.cc
   worker.cc)

@@ -1,8 +1,10 @@
 #include "server/worker/catalog.h"
 
+#include "absl/hash/hash.h"
 #include "absl/strings/str_format.h"
 #include "proto/ipc/channel.h"
 #include "proto/rules/launch.h"
+#include "proto/rules/sequence.h"
 
 namespace outboard::worker {
 namespace {
@@ -13,7 +15,20 @@ uint32_t WeightOfData(size_t bytes) { return 1 + bytes / 2048; }
 // A copy may go to another engine than the kernels around it, with a hand-over.
 constexpr uint32_t kCopyWeight = 2;
 
+absl::StatusOr<rules::Region> Within(rules::Region region, uint64_t offset, uint64_t size) {
+  RETURN_IF_ERROR(rules::CheckWithin(region, offset, size));
+  region.address += offset;
+  return region;
+}
+
 }  // namespace
+
+Catalog::Catalog(const v1::LaunchLimits& limits)
+    : limits_(limits), sequences_([this](const v1::Command& command, Work& step) {
+        if (command.has_launch()) return ResolveLaunch(command.launch(), step);
+        step.command = command;
+        return Resolve(/*stream=*/0, step);
+      }) {}
 
 void Catalog::AddBuffer(const Memory::Mapped& buffer) {
   regions_.Add(buffer.region);
@@ -24,6 +39,7 @@ Memory::Mapped Catalog::RemoveBuffer(uint64_t address) {
   const Memory::Mapped buffer = buffers_.at(address);
   buffers_.erase(address);
   regions_.Remove(address);
+  sequences_.Doubt();
   return buffer;
 }
 
@@ -53,12 +69,29 @@ void Catalog::AddGlobal(uint64_t module, const v1::Global& global) {
 void Catalog::RemoveModule(uint64_t module) {
   const auto names = modules_.extract(module);
   if (!names) return;
+  sequences_.Doubt();
   for (const uint32_t id : names.mapped().kernels) kernels_.extract(id).mapped()->unloading = true;
   for (const uint32_t id : names.mapped().globals) globals_.erase(id);
 }
 
 void Catalog::RemoveAllModules() {
   while (!modules_.empty()) RemoveModule(modules_.begin()->first);
+}
+
+absl::StatusOr<v1::CreateSequenceResponse> Catalog::AddSequence(
+    const wire::WorkerRequest::AddSequence& request) {
+  v1::CreateSequenceResponse response;
+  sequences_.Add(request.sequence(), request.commands());
+  if (!request.is_new()) return response;
+  const absl::StatusOr<Sequences::Steps> steps = sequences_.StepsOf(request.sequence());
+  if (!steps.ok()) {
+    sequences_.Remove(request.sequence());
+    return steps.status();
+  }
+  rules::Regions globals;
+  for (const auto& [id, global] : globals_) globals.Add(global);
+  response.set_ends_with_epoch(PointsInto(**steps, globals));
+  return response;
 }
 
 std::shared_ptr<Recording> Catalog::FindRecording(uint32_t event) const {
@@ -100,6 +133,8 @@ absl::Status Catalog::Resolve(uint32_t stream, Work& work) {
       break;
     case v1::Command::kRecordEvent:
       return ResolveRecord(work);
+    case v1::Command::kReplay:
+      return ResolveReplay(work);
     case v1::Command::kWaitEvent:
       work.recording = FindRecording(command.wait_event().event());
       work.weight = work.recording != nullptr ? 1 : 0;
@@ -132,7 +167,7 @@ absl::StatusOr<Kernel*> Catalog::FindKernel(uint32_t id) const {
 absl::Status Catalog::ResolveLaunch(const v1::Launch& launch, Work& work) const {
   ASSIGN_OR_RETURN(Kernel* const kernel, FindKernel(launch.kernel()));
   RETURN_IF_ERROR(rules::CheckLaunch(launch, kernel->info, limits_));
-  FlatLaunch& flat = work.launch;
+  Launch& flat = work.launch;
   flat.grid = rules::ToDimensions(launch.grid());
   if (rules::HasZero(flat.grid)) return absl::OkStatus();
   flat.block = rules::ToDimensions(launch.block());
@@ -141,8 +176,12 @@ absl::Status Catalog::ResolveLaunch(const v1::Launch& launch, Work& work) const 
   flat.cooperative = launch.cooperative();
   flat.arguments.resize(launch.arguments().size());
   launch.arguments().copy(flat.arguments.data(), flat.arguments.size());
-  work.kernel = kernel;
+  flat.kernel = kernel;
   work.weight = WeightOfData(flat.arguments.size());
+  // An update of a node cannot carry these attributes.
+  if (work.weight == 1 && launch.cluster().empty() && !launch.cooperative()) {
+    flat.likeness = absl::HashOf(kernel) | 1;
+  }
   return absl::OkStatus();
 }
 
@@ -188,7 +227,23 @@ absl::Status Catalog::ResolveRecord(Work& work) {
   return absl::OkStatus();
 }
 
+absl::Status Catalog::ResolveReplay(Work& work) {
+  const v1::Replay& replay = work.command.replay();
+  work.numbers = rules::NumbersOf(work.command);
+  ASSIGN_OR_RETURN(Sequences::Steps steps, sequences_.StepsOf(replay.sequence()));
+  if (steps->size() != replay.length()) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "sequence %d has %d commands, not %d", replay.sequence(), steps->size(), replay.length()));
+  }
+  work.steps = std::move(steps);
+  return absl::OkStatus();
+}
+
 absl::StatusOr<rules::Region> Catalog::Locate(const v1::Place& place, uint64_t size) const {
+  if (const uint64_t offset = place.address() - ipc::Ring::kTrayAddress;
+      place.global() == 0 && offset < tray_.size) {
+    return Within(tray_, offset, size);
+  }
   if (place.global() == 0) {
     ASSIGN_OR_RETURN(rules::Region buffer, regions_.Find(place.address(), size));
     buffer.address = place.address();
@@ -199,10 +254,7 @@ absl::StatusOr<rules::Region> Catalog::Locate(const v1::Place& place, uint64_t s
     return absl::NotFoundError(absl::StrFormat(
         "this session has no global %d; its module may have been unloaded", place.global()));
   }
-  rules::Region global = found->second;
-  RETURN_IF_ERROR(rules::CheckWithin(global, place.address(), size));
-  global.address += place.address();
-  return global;
+  return Within(found->second, place.address(), size);
 }
 
 }  // namespace outboard::worker

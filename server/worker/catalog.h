@@ -13,6 +13,7 @@
 #include "proto/base/status.h"
 #include "proto/rules/ranges.h"
 #include "server/worker/memory.h"
+#include "server/worker/sequences.h"
 #include "server/worker/work.h"
 
 namespace outboard::worker {
@@ -20,7 +21,11 @@ namespace outboard::worker {
 // For the executor's thread alone.
 class Catalog {
  public:
-  explicit Catalog(const v1::LaunchLimits& limits) : limits_(limits) {}
+  explicit Catalog(const v1::LaunchLimits& limits);
+  Catalog(const Catalog&) = delete;
+
+  // What commands mean by Ring::kTrayAddress.
+  void SetTray(const rules::Region& tray) { tray_ = tray; }
 
   void AddBuffer(const Memory::Mapped& buffer);
   Memory::Mapped RemoveBuffer(uint64_t address);
@@ -32,6 +37,10 @@ class Catalog {
   void AddGlobal(uint64_t module, const v1::Global& global);
   void RemoveModule(uint64_t module);
   void RemoveAllModules();
+
+  absl::StatusOr<v1::CreateSequenceResponse> AddSequence(
+      const wire::WorkerRequest::AddSequence& request);
+  void RemoveSequence(uint64_t id) { sequences_.Remove(id); }
 
   absl::StatusOr<Kernel*> FindKernel(uint32_t id) const;
 
@@ -52,11 +61,13 @@ class Catalog {
   absl::Status ResolveCopy(Work& work) const;
   absl::Status ResolveStore(const v1::Place& to, uint64_t size, Work& work) const;
   absl::Status ResolveRecord(Work& work);
+  absl::Status ResolveReplay(Work& work);
   // The region that holds the range, with its address moved up to the range's.
   absl::StatusOr<rules::Region> Locate(const v1::Place& place, uint64_t size) const;
 
   const v1::LaunchLimits& limits_;
   v1::Command parsed_;
+  rules::Region tray_;
   rules::Regions regions_;
   std::map<uint64_t, Memory::Mapped> buffers_;
   std::map<uint64_t, Names> modules_;
@@ -64,6 +75,7 @@ class Catalog {
   std::unordered_map<uint32_t, rules::Region> globals_;
   std::unordered_map<uint32_t, std::shared_ptr<Recording>> events_;
   std::unordered_map<uint32_t, uint64_t> resumed_;  // By stream.
+  Sequences sequences_;
 };
 
 }  // namespace outboard::worker

@@ -21,7 +21,7 @@ constexpr Step kLooking = {"looking for a fault"};
 constexpr Duration kLookoutTime = std::chrono::milliseconds(4);
 
 // Records taken before the streams get a turn, so that a burst's first command starts at once.
-constexpr int kRecordsPerTurn = 32;
+constexpr int kRecordsPerTurn = 128;
 
 }  // namespace
 
@@ -48,15 +48,37 @@ Executor::~Executor() {
 void Executor::Run() {
   activity_.Begin(kIssuing);
   context_.MakeCurrent();
+  PinChannel();
   for (ipc::Spinner spinner(ipc::kShortSpin); !ending_.load(std::memory_order_relaxed);) {
     const Time now = Clock::now();
     activity_.Begin(kIssuing, now);
     if (Advance(now)) {
-      spinner = ipc::Spinner(ipc::kShortSpin);
+      // A client that waits is likely to send more as soon as it is done.
+      const bool awaited = std::ranges::any_of(
+          active_, [](const Stream* stream) { return stream->fences().awaited(); });
+      spinner = ipc::Spinner(awaited ? ipc::kLongSpin : ipc::kShortSpin);
     } else if (!spinner.Pause()) {
       Sleep();
     }
   }
+}
+
+// Here, it goes on while the client takes its next step.
+void Executor::PinChannel() {
+  fence_kit_.Pin();
+  const auto address = reinterpret_cast<CUdeviceptr>(channel_.tray());
+  const absl::StatusOr<CUdeviceptr> pinned = context_.Pin(channel_.tray(), ipc::Ring::kTraySize);
+  tray_is_pinned_ = pinned.ok();
+  catalog_.SetTray({.address = address,
+                    .size = ipc::Ring::kTraySize,
+                    .host = true,
+                    .kernels_can_use = pinned.ok() && *pinned == address});
+}
+
+void Executor::UnpinChannel() {
+  fence_kit_.Unpin();
+  if (tray_is_pinned_)
+    context_.Require(OUTBOARD_CU(context_, cuMemHostUnregister(channel_.tray())));
 }
 
 // Returns whether anything happened.

@@ -24,7 +24,7 @@
 
 namespace outboard::worker {
 
-// It spins for a moment after its last work, and otherwise sleeps.
+// It spins for a moment after its last work, longer while a client waits, and otherwise sleeps.
 class Executor {
  public:
   using Task = std::function<void()>;
@@ -54,7 +54,7 @@ class Executor {
   bool IsPast(const std::vector<ipc::Mark>& marks) const;
 
   // For any thread, once the work has been abandoned and is done.
-  void UnpinStatusPage() { fence_kit_.Unpin(); }
+  void UnpinChannel();
 
   // For any thread that is about to unload a module that has been removed.
   void DestroyRetiredGraphs() { issuer_.graphs().DestroyRetired(); }
@@ -88,6 +88,7 @@ class Executor {
   };
 
   void Run();
+  void PinChannel();
   template <typename Visit>
   void ForEachStream(Visit visit) const;
   bool Advance(Time now);
@@ -115,6 +116,7 @@ class Executor {
   std::deque<Stream> streams_;
   std::array<std::atomic<Stream*>, ipc::kMaxStreams> stream_by_id_ = {};
   std::atomic<uint32_t> stream_end_ = 0;  // All ids that have been used are below this.
+  bool tray_is_pinned_ = false;
   bool abandoned_ = false;
   std::vector<Stream*> active_;  // Those that are not idle.
 

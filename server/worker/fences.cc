@@ -17,9 +17,11 @@ FenceKit::FenceKit(Context& context, ipc::StatusPage& status, std::function<void
     : context_(context),
       status_(status),
       wake_executor_(std::move(wake_executor)),
-      events_(context, CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING) {
-  if (context.cuStreamWriteValue64 == nullptr) return;
-  device_address_ = context.Pin(status.fences, sizeof status.fences).value_or(0);
+      events_(context, CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING) {}
+
+void FenceKit::Pin() {
+  if (context_.cuStreamWriteValue64 == nullptr) return;
+  device_address_ = context_.Pin(status_.fences, sizeof status_.fences).value_or(0);
   pinned_ = device_address_ != 0;
 }
 
@@ -27,12 +29,15 @@ void FenceKit::Unpin() {
   if (pinned_) context_.Require(OUTBOARD_CU(context_, cuMemHostUnregister(status_.fences)));
 }
 
-void Fences::BeforeWork(CUstream stream, uint32_t weight) {
+void Fences::Close(CUstream stream) {
   if (weight_unfenced_ == 0 && !pending_.empty() && published_.load() < pending_.back().number) {
     // A fence that nobody waits for needs an event only to wake the executor in time to top the
     // queue up, and so only if the device is falling behind.
     if (pending_.back().awaited || pending_.size() > 1) EnsureEvent(stream);
   }
+}
+
+void Fences::NoteWork(uint32_t weight) {
   weight_unfenced_ += weight;
   weight_in_flight_ += weight;
   has_unmarked_work_ = true;
@@ -62,15 +67,15 @@ void Fences::Add(CUstream stream, uint64_t number, bool awaited) {
 uint64_t Fences::Mark(CUstream stream, uint64_t number) {
   if (!has_unmarked_work_) return promised_.load(std::memory_order_relaxed);
   if (Write(stream, number)) {
-    NoteMark(stream, number);
+    NoteMark(number);
   } else {
     Add(stream, number, /*awaited=*/true);
   }
   return number;
 }
 
-void Fences::NoteMark(CUstream stream, uint64_t number) {
-  BeforeWork(stream, kMarkWeight);
+void Fences::NoteMark(uint64_t number) {
+  NoteWork(kMarkWeight);
   promised_.store(number, std::memory_order_relaxed);
   has_unmarked_work_ = false;
 }

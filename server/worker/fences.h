@@ -27,6 +27,8 @@ class FenceKit {
   // Other threads call `wake_executor`.
   FenceKit(Context& context, ipc::StatusPage& status, std::function<void()> wake_executor);
 
+  // Call it before the first fence.
+  void Pin();
   // For when no fence is in flight or to come. It waits for all running kernels.
   void Unpin();
 
@@ -58,13 +60,20 @@ class Fences {
   // The number of the last fence that is known to be reached.
   const uint64_t& reached() const { return reached_; }
   bool any_pending() const { return !pending_.empty(); }
+  bool awaited() const { return any_pending() && pending_.back().awaited; }
 
   // The weight that the driver has been given since the last fence, and in all but not finished.
   uint32_t weight_unfenced() const { return weight_unfenced_; }
   uint32_t weight_in_flight() const { return weight_in_flight_; }
 
   // Call it before each piece of work is given to the driver.
-  void BeforeWork(CUstream stream, uint32_t weight);
+  void BeforeWork(CUstream stream, uint32_t weight) {
+    Close(stream);
+    NoteWork(weight);
+  }
+  // Its two halves, for work that may not come about.
+  void Close(CUstream stream);
+  void NoteWork(uint32_t weight);
 
   // Puts a fence behind the command `number`, which is the last one issued, unless there is one.
   // If it is `awaited`, word of it must not have to wait for later work.
@@ -76,7 +85,7 @@ class Fences {
 
   // For a mark that the device has been given in another way, with this address. That is 0 if it
   // cannot write there.
-  void NoteMark(CUstream stream, uint64_t number);
+  void NoteMark(uint64_t number);
   CUdeviceptr device_address() const {
     return kit_.device_address_ == 0
                ? 0

@@ -1,8 +1,9 @@
 #include "server/worker/graphs.h"
 
+#include <algorithm>
+#include <cstring>
 #include <fstream>
 #include <iterator>
-#include <span>
 #include <string>
 
 #include "proto/base/host.h"
@@ -11,17 +12,26 @@
 namespace outboard::worker {
 namespace {
 
-// Building a graph costs as much as several launches save.
-constexpr uint32_t kLaunchesBeforeGraph = 8;
+// A graph is built when it has been wanted often enough to have paid for itself. That takes longer
+// if the stream must run dry for it.
+constexpr uint32_t kWishesForOneWhenIdle = 8;
+constexpr uint32_t kWishesForOne = 64;
+constexpr uint32_t kWishesForBatch = 3;
 
-// Graphs take memory that no limit counts.
+// Graphs take memory that no limit counts: about 3 KiB of the device for each node.
 constexpr size_t kMaxGraphs = 256;
+constexpr size_t kMaxNodes = 8192;
+constexpr size_t kMaxWishes = 4096;
 
-using Launches = std::span<const CUDA_KERNEL_NODE_PARAMS>;
+// A program that cycles through more than fits would spend its time on building. So beyond a
+// cache's worth, there is one build in this time.
+constexpr Duration kTimeForBuild = std::chrono::milliseconds(20);
+constexpr Duration kBurstOfBuilds = int{kMaxGraphs} * kTimeForBuild;
+constexpr Duration kPauseIfBusy = std::chrono::milliseconds(100);
 
 }  // namespace
 
-absl::StatusOr<CUfunction> LoadMarkKernel(Context& context) {
+absl::StatusOr<Kernel> LoadMarkKernel(Context& context) {
   const bool cpu = context.device().architecture() == kCpuArchitecture;
   std::ifstream file(InstallRoot() / "share/outboard/kernels" /
                      (cpu ? "mark.cpu.so" : "mark.fatbin"));
@@ -32,102 +42,97 @@ absl::StatusOr<CUfunction> LoadMarkKernel(Context& context) {
   wire::WorkerRequest::Lookup lookup;
   lookup.set_name("mark");
   ASSIGN_OR_RETURN(const Kernel* kernel, modules.GetKernel(lookup));
-  return kernel->function;
+  return *kernel;
 }
 
-// An executable graph of kernels that run one after another.
-class Graphs::Chain {
- public:
-  explicit Chain(Context& context) : context_(context) {}
-  Chain(const Chain&) = delete;
-  ~Chain() {
-    if (executable_ != nullptr)
-      OUTBOARD_CU(context_, cuGraphExecDestroy(executable_)).IgnoreError();
-    if (graph_ != nullptr) OUTBOARD_CU(context_, cuGraphDestroy(graph_)).IgnoreError();
-  }
-
-  absl::Status Build(Launches launches, const Options& options) {
-    uint64_t flags = 0;
-    RETURN_IF_ERROR(OUTBOARD_CU(context_, cuGraphCreate(&graph_, 0)));
-    for (const CUDA_KERNEL_NODE_PARAMS& launch : launches) {
-      const CUgraphNode* before = nodes_.empty() ? nullptr : &nodes_.back();
-      CUgraphNode node = nullptr;
-      RETURN_IF_ERROR(OUTBOARD_CU(
-          context_, cuGraphAddKernelNode(&node, graph_, before, before != nullptr, &launch)));
-      nodes_.push_back(node);
-      const int priority =
-          launch.func == options.mark_kernel ? options.mark_priority : options.priority;
-      if (priority == 0) continue;
-      flags = CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
-      const CUkernelNodeAttrValue value = {.priority = priority};
-      RETURN_IF_ERROR(OUTBOARD_CU(
-          context_, cuGraphKernelNodeSetAttribute(node, CU_LAUNCH_ATTRIBUTE_PRIORITY, &value)));
-    }
-    return OUTBOARD_CU(context_, cuGraphInstantiateWithFlags(&executable_, graph_, flags));
-  }
-
-  // After a failure it is in no known state.
-  absl::Status Launch(Launches launches, CUstream queue) {
-    if (launches.size() != nodes_.size()) return absl::InvalidArgumentError("another length");
-    for (size_t i = 0; i < nodes_.size(); ++i) {
-      RETURN_IF_ERROR(OUTBOARD_CU(
-          context_, cuGraphExecKernelNodeSetParams(executable_, nodes_[i], &launches[i])));
-    }
-    return OUTBOARD_CU(context_, cuGraphLaunch(executable_, queue));
-  }
-
- private:
-  Context& context_;
-  CUgraph graph_ = nullptr;
-  std::vector<CUgraphNode> nodes_;
-  CUgraphExec executable_ = nullptr;
-};
-
-Graphs::Graphs(Context& context, const Options& options)
-    : context_(context),
-      options_(options),
-      supported_(context.cuGraphCreate && context.cuGraphAddKernelNode &&
-                 context.cuGraphKernelNodeSetAttribute && context.cuGraphInstantiateWithFlags &&
-                 context.cuGraphExecKernelNodeSetParams && context.cuGraphLaunch &&
-                 context.cuGraphExecDestroy && context.cuGraphDestroy) {}
-
-Graphs::~Graphs() = default;
-
-Graphs::Outcome Graphs::Launch(Kernel& kernel, const CUDA_KERNEL_NODE_PARAMS& launch,
-                               const Position& position) {
-  const void* mark_arguments[] = {&position.fence, &position.number};
-  const CUDA_KERNEL_NODE_PARAMS both[] = {
-      launch, {options_.mark_kernel, 1, 1, 1, 1, 1, 1, 0, const_cast<void**>(mark_arguments)}};
-  const bool marks = options_.mark_kernel != nullptr && position.fence != 0;
-  const Launches launches(both, marks ? 2 : 1);
-
-  auto found = chains_.find({position.stream, &kernel});
+Graphs::Outcome Graphs::Run(Launches launches, uint64_t pattern, const Position& position,
+                            absl::FunctionRef<bool()> is_calm) {
+  const Launches nodes = Marks(position) ? WithMarks(launches, position) : launches;
+  const Key key(position.stream, nodes.size(), pattern);
+  auto found = chains_.find(key);
   if (found == chains_.end()) {
-    if (!supported_ || kernel.unloading || chains_.size() >= kMaxGraphs ||
-        ++kernel.launches_without_graph < kLaunchesBeforeGraph) {
-      return Outcome::kNotLaunched;
-    }
-    kernel.launches_without_graph = 0;
-    auto chain = std::make_unique<Chain>(context_);
-    if (!chain->Build(launches, options_).ok()) return Outcome::kNotLaunched;
-    found = chains_.emplace(std::pair(position.stream, &kernel), std::move(chain)).first;
+    const uint32_t wishes = launches.size() > 1 ? kWishesForBatch
+                            : position.idle     ? kWishesForOneWhenIdle
+                                                : kWishesForOne;
+    if (!IsWorthBuilding(key, wishes)) return Outcome::kNotLaunched;
+    if (!position.idle) return Outcome::kLater;
+    if (!Build(key, nodes, is_calm)) return Outcome::kNotLaunched;
+    found = chains_.find(key);
   }
-  if (found->second->Launch(launches, position.queue).ok())
-    return marks ? Outcome::kMarked : Outcome::kLaunched;
+  found->second.last_use = ++uses_;
+  if (found->second.chain->Run(nodes, position.queue).ok()) {
+    return Marks(position) ? Outcome::kMarked : Outcome::kLaunched;
+  }
+  discarded_.push_back(std::move(found->second.chain));
   chains_.erase(found);
   return Outcome::kNotLaunched;
 }
 
+Launches Graphs::WithMarks(Launches launches, const Position& position) {
+  if (marks_.size() < launches.size())
+    marks_.resize(launches.size(), {.kernel = options_.mark_kernel});
+  marked_.clear();
+  for (size_t i = 0; i < launches.size(); ++i) {
+    const uint64_t arguments[] = {position.fence, position.number + i};
+    marks_[i].arguments.resize(sizeof arguments);
+    std::memcpy(marks_[i].arguments.data(), arguments, sizeof arguments);
+    marked_.insert(marked_.end(), {launches[i], &marks_[i]});
+  }
+  return marked_;
+}
+
+bool Graphs::IsWorthBuilding(const Key& key, uint32_t wishes) {
+  if (wishes_.size() >= kMaxWishes) wishes_.clear();
+  uint32_t& count = wishes_[key];
+  count = std::min(count + 1, kWishesForOne);
+  return count >= wishes && builds_paid_until_ <= In(kBurstOfBuilds) && HasPassed(busy_until_);
+}
+
+bool Graphs::Build(const Key& key, Launches nodes, absl::FunctionRef<bool()> is_calm) {
+  if (!is_calm()) {
+    busy_until_ = In(kPauseIfBusy);
+    return false;
+  }
+  wishes_.erase(key);
+  builds_paid_until_ = std::max(builds_paid_until_, Clock::now()) + kTimeForBuild;
+  MakeRoom(nodes.size());
+  auto chain = std::make_unique<Chain>(context_);
+  const auto priority_of = [this](const Kernel& kernel) {
+    return &kernel == options_.mark_kernel ? options_.mark_priority : options_.priority;
+  };
+  if (!chain->Build(nodes, priority_of).ok()) return false;
+  chains_.emplace(key, Entry{std::move(chain)});
+  return true;
+}
+
+void Graphs::MakeRoom(size_t nodes) {
+  discarded_.clear();
+  for (const auto& [key, entry] : chains_) nodes += entry.chain->size();
+  while (nodes > kMaxNodes || chains_.size() >= kMaxGraphs) {
+    const auto oldest = std::min_element(chains_.begin(), chains_.end(), [](auto& a, auto& b) {
+      return a.second.last_use < b.second.last_use;
+    });
+    nodes -= oldest->second.chain->size();
+    chains_.erase(oldest);
+  }
+}
+
+void Graphs::Discard(absl::FunctionRef<bool(const Kernel&)> chosen) {
+  for (auto& [key, entry] : chains_) {
+    if (entry.chain->Uses(chosen)) discarded_.push_back(std::move(entry.chain));
+  }
+  absl::erase_if(chains_, [](const auto& entry) { return entry.second.chain == nullptr; });
+}
+
 void Graphs::Forget(const Kernel& kernel) {
-  absl::erase_if(chains_, [&](const auto& entry) { return entry.first.second == &kernel; });
+  Discard([&](const Kernel& used) { return &used == &kernel; });
 }
 
 void Graphs::RetireUnloading() {
+  Discard([](const Kernel& kernel) { return kernel.unloading; });
   const std::lock_guard lock(retired_mutex_);
-  for (auto& [key, chain] : chains_) {
-    if (key.second->unloading) retired_.push_back(std::move(chain));
-  }
-  absl::erase_if(chains_, [](const auto& entry) { return entry.second == nullptr; });
+  std::ranges::move(discarded_, std::back_inserter(retired_));
+  discarded_.clear();
 }
 
 void Graphs::DestroyRetired() {

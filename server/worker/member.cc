@@ -81,6 +81,10 @@ void Member::Dispatch(const std::shared_ptr<Call>& call) {
       return load(&Member::Link);
     case Request::kSetKernelAttribute:
       return executor_->Post(answer(&Member::SetKernelAttribute));
+    case Request::kAddSequence:
+      return executor_->Post(answer(&Member::AddSequence));
+    case Request::kRemoveSequence:
+      return executor_->Post(answer(&Member::RemoveSequence));
     case Request::kInquire:
       // Only the executor knows that a kernel is still loaded.
       if (request.inquire().has_occupancy()) return executor_->Post(answer(&Member::Inquire));
@@ -148,7 +152,7 @@ void Member::Leave(const Request::Leave& request) {
     modules_.Remove(module)();
   }
   leaving_.Begin(kReleasing);
-  if (executor_.has_value()) executor_->UnpinStatusPage();
+  if (executor_.has_value()) executor_->UnpinChannel();
   leaving_.End();
 }
 
@@ -157,7 +161,14 @@ absl::Status Member::Open(Call& call) {
   ASSIGN_OR_RETURN(ipc::Consumer channel, ipc::Consumer::Create(std::move(call.descriptors)));
   ASSIGN_OR_RETURN(ipc::UniqueFd wakeup,
                    ipc::Own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot make an eventfd"));
-  Executor::Options options{request.kernel_time_limit_ms(), {.mark_kernel = commons_.mark_kernel}};
+  Executor::Options options{request.kernel_time_limit_ms(),
+                            {.enabled = !request.no_batching(),
+                             .is_calm = commons_.is_calm,
+                             .mark_kernel = commons_.mark_kernel}};
+  if (!commons_.shared && options.kernel_time_limit_ms != 0 && options.launches.enabled) {
+    own_mark_kernel_ = LoadMarkKernel(commons_.context);
+    if (own_mark_kernel_.ok()) options.launches.mark_kernel = &*own_mark_kernel_;
+  }
   if (commons_.shared) {
     ASSIGN_OR_RETURN(options.launches.priority, commons_.context.PriorityFor(request.priority()));
     ASSIGN_OR_RETURN(options.launches.mark_priority,
@@ -224,7 +235,15 @@ absl::Status Member::LoadModule(Call& call) {
                    modules_.Load(request, {image.data(), image.size()},
                                  *call.reply.mutable_loaded()->mutable_log()));
   call.reply.set_device_bytes(device_bytes);
-  executor_->Post([this, module = request.module()] { executor_->catalog().AddModule(module); });
+  std::vector<Kernel*> kernels = modules_.GetKernelsIfFew(request.module());
+  std::erase_if(kernels, [&](const Kernel* kernel) {
+    return kernel->info.local_bytes() > request.max_local_bytes();
+  });
+  for (const Kernel* kernel : kernels) *call.reply.mutable_loaded()->add_kernels() = kernel->info;
+  executor_->Post([this, module = request.module(), kernels] {
+    executor_->catalog().AddModule(module);
+    for (Kernel* kernel : kernels) executor_->catalog().AddKernel(module, kernel);
+  });
   return absl::OkStatus();
 }
 
@@ -273,6 +292,17 @@ absl::Status Member::GetGlobal(Call& call) {
 absl::Status Member::SetKernelAttribute(Call& call) {
   const v1::SetKernelAttributeRequest& request = call.request.set_kernel_attribute();
   return executor_->SetKernelAttribute(request.kernel(), request.attribute());
+}
+
+absl::Status Member::AddSequence(Call& call) {
+  ASSIGN_OR_RETURN(*call.reply.mutable_sequence(),
+                   executor_->catalog().AddSequence(call.request.add_sequence()));
+  return absl::OkStatus();
+}
+
+absl::Status Member::RemoveSequence(Call& call) {
+  executor_->catalog().RemoveSequence(call.request.remove_sequence());
+  return absl::OkStatus();
 }
 
 absl::Status Member::Link(Call& call) {

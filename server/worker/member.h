@@ -27,7 +27,7 @@ struct Commons {
   QueueBank& queues;
   bool shared;  // Whether it may have more than one.
   Calm::Probe is_calm;
-  CUfunction mark_kernel = nullptr;
+  Kernel* mark_kernel = nullptr;  // Loaded beforehand, if it is shared.
 };
 
 // Each has threads of its own, so one that waits holds up no other. The supervisor waits for the
@@ -61,6 +61,8 @@ class Member {
   absl::Status GetKernel(Call& call);
   absl::Status GetGlobal(Call& call);
   absl::Status SetKernelAttribute(Call& call);
+  absl::Status AddSequence(Call& call);
+  absl::Status RemoveSequence(Call& call);
   absl::Status Link(Call& call);
   absl::Status Inquire(Call& call);
   absl::Status GetElapsedTime(Call& call);
@@ -70,6 +72,7 @@ class Member {
   const Commons& commons_;
   Calm calm_;
   Modules modules_;
+  absl::StatusOr<Kernel> own_mark_kernel_;
   std::optional<Executor> executor_;
   std::atomic<Executor*> ready_executor_ = nullptr;
   Activity leaving_;

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "proto/base/text.h"
 #include "proto/image/image.h"
+#include "proto/rules/limits.h"
 #include "server/worker/device.h"
 #include "server/worker/jit.h"
 #include "server/worker/kernel_names.h"
@@ -42,6 +43,7 @@ absl::StatusOr<uint64_t> Modules::Load(const wire::WorkerRequest::LoadModule& re
   Module module{.name = request.name()};
   absl::StatusOr<uint64_t> taken = LoadImage(request, image, module, log);
   RETURN_IF_ERROR(WithContext(taken.status(), "cannot load " + module.name));
+  module.first_kernel_id = request.first_kernel_id();
   modules_.emplace(request.module(), std::move(module));
   return taken;
 }
@@ -171,11 +173,30 @@ absl::StatusOr<Kernel*> Modules::GetKernel(const wire::WorkerRequest::Lookup& re
     if (!kernel.ok()) {
       return WithContext(kernel.status(), "cannot load kernel " + Quote(request.name()));
     }
-    kernel->info.set_id(request.id());
+    kernel->info.set_id(IsSmall(*module) ? module->first_kernel_id + index : request.id());
     kernel->info.set_may_print(module->may_print);
     module->kernels.emplace(index, *std::move(kernel));
   }
   return &module->kernels.at(index);
+}
+
+bool Modules::IsSmall(const Module& module) {
+  return module.symbols.size() <= rules::kKernelsOfSmallModule;
+}
+
+std::vector<Kernel*> Modules::GetKernelsIfFew(uint64_t id) {
+  constexpr size_t kLongestSymbol = 4 * kKiB;  // They must all fit one message.
+  const Module& module = modules_.at(id);
+  std::vector<Kernel*> kernels;
+  wire::WorkerRequest::Lookup lookup;
+  lookup.set_module(id);
+  for (const std::string& symbol : module.symbols) {
+    if (!IsSmall(module) || symbol.size() > kLongestSymbol) continue;
+    lookup.set_name(symbol);
+    if (const absl::StatusOr<Kernel*> kernel = GetKernel(lookup); kernel.ok())
+      kernels.push_back(*kernel);
+  }
+  return kernels;
 }
 
 absl::StatusOr<Kernel> Modules::LoadKernel(CUfunction function, const std::string& symbol) {
@@ -210,6 +231,11 @@ absl::StatusOr<Kernel> Modules::LoadKernel(CUfunction function, const std::strin
   info.set_registers(get(CU_FUNC_ATTRIBUTE_NUM_REGS));
   info.set_local_bytes(get(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES));
   kernel.allowed_shared_bytes = get(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+  for (const int attribute :
+       {CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET, CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH}) {
+    kernel.has_own_clusters |=
+        info.attributes().contains(attribute) && info.attributes().at(attribute) != 0;
+  }
   const uint32_t shared = context_.device().limits().max_shared_bytes();
   info.set_max_dynamic_shared_bytes(shared - std::min(shared, info.static_shared_bytes()));
   return kernel;

@@ -26,8 +26,8 @@ struct Kernel {
   uint32_t allowed_shared_bytes = 0;
   bool allows_large_clusters = false;
   bool was_launched = false;
-  uint32_t launches_without_graph = 0;
-  bool unloading = false;  // Only work that is already queued can still name it.
+  bool has_own_clusters = false;  // Its attributes ask for clusters, or may.
+  bool unloading = false;         // Only work that is already queued can still name it.
 };
 
 // For one thread. Its calls may compile code, and wait for all running kernels.
@@ -52,6 +52,9 @@ class Modules {
   // Loads the kernel's code, so that no launch has to. It lives until its module is unloaded.
   absl::StatusOr<Kernel*> GetKernel(const wire::WorkerRequest::Lookup& request);
 
+  // The same for all of a small module. One that fails is left for GetKernel to report.
+  std::vector<Kernel*> GetKernelsIfFew(uint64_t id);
+
   absl::StatusOr<v1::Global> GetGlobal(const wire::WorkerRequest::Lookup& request);
 
  private:
@@ -59,12 +62,14 @@ class Modules {
     std::string name;
     CUmodule handle = nullptr;
     bool may_print = true;
+    uint32_t first_kernel_id = 0;
     std::vector<std::string> symbols;   // Of all kernels, sorted.
     std::vector<CUfunction> functions;  // In the same order.
     std::map<size_t, Kernel> kernels;   // Those that were looked up, by index.
     std::map<std::string, v1::Global> globals;
   };
 
+  static bool IsSmall(const Module& module);
   absl::StatusOr<Module*> Find(uint64_t id);
   absl::StatusOr<uint64_t> LoadImage(const wire::WorkerRequest::LoadModule& request,
                                      std::string_view image, Module& module, std::string& log);

@@ -15,11 +15,14 @@ constexpr uint32_t kMaxWeightInFlight = 512;
 constexpr uint32_t kWeightBetweenFences = 128;
 
 // Streams take turns, and the ring is emptied between turns.
-constexpr int kTurn = 16;
+constexpr uint64_t kTurn = 16;
 
 // A stream that has had no work for this long gets a fence that nobody asked for. It brings back
 // memory and reports faults. Doing it at once would double the cost of a slow producer's launches.
 constexpr Duration kDrainedTime = std::chrono::microseconds(50);
+
+// How long other streams may take to fall idle for the building of a graph.
+constexpr Duration kPatienceForCalm = std::chrono::milliseconds(1);
 
 // For a counter that has no other writer.
 void Count(std::atomic<uint64_t>& counter, uint64_t amount) {
@@ -30,11 +33,9 @@ void Count(std::atomic<uint64_t>& counter, uint64_t amount) {
 
 absl::Status Stream::Accept(const ipc::Consumer::Record& record, Catalog& catalog) {
   if (record.command != nullptr) {
-    Work& work = queue_.emplace_back();
-    catalog.Prepare(id_, *record.command, work);
+    backlog_.Add([&](Work& work) { catalog.Prepare(id_, *record.command, work); });
     channel_.status().accepted[id_].store(accepted(), std::memory_order_relaxed);
-    credit_spent_ += work.credit;
-    if (credit_spent_ - credit_returned_ > ipc::kStreamCredit) {
+    if (backlog_.credit_held() > ipc::kStreamCredit) {
       return absl::DataLossError(absl::StrFormat("the client overran the queue of stream %d", id_));
     }
   }
@@ -43,30 +44,35 @@ absl::Status Stream::Accept(const ipc::Consumer::Record& record, Catalog& catalo
 }
 
 void Stream::AskForFence() {
-  if (queue_.empty()) {
+  if (backlog_.empty()) {
     Fence(/*awaited=*/true);
   } else {
-    queue_.back().fence = true;
+    backlog_.AwaitBack();
   }
 }
 
 bool Stream::Issue(Time now) {
   const bool had_host_work = host_work_.started();
-  int count = 0;
-  for (; count < kTurn && !queue_.empty() && MakeReady(queue_.front()); ++count) {
-    Work& work = queue_.front();
-    Run(work);
-    ++issued_;
-    credit_returned_ += work.credit;
-    if (work.fence || fences_.weight_unfenced() >= kWeightBetweenFences) Fence(work.fence);
-    queue_.pop_front();
+  const uint64_t first = issued_;
+  while (issued_ - first < kTurn && !backlog_.empty() && MakeReady(backlog_.front())) {
+    const bool is_launch = backlog_.front().launch.kernel != nullptr;
+    const Graphs::Outcome outcome = MayUseGraph() ? IssueAsGraph() : Graphs::Outcome::kNotLaunched;
+    if (outcome == Graphs::Outcome::kLater) break;
+    if (outcome == Graphs::Outcome::kNotLaunched) Run(backlog_.front());
+    Advance();
+    // What has come during that call may make a batch of the rest.
+    if (is_launch && issuer_.graphs().enabled() && issued_ >= unbatched_until_ &&
+        channel_.Head() != channel_.tail())
+      break;
   }
-  if (count > 0) {
-    channel_.status().credit_returned[id_].store(credit_returned_, std::memory_order_release);
+  if (issued_ != first) {
+    channel_.status().credit_returned[id_].store(backlog_.credit_returned(),
+                                                 std::memory_order_release);
     last_issue_ = now;
     return true;
   }
-  const bool must_fall_idle = queues_.wanted() || (!queue_.empty() && NeedsIdle(queue_.front()));
+  const bool must_fall_idle =
+      queues_.wanted() || (!backlog_.empty() && NeedsIdle(backlog_.front()));
   if (must_fall_idle || (!fences_.any_pending() && now - last_issue_ >= kDrainedTime)) Fence();
   return host_work_.started() && !had_host_work;
 }
@@ -102,7 +108,66 @@ bool Stream::MakeReady(const Work& work) {
   return !work.on_host;
 }
 
-void Stream::Run(Work& work) {
+bool Stream::MayUseGraph() const {
+  const Graphs& graphs = issuer_.graphs();
+  return graphs.enabled() && backlog_.front().launch.FitsGraph() && error_.ok() && !abandoned_ &&
+         (kernel_time_limit_ms_ == 0 || graphs.Marks(position()));
+}
+
+// Launches the front of the backlog, with as much behind it as makes a batch. The last of these
+// stays in the backlog.
+Graphs::Outcome Stream::IssueAsGraph() {
+  using enum Graphs::Outcome;
+  const Launch* const front = &backlog_.front().launch;
+
+  if (backlog_.size() >= kMinBatch && issued_ >= unbatched_until_) {
+    // The device has plenty to do meanwhile.
+    if (fences_.weight_in_flight() + kMaxPeriod > kMaxWeightInFlight) return kLater;
+    const Batch next = batcher_.Next(backlog_);
+    const Graphs::Outcome outcome =
+        next.launches.size() >= kMinBatch ? RunGraph(next) : kNotLaunched;
+    if (outcome != kNotLaunched) return outcome;
+    unbatched_until_ = issued_ + next.launches.size();
+  }
+  return RunGraph({{&front, 1}, front->likeness});
+}
+
+Graphs::Outcome Stream::RunGraph(const Batch& batch) {
+  using enum Graphs::Outcome;
+  Graphs& graphs = issuer_.graphs();
+  const uint64_t start = MarkStart();
+  fences_.Close(device_queue_);
+  const Graphs::Outcome outcome = graphs.Run(batch.launches, batch.pattern, position(), [&] {
+    FenceAllStreams();
+    return graphs.calm()(kPatienceForCalm);
+  });
+  if (outcome == kLater) Fence();
+  if (outcome == kLater || outcome == kNotLaunched) return outcome;
+
+  const size_t count = batch.launches.size();
+  fences_.NoteWork(count);
+  if (outcome == kMarked) fences_.NoteMark(issued_ + count);
+  MarkEnds(batch.launches, start);
+  weight_on_queue_ += count;
+  Count(channel_.status().launches, count);
+  if (count > 1) Count(channel_.status().batched_launches, count);
+  for (size_t i = 1; i < count; ++i) backlog_.Pop();
+  issued_ += count - 1;
+  return outcome;
+}
+
+void Stream::FenceAllStreams() {
+  for (Stream* stream : active_) stream->Fence();
+}
+
+// Moves past the step that has just been run.
+void Stream::Advance() {
+  ++issued_;
+  const bool awaited = backlog_.Pop();
+  if (awaited || fences_.weight_unfenced() >= kWeightBetweenFences) Fence(awaited);
+}
+
+void Stream::Run(const Work& work) {
   if (abandoned_ && !host_work_.started()) return;
   const uint64_t number = issued_ + 1;
   // An error on this stream must not keep another paused.
@@ -126,39 +191,40 @@ void Stream::Run(Work& work) {
 
 absl::Status Stream::GiveToDriver(const Work& work) {
   if (work.weight == 0) return absl::OkStatus();
-  // A kernel's first launch may need more local memory, for which the driver waits until the device
-  // is idle. With every stream fenced, the watchdog can tell that from a hang.
-  if (work.kernel != nullptr && !std::exchange(work.kernel->was_launched, true)) {
-    for (Stream* stream : active_) stream->Fence();
-  }
   weight_on_queue_ += work.weight;
-  Count(work.kernel != nullptr ? channel_.status().launches : channel_.status().bytes_moved,
-        work.kernel != nullptr ? 1 : work.bytes_moved);
-  if (work.kernel != nullptr) return kernel_time_limit_ms_ != 0 ? LaunchTimed(work) : Launch(work);
+  if (work.launch.kernel != nullptr) return LaunchPlainly(work);
+  Count(channel_.status().bytes_moved, work.bytes_moved);
   fences_.BeforeWork(device_queue_, work.weight);
   return work.on_host ? host_work_.TakeResult() : issuer_.Issue(work, device_queue_);
 }
 
-absl::Status Stream::Launch(const Work& work) {
+absl::Status Stream::LaunchPlainly(const Work& work) {
+  const Launch* const launch = &work.launch;
+  Count(channel_.status().launches, 1);
+  // A kernel's first launch may need more local memory, for which the driver waits until the device
+  // is idle. With every stream fenced, the watchdog can tell that from a hang.
+  if (!std::exchange(launch->kernel->was_launched, true)) FenceAllStreams();
+  const uint64_t start = MarkStart();
   fences_.BeforeWork(device_queue_, work.weight);
-  const uint64_t number = issued_ + 1;
-  const bool idle = fences_.published() >= issued_;
-  const Graphs::Outcome outcome =
-      idle ? issuer_.LaunchAsGraph(work, {id_, number, fences_.device_address(), device_queue_})
-           : Graphs::Outcome::kNotLaunched;
-  if (outcome == Graphs::Outcome::kNotLaunched) return issuer_.Issue(work, device_queue_);
-  if (outcome == Graphs::Outcome::kMarked) fences_.NoteMark(device_queue_, number);
+  RETURN_IF_ERROR(issuer_.Issue(work, device_queue_));
+  MarkEnds({&launch, 1}, start);
   return absl::OkStatus();
 }
 
 // Fences alone cannot tell one long kernel from many short ones, a long copy, or a wait for an
-// event. So the kernel goes between two marks.
-absl::Status Stream::LaunchTimed(const Work& work) {
-  const uint64_t start = fences_.Mark(device_queue_, issued_);
-  RETURN_IF_ERROR(Launch(work));
-  timed_launches_.Add(*work.kernel, start, issued_ + 1);
-  fences_.Mark(device_queue_, issued_ + 1);
-  return absl::OkStatus();
+// event. So under a time limit, each kernel goes between two marks.
+uint64_t Stream::MarkStart() {
+  return kernel_time_limit_ms_ != 0 ? fences_.Mark(device_queue_, issued_) : 0;
+}
+
+void Stream::MarkEnds(Launches launches, uint64_t start) {
+  if (kernel_time_limit_ms_ == 0) return;
+  uint64_t end = issued_;
+  for (const Launch* launch : launches) {
+    timed_launches_.Add(*launch->kernel, start, ++end);
+    start = end;
+  }
+  fences_.Mark(device_queue_, end);
 }
 
 bool Stream::Observe() {

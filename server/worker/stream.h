@@ -4,13 +4,14 @@
 #define OUTBOARD_SERVER_WORKER_STREAM_H_
 
 #include <cstdint>
-#include <deque>
 #include <memory_resource>
 #include <vector>
 
 #include "proto/base/status.h"
 #include "proto/base/time.h"
 #include "proto/ipc/consumer.h"
+#include "server/worker/backlog.h"
+#include "server/worker/batcher.h"
 #include "server/worker/catalog.h"
 #include "server/worker/device_queues.h"
 #include "server/worker/fences.h"
@@ -35,7 +36,7 @@ class Stream {
         kernel_time_limit_ms_(kernel_time_limit_ms),
         fences_(kit, id),
         host_work_(kit.context(), kit.wake_executor()),
-        queue_(&memory) {}
+        backlog_(memory) {}
 
   // Queues a record's command and fence. It fails if the producer has overrun its credit.
   absl::Status Accept(const ipc::Consumer::Record& record, Catalog& catalog);
@@ -56,7 +57,7 @@ class Stream {
   void Abandon() { abandoned_ = true; }
 
   // Command numbers.
-  uint64_t accepted() const { return issued_ + queue_.size(); }
+  uint64_t accepted() const { return issued_ + backlog_.size(); }
   uint64_t reached() const { return fences_.reached(); }
   bool idle() const { return reached() == accepted(); }
 
@@ -73,10 +74,20 @@ class Stream {
  private:
   bool NeedsIdle(const Work& work) const;
   bool MakeReady(const Work& work);
-  void Run(Work& work);
+  bool MayUseGraph() const;
+  Graphs::Outcome IssueAsGraph();
+  Graphs::Outcome RunGraph(const Batch& batch);
+  void Run(const Work& work);
+  void Advance();
   absl::Status GiveToDriver(const Work& work);
-  absl::Status Launch(const Work& work);
-  absl::Status LaunchTimed(const Work& work);
+  absl::Status LaunchPlainly(const Work& work);
+  void FenceAllStreams();
+  uint64_t MarkStart();
+  void MarkEnds(Launches launches, uint64_t start);
+  Graphs::Position position() const {
+    return {id_, issued_ + 1, fences_.device_address(), device_queue_,
+            fences_.published() >= issued_};
+  }
   void Fence(bool awaited = false) { fences_.Add(device_queue_, issued_, awaited); }
 
   const uint32_t id_;
@@ -91,11 +102,11 @@ class Stream {
   CUstream device_queue_ = nullptr;  // Ours while any weight is in flight.
   uint64_t weight_on_queue_ = 0;     // Since we borrowed it.
 
-  std::pmr::deque<Work> queue_;
+  Backlog backlog_;
+  Batcher batcher_;
   uint64_t issued_ = 0;
+  uint64_t unbatched_until_ = 0;  // Commands up to this number go one by one.
   Time last_issue_;
-  uint64_t credit_spent_ = 0;
-  uint64_t credit_returned_ = 0;
   bool abandoned_ = false;
   absl::Status error_;  // While it is set, work is skipped.
 };

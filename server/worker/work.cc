@@ -11,7 +11,7 @@
 namespace outboard::worker {
 
 absl::Status Issuer::Issue(const Work& work, CUstream stream) {
-  if (work.kernel != nullptr) return Launch(work.launch, *work.kernel, stream);
+  if (work.launch.kernel != nullptr) return LaunchKernel(work.launch, stream);
   switch (work.command.kind_case()) {
     case v1::Command::kCopy:
       return Copy(work, stream);
@@ -28,7 +28,8 @@ absl::Status Issuer::Issue(const Work& work, CUstream stream) {
   }
 }
 
-absl::Status Issuer::Launch(const FlatLaunch& launch, Kernel& kernel, CUstream stream) {
+absl::Status Issuer::LaunchKernel(const Launch& launch, CUstream stream) {
+  const Kernel& kernel = *launch.kernel;
   const rules::Dimensions& grid = launch.grid;
   const rules::Dimensions& block = launch.block;
   CUlaunchAttribute attributes[3];
@@ -47,37 +48,15 @@ absl::Status Issuer::Launch(const FlatLaunch& launch, Kernel& kernel, CUstream s
     attributes[config.numAttrs++] = {.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE,
                                      .value = {.cooperative = 1}};
   }
-  absl::Status status = OptIn(launch, kernel);
+  absl::Status status = OptIn(launch);
   if (status.ok()) {
     status = OUTBOARD_CU(
-        context_, cuLaunchKernelEx(&config, kernel.function, PointersTo(launch, kernel), nullptr));
+        context_, cuLaunchKernelEx(&config, kernel.function, launch.PointTo(arguments_), nullptr));
   }
   if (status.ok()) return status;
   return WithContext(status, absl::StrFormat("cannot launch %s on %s blocks of %s threads",
                                              Quote(kernel.info.name().name()),
                                              absl::StrJoin(grid, "x"), absl::StrJoin(block, "x")));
-}
-
-Graphs::Outcome Issuer::LaunchAsGraph(const Work& work, const Graphs::Position& position) {
-  const FlatLaunch& launch = work.launch;
-  Kernel& kernel = *work.kernel;
-  // An update of a node cannot carry these attributes.
-  if (launch.cluster[0] != 0 || launch.cooperative || !OptIn(launch, kernel).ok()) {
-    return Graphs::Outcome::kNotLaunched;
-  }
-  return graphs_.Launch(
-      kernel,
-      {kernel.function, launch.grid[0], launch.grid[1], launch.grid[2], launch.block[0],
-       launch.block[1], launch.block[2], launch.shared_bytes, PointersTo(launch, kernel)},
-      position);
-}
-
-void** Issuer::PointersTo(const FlatLaunch& launch, const Kernel& kernel) {
-  arguments_.clear();
-  for (const v1::Kernel::Parameter& parameter : kernel.info.parameters()) {
-    arguments_.push_back(const_cast<char*>(launch.arguments.data()) + parameter.offset());
-  }
-  return arguments_.data();
 }
 
 absl::Status Issuer::SetAttribute(Kernel& kernel, int32_t attribute, int32_t value) {
@@ -92,12 +71,14 @@ absl::Status Issuer::SetAttribute(Kernel& kernel, int32_t attribute, int32_t val
   } else if (attribute == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED) {
     kernel.allows_large_clusters = value != 0;
   } else {
+    kernel.has_own_clusters |= attribute != CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
     graphs_.Forget(kernel);
   }
   return absl::OkStatus();
 }
 
-absl::Status Issuer::OptIn(const FlatLaunch& launch, Kernel& kernel) {
+absl::Status Issuer::OptIn(const Launch& launch) {
+  Kernel& kernel = *launch.kernel;
   if (launch.shared_bytes > kernel.allowed_shared_bytes) {
     RETURN_IF_ERROR(SetAttribute(kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                  static_cast<int32_t>(launch.shared_bytes)));

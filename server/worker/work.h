@@ -7,44 +7,37 @@
 #include <memory>
 #include <vector>
 
-#include "absl/container/inlined_vector.h"
 #include "outboard/v1/command.pb.h"
 #include "proto/base/status.h"
-#include "proto/rules/launch.h"
+#include "server/worker/batch_planner.h"
 #include "server/worker/context.h"
 #include "server/worker/events.h"
 #include "server/worker/graphs.h"
-#include "server/worker/modules.h"
+#include "server/worker/launch.h"
 
 namespace outboard::worker {
 
-// A launch, in one piece. It may wait behind thousands of others, and a message's five pieces would
-// each have left the cache by then.
-struct FlatLaunch {
-  rules::Dimensions grid, block;
-  rules::Dimensions cluster = {};  // All 0 for none.
-  uint32_t shared_bytes;
-  bool cooperative;
-  absl::InlinedVector<char, 64> arguments;
-};
-
 struct Work {
-  v1::Command command;  // Empty for a launch.
-  FlatLaunch launch;
+  v1::Command command;   // Empty for a launch.
+  Launch launch;         // With no kernel for anything else.
   absl::Status refusal;  // Reported when the stream gets here, not before.
 
   // What the command's names stand for.
-  Kernel* kernel = nullptr;
+
   uint64_t to = 0;
   uint64_t from = 0;
   std::shared_ptr<Recording> recording;
   uint64_t* resumed = nullptr;  // The number up to which the stream passes pauses.
+
+  std::shared_ptr<const std::vector<Work>> steps;  // A replay's.
+  BatchPlan recorded_batch;  // For a sequence's step, the batch that starts here.
 
   // The host does it, whatever the stream is doing, so it must wait for an idle stream.
   bool on_host = false;
   // Roughly, how many entries of the driver's queue it takes; 0 if the device has nothing to do.
   uint32_t weight = 0;
 
+  uint32_t numbers = 1;
   uint64_t credit = 0;
   uint64_t bytes_moved = 0;
   bool fence = false;  // Somebody waits for it.
@@ -62,17 +55,13 @@ class Issuer {
 
   absl::Status Issue(const Work& work, CUstream stream);
 
-  // A quicker way for the launch of a stream that is idle. It may leave it to Issue.
-  Graphs::Outcome LaunchAsGraph(const Work& work, const Graphs::Position& position);
-
   absl::Status SetAttribute(Kernel& kernel, int32_t attribute, int32_t value);
 
   Graphs& graphs() { return graphs_; }
 
  private:
-  absl::Status Launch(const FlatLaunch& launch, Kernel& kernel, CUstream stream);
-  void** PointersTo(const FlatLaunch& launch, const Kernel& kernel);
-  absl::Status OptIn(const FlatLaunch& launch, Kernel& kernel);
+  absl::Status LaunchKernel(const Launch& launch, CUstream stream);
+  absl::Status OptIn(const Launch& launch);
   absl::Status Copy(const Work& work, CUstream stream);
   absl::Status Fill(const Work& work, CUstream stream);
   absl::Status Write(const Work& work, CUstream stream);

@@ -85,7 +85,7 @@ bool Worker::IsCalm(Duration within) {
     });
     if (work.empty() || HasPassed(deadline)) return work.empty();
     lock.unlock();
-    std::this_thread::sleep_for(std::chrono::microseconds(500));
+    std::this_thread::sleep_for(std::min<Duration>(within / 20, std::chrono::microseconds(500)));
     lock.lock();
   }
 }
@@ -122,8 +122,8 @@ absl::Status Worker::Start(Call& call) {
   queues_.emplace(context_->work_queues(), start.shared());
   commons_.emplace(Commons{control_, *context_, *memory_, *queues_, start.shared(),
                            [this](Duration within) { return IsCalm(within); }});
-  // Without it, launches are only slower.
-  if (start.shared()) commons_->mark_kernel = LoadMarkKernel(*context_).value_or(nullptr);
+  if (start.shared()) mark_kernel_ = LoadMarkKernel(*context_);
+  if (mark_kernel_.ok()) commons_->mark_kernel = &*mark_kernel_;
   call.reply.mutable_started()->set_device_page_size(memory_->page_size());
   return absl::OkStatus();
 }

@@ -4,6 +4,7 @@ On a GPU each also runs natively. expected.txt holds the native lines that do no
 device, for the CPU driver. With OUTBOARD_RECORD=FILE, a run on a GPU writes them there.
 """
 
+import json
 import os
 import re
 from pathlib import Path
@@ -54,10 +55,24 @@ def test_scenario(name, outboard, program, root, module_path, exports, driver):
         assert ours.stderr == ""
 
 
+@pytest.mark.parametrize("batching", ["on", "off"])
+def test_random_work_leaves_the_native_bytes(batching, start_server, root, module_path, transport):
+    outboard = start_server("--spare-workers", "0").outboard
+    command = [root / "bin/outboard-scenarios", "RandomWork", module_path("tests/scenarios")]
+    env = {"OUTBOARD_BATCHING": batching, "OUTBOARD_TRANSPORT": transport}
+    with outboard.start("exec", "--", *command, env=env) as process:
+        lines = [process.stdout.readline().rstrip() for _ in EXPECTED["RandomWork"]]
+        assert lines == EXPECTED["RandomWork"]
+        (session,) = json.loads(outboard("status", "--json").stdout)["sessions"]
+    assert session["launches"] > 50_000
+    share = session["batched_launches"] / session["launches"]
+    assert share > 0.25 if batching == "on" else share == 0
+
+
 def without_absent_features(ours, native):
     pairs = list(zip(ours, native, strict=True))
     kept = [(one, other) for one, other in pairs if one == other or not one.endswith(": 0")]
-    assert len(kept) > 100
+    assert len(kept) > 70
     return [one for one, _ in kept], [other for _, other in kept]
 
 

@@ -47,7 +47,9 @@ TEST_P(Streams, ThatPauseLetTheProgramWorkInTheirOrder) {
   std::vector<outboard_position> pauses;
   for (uint32_t i = 0; i < 3; ++i) {
     ASSERT_OK(client().Increment(paused, word));
-    if (i == 0) ASSERT_OK(paused.Record(reached));
+    if (i == 0) {
+      ASSERT_OK(paused.Record(reached));
+    }
     pauses.push_back(Must(paused.Pause()));
   }
   ASSERT_OK(reached.Synchronize(kPatience));

@@ -146,13 +146,13 @@ class Workload {
   void Repeat(const Module& module, Span device) const {
     const Kernel store = Try(module.GetKernel("store", kPatience));
     const Stream stream = Try(session_.CreateStream());
-    for (uint32_t value = 0; value < 9; ++value) {
+    for (uint32_t value = 0; value < 10; ++value) {
       Try(stream.Launch(store, {}, device, value));
       Try(stream.Synchronize(kPatience));
     }
     Words word(1);
     Try(stream.Read(device, word, kPatience));
-    EXPECT_EQ(word, Words{8});
+    EXPECT_EQ(word, Words{9});
   }
 
   // The CPU driver has neither clusters nor tensor maps, but it is asked.

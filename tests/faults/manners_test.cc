@@ -67,11 +67,10 @@ TEST_P(Programs, ThatKeepRetryingLeaveFewThreadsInTheServer) {
   const int before = threads();
   kill(worker, SIGSTOP);
   ASSERT_TRUE(Eventually([&] { return IsStopped(worker); }));
-  for (int i = 0; i < 100; ++i)
-    EXPECT_ERROR(module.GetKernel("mix", 10ms), Code::kDeadlineExceeded);
+  for (int i = 0; i < 100; ++i) EXPECT_ERROR(module.ListKernels(10ms), Code::kDeadlineExceeded);
   EXPECT_TRUE(Eventually([&] { return threads() < before + 40; })) << threads();
   kill(worker, SIGCONT);
-  EXPECT_OK(module.GetKernel("mix", kPatience));
+  EXPECT_OK(module.ListKernels(kPatience));
 }
 
 TEST_P(Programs, GetBackAllThatTheyReleaseWhileTheWorkerIsStopped) {

@@ -4,6 +4,7 @@
 
 #include "tests/faults/wrapper.h"
 #include "tests/support/fixture.h"
+#include "tests/support/tally.h"
 
 namespace outboard::test {
 namespace {
@@ -70,6 +71,23 @@ TEST_P(RefusedLaunch, SkipsItsStreamsLaterWorkUntilTheErrorIsCleared) {
   EXPECT_OK(client().session().Synchronize(kPatience));
   EXPECT_EQ(client().Download(counter()), Words{2});
   EXPECT_EQ(client().session().loss().cause, Loss::Cause::kNone);
+}
+
+TEST_P(RefusedLaunch, SkipsExactlyTheSameWorkInABacklog) {
+  const Stream stream = client().NewStream();
+  const Event skipped = client().NewEvent();
+  ASSERT_OK(client().Increment(stream, counter()));
+  AsBacklog(stream, [&] {
+    Refuse(stream);
+    for (int i = 0; i < 600; ++i) Must(client().Increment(stream, counter()));
+    Must(stream.Record(skipped));
+    Must(stream.ClearError());
+    for (int i = 0; i < 500; ++i) Must(client().Increment(stream, counter()));
+  });
+  EXPECT_OK(stream.Synchronize(kPatience));
+  ExpectRefusal(skipped.Synchronize(kPatience));
+  EXPECT_EQ(client().Download(counter()), Words{501});
+  EXPECT_GT(client().Describe().batched_launches, 0U);
 }
 
 TEST_P(RefusedLaunch, FailsAStreamThatWaitsForTheSkippedWork) {

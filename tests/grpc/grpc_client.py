@@ -98,7 +98,7 @@ class Session:
         last = self.Submit(
             epoch=self.epoch, stream=stream, first_number=first, commands=commands, **fields
         ).last
-        self.numbers[stream] += len(commands)
+        self.numbers[stream] += sum(max(command.replay.length, 1) for command in commands)
         assert (last.stream, last.number, last.epoch) == (stream, self.numbers[stream], self.epoch)
         return last
 
@@ -153,6 +153,10 @@ def record(event: int, timing: bool = False) -> Any:
 
 def wait_for(event: int) -> Any:
     return command_pb2.Command(wait_event={"event": event})
+
+
+def replay(sequence: int, length: int) -> Any:
+    return command_pb2.Command(replay={"sequence": sequence, "length": length})
 
 
 def clear_error() -> Any:

@@ -17,11 +17,12 @@ SERVICE = outboard_pb2.DESCRIPTOR.services_by_name["Outboard"]
 SESSION_METHODS = [m.name for m in SERVICE.methods if "session" in m.input_type.fields_by_name]
 
 
-def call_with_empty_request(api, method, metadata):
-    request = getattr(outboard_pb2, method.input_type.name)()
-    argument = iter([request]) if method.name == "LoadModule" else request
+def call(api, method, metadata, **fields):
+    """Sends one request, and returns the first response."""
+    request = getattr(outboard_pb2, method.input_type.name)(**fields)
+    argument = iter([request]) if method.client_streaming else request
     response = getattr(api.stub, method.name)(argument, metadata=metadata, timeout=PATIENCE_SECONDS)
-    return next(response) if method.name == "Watch" else response
+    return next(response) if method.server_streaming else response
 
 
 def is_listed(api, session):
@@ -51,7 +52,7 @@ def test_every_method_needs_the_whole_token(api):
     for metadata in [[], *([(key, value)] for value in wrong)]:
         for method in SERVICE.methods:
             with fails("UNAUTHENTICATED", "outboard token"):
-                call_with_empty_request(api, method, metadata)
+                call(api, method, metadata)
 
 
 def test_the_server_describes_itself_and_its_devices(api, server, driver):
@@ -78,9 +79,7 @@ def test_a_server_with_no_driver_describes_its_search(start_server, tmp_path):
 @pytest.mark.parametrize("method", SESSION_METHODS)
 def test_an_unknown_session_is_not_found(api, method):
     with fails("NOT_FOUND", "session"):
-        response = getattr(api, method)(session="0" * 32)
-        if method == "Watch":
-            next(response)
+        call(api, SERVICE.methods_by_name[method], api.metadata, session="0" * 32)
 
 
 def test_both_ends_agree_on_a_protocol_from_a_range(api, session, open_session):

@@ -319,7 +319,8 @@ def test_events_time_the_work_between_them(session):
             session.GetElapsedTime(start_event=10, end_event=event)
 
 
-def test_a_resume_may_come_first_and_twice(session):
+def test_a_resume_may_come_first_and_twice(open_session):
+    session = open_session()
     word = session.allocate(4)
     resume = Command(resume={"stream": 1, "through": 1})
     session.run(resume, resume, stream=2)

@@ -1,8 +1,11 @@
 # For what the public API cannot reach, or only slowly.
 add_executable(outboard-unit-test
+  batch_planner_test.cc
   channel_test.cc
+  encode_test.cc
   image_test.cc
   parts_test.cc
+  "${PROJECT_SOURCE_DIR}/client/src/encode.cc"
   "${PROJECT_SOURCE_DIR}/client/src/grpc_response.cc"
   "${PROJECT_SOURCE_DIR}/server/supervisor/watchdog.cc")
 target_link_libraries(outboard-unit-test PRIVATE

@@ -167,6 +167,7 @@ typedef struct outboard_session_info {
   uint64_t launches;
   uint64_t bytes_moved;
   uint32_t losses;
+  uint64_t batched_launches; /* Of `launches`, those that the driver got several at a time. */
 } outboard_session_info;
 
 outboard_code outboard_server_describe(outboard_server* server, int64_t timeout_ns,
@@ -200,6 +201,13 @@ typedef enum outboard_priority {
   OUTBOARD_PRIORITY_HIGH = 2
 } outboard_priority;
 
+/* Whether the worker sends launches as graphs, which is faster and changes no result. */
+typedef enum outboard_batching {
+  OUTBOARD_BATCHING_DEFAULT = 0, /* OUTBOARD_BATCHING ("on" or "off"), or else on. */
+  OUTBOARD_BATCHING_ON = 1,
+  OUTBOARD_BATCHING_OFF = 2
+} outboard_batching;
+
 /* The device with most free memory or, for a group that exists, the group's. */
 #define OUTBOARD_ANY_DEVICE UINT32_MAX
 
@@ -217,6 +225,7 @@ typedef struct outboard_session_options {
   const char* group;
   outboard_priority priority;
   uint64_t device_memory_limit; /* Lowers the server's limit for the session. */
+  outboard_batching batching;
 } outboard_session_options;
 
 outboard_code outboard_session_open(outboard_server* server,
@@ -608,6 +617,30 @@ typedef struct outboard_argument {
 outboard_code outboard_stream_launch(outboard_stream* stream, const outboard_kernel* kernel,
                                      const outboard_launch_options* options,
                                      const outboard_argument* arguments, size_t argument_count,
+                                     int64_t timeout_ns);
+
+/* ---- Recorded sequences ---- */
+
+/* Launches, copies and fills that were recorded once, and that any of the session's streams can
+ * replay with one command. It keeps its kernels' modules loaded, but does not keep its buffers.
+ *
+ * It outlasts recoveries, unless a launch's arguments hold the address of a global, which a
+ * recovery moves. Replays then give OUTBOARD_FAILED_PRECONDITION. */
+typedef struct outboard_sequence outboard_sequence;
+
+/* A stream that runs nothing, but records the launches, copies and fills that it is given: at most
+ * 4,096, of 1 MiB in all. Its other calls give OUTBOARD_FAILED_PRECONDITION. */
+outboard_code outboard_stream_create_recorder(outboard_session* session,
+                                              outboard_stream** recorder);
+
+/* Makes a sequence of all that the recorder has been given so far. */
+outboard_code outboard_sequence_create(outboard_stream* recorder, int64_t timeout_ns,
+                                       outboard_sequence** sequence);
+/* Queued replays still run. */
+void outboard_sequence_release(outboard_sequence* sequence);
+
+/* Queues the sequence's work, with the arguments that it was recorded with. */
+outboard_code outboard_stream_replay(outboard_stream* stream, const outboard_sequence* sequence,
                                      int64_t timeout_ns);
 
 /* ---- Events ---- */

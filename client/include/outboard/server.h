@@ -77,6 +77,7 @@ struct SessionInfo {
   uint64_t launches = 0;
   uint64_t bytes_moved = 0;
   uint32_t losses = 0;
+  uint64_t batched_launches = 0;  // Of `launches`, those that the driver got several at a time.
 };
 
 namespace internal {
@@ -102,13 +103,26 @@ inline DeviceInfo FromC(const outboard_device_info& c) {
 }
 
 inline SessionInfo FromC(const outboard_session_info& c) {
-  return {c.id,           c.user,           c.pid,
-          c.worker_pid,   c.device,         c.device_bytes,
-          c.host_bytes,   c.epoch,          std::chrono::nanoseconds(c.kernel_time_limit_ns),
-          c.group,        c.isolated,       static_cast<Priority>(c.priority),
-          c.program,      c.overhead_bytes, c.device_memory_limit,
-          c.module_bytes, c.launches,       c.bytes_moved,
-          c.losses};
+  return {c.id,
+          c.user,
+          c.pid,
+          c.worker_pid,
+          c.device,
+          c.device_bytes,
+          c.host_bytes,
+          c.epoch,
+          std::chrono::nanoseconds(c.kernel_time_limit_ns),
+          c.group,
+          c.isolated,
+          static_cast<Priority>(c.priority),
+          c.program,
+          c.overhead_bytes,
+          c.device_memory_limit,
+          c.module_bytes,
+          c.launches,
+          c.bytes_moved,
+          c.losses,
+          c.batched_launches};
 }
 
 inline std::string FromC(const char& text) { return &text; }

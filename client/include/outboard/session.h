@@ -18,6 +18,7 @@
 #ifndef OUTBOARD_SESSION_H_
 #define OUTBOARD_SESSION_H_
 
+#include <concepts>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -28,6 +29,7 @@
 #include "outboard/loss.h"
 #include "outboard/module.h"
 #include "outboard/outboard.h"
+#include "outboard/sequence.h"
 #include "outboard/server.h"
 #include "outboard/status.h"
 #include "outboard/stream.h"
@@ -38,6 +40,13 @@ enum class Transport {
   kDefault = OUTBOARD_TRANSPORT_DEFAULT,  // OUTBOARD_TRANSPORT, or else the ring.
   kRing = OUTBOARD_TRANSPORT_RING,
   kGrpc = OUTBOARD_TRANSPORT_GRPC,
+};
+
+// Whether the worker sends launches as graphs, which is faster and changes no result.
+enum class Batching {
+  kDefault = OUTBOARD_BATCHING_DEFAULT,  // OUTBOARD_BATCHING, or else on.
+  kOn = OUTBOARD_BATCHING_ON,
+  kOff = OUTBOARD_BATCHING_OFF,
 };
 
 // The device with most free memory or, for a group that exists, the group's.
@@ -55,6 +64,7 @@ struct SessionOptions {
   std::optional<std::string> group{};
   Priority priority = Priority::kNormal;
   uint64_t device_memory_limit = 0;  // Lowers the server's limit for the session.
+  Batching batching = Batching::kDefault;
 };
 
 enum class ContextLimit {
@@ -96,7 +106,8 @@ class Session {
                                      options.device_uuid.c_str(),
                                      options.group ? options.group->c_str() : nullptr,
                                      static_cast<outboard_priority>(options.priority),
-                                     options.device_memory_limit};
+                                     options.device_memory_limit,
+                                     static_cast<outboard_batching>(options.batching)};
     outboard_session* session = nullptr;
     if (auto code = outboard_session_open(server.get(), &c, deadline.timeout_ns(), &session)) {
       return internal::ToStatus(code);
@@ -197,6 +208,21 @@ class Session {
     outboard_stream* stream = nullptr;
     if (auto code = outboard_stream_create(get(), &stream)) return internal::ToStatus(code);
     return Stream(stream);
+  }
+
+  // Calls `work` with a stream that runs nothing, and makes a sequence of the launches, copies and
+  // fills that it gives that stream. `work` returns an absl::Status.
+  template <std::invocable<const Stream&> Work>
+  absl::StatusOr<Sequence> RecordSequence(Work&& work, Deadline deadline = {}) const {
+    outboard_stream* c = nullptr;
+    if (auto code = outboard_stream_create_recorder(get(), &c)) return internal::ToStatus(code);
+    const Stream recorder(c);
+    if (absl::Status recorded = work(recorder); !recorded.ok()) return recorded;
+    outboard_sequence* sequence = nullptr;
+    if (auto code = outboard_sequence_create(c, deadline.timeout_ns(), &sequence)) {
+      return internal::ToStatus(code);
+    }
+    return Sequence(sequence);
   }
 
   absl::StatusOr<Event> CreateEvent(const EventOptions& options = {}) const {

@@ -14,6 +14,7 @@
 #include "outboard/event.h"
 #include "outboard/module.h"
 #include "outboard/outboard.h"
+#include "outboard/sequence.h"
 #include "outboard/status.h"
 
 namespace outboard {
@@ -163,6 +164,11 @@ class Stream {
     static_assert(std::is_trivially_copyable_v<T> && 4 % sizeof(T) == 0);
     return internal::ToStatus(outboard_stream_fill(get(), to.address, to.size, &value, sizeof value,
                                                    deadline.timeout_ns()));
+  }
+
+  // Queues a sequence's work, with the arguments that it was recorded with.
+  absl::Status Replay(const Sequence& sequence, Deadline deadline = {}) const {
+    return internal::ToStatus(outboard_stream_replay(get(), sequence.get(), deadline.timeout_ns()));
   }
 
   absl::Status Record(const Event& event, Deadline deadline = {}) const {

@@ -44,22 +44,12 @@ outboard_code Fail(const std::exception& exception) noexcept {
   }
 }
 
-absl::Status CheckGiven(const void* pointer, const char* what) {
-  if (pointer != nullptr) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrFormat("the %s is null", what));
-}
-
-absl::Status CheckHandle(const Handle* handle, const char* what) {
-  RETURN_IF_ERROR(CheckGiven(handle, what));
-  if (!handle->inherited()) return absl::OkStatus();
+absl::Status Refuse(const char* what, bool null, bool inherited) {
+  if (null) return absl::InvalidArgumentError(absl::StrFormat("the %s is null", what));
+  if (!inherited)
+    return absl::InvalidArgumentError(absl::StrFormat("the %s belongs to another session", what));
   return absl::FailedPreconditionError(absl::StrFormat(
       "the %s belongs to the process that this one was forked from; open a new session", what));
-}
-
-absl::Status CheckHandleIn(const Session& session, const SessionHandle* handle, const char* what) {
-  RETURN_IF_ERROR(CheckHandle(handle, what));
-  if (handle->session.get() == &session) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrFormat("the %s belongs to another session", what));
 }
 
 absl::Status CheckStructSize(const void* given, size_t known_size) {

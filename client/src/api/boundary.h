@@ -37,10 +37,24 @@ struct SessionHandle : Handle {
 outboard_code Fail(const absl::Status& failure) noexcept;
 outboard_code Fail(const std::exception& exception) noexcept;
 
-// `what` names the argument.
-absl::Status CheckGiven(const void* pointer, const char* what);
-absl::Status CheckHandle(const Handle* handle, const char* what);
-absl::Status CheckHandleIn(const Session& session, const SessionHandle* handle, const char* what);
+// Says why a pointer or handle will not do. `what` names the argument.
+[[gnu::cold]] absl::Status Refuse(const char* what, bool null, bool inherited);
+
+inline absl::Status CheckGiven(const void* pointer, const char* what) {
+  return pointer != nullptr ? absl::OkStatus() : Refuse(what, /*null=*/true, /*inherited=*/false);
+}
+
+inline absl::Status CheckHandle(const Handle* handle, const char* what) {
+  if (handle != nullptr && !handle->inherited()) return absl::OkStatus();
+  return Refuse(what, handle == nullptr, /*inherited=*/true);
+}
+
+inline absl::Status CheckHandleIn(const Session& session, const SessionHandle* handle,
+                                  const char* what) {
+  if (handle != nullptr && !handle->inherited() && handle->session.get() == &session)
+    return absl::OkStatus();
+  return Refuse(what, handle == nullptr, handle != nullptr && handle->inherited());
+}
 
 inline Time DeadlineOf(int64_t timeout_ns) { return In(std::chrono::nanoseconds(timeout_ns)); }
 
@@ -105,11 +119,12 @@ absl::Status CheckStructSize(const void* given, size_t known_size);
 // A struct that starts with its size, from a caller who may know fewer fields or more.
 template <typename T>
 absl::StatusOr<T> ReadStruct(const T* given) {
-  T known = {};
-  if (given == nullptr) return known;
+  if (given == nullptr) return T{};
   size_t size = 0;
   std::memcpy(&size, given, sizeof size);
-  if (size != sizeof known) RETURN_IF_ERROR(CheckStructSize(given, sizeof known));
+  if (size == sizeof(T)) return *given;
+  RETURN_IF_ERROR(CheckStructSize(given, sizeof(T)));
+  T known = {};
   std::memcpy(&known, given, std::min(size, sizeof known));
   return known;
 }

@@ -56,7 +56,7 @@ outboard_code outboard_buffer_allocate(outboard_session* session, uint64_t size,
     std::optional<uint32_t> stream;
     if (known.stream != nullptr) {
       RETURN_IF_ERROR(CheckHandleIn(live, known.stream, "stream"));
-      stream = known.stream->id;
+      if (known.stream->recorder == nullptr) stream = known.stream->id;
     }
     auto made = std::make_unique<outboard_buffer>(session->session);
     const auto kind =

@@ -1,5 +1,7 @@
 // Writes, reads, copies and fills.
 
+#include <array>
+
 #include "client/src/api/handles.h"
 #include "client/src/chunks.h"
 
@@ -35,6 +37,8 @@ absl::Status SubmitCopy(const outboard_stream& stream, Transport& transport, v1:
   RETURN_IF_ERROR(session.Locate(to, extents.to, Session::Use::kWrite, *copy.mutable_to()));
   RETURN_IF_ERROR(session.Locate(from, extents.from, Session::Use::kRead, *copy.mutable_from()));
   RETURN_IF_ERROR(rules::CheckNoOverlap(copy, to, from));
+  if (stream.recorder != nullptr)
+    return stream.recorder->Add(session, transport.epoch(), command, std::array{to, from});
   return transport.Submit(stream.id, command, DeadlineOf(timeout_ns)).status();
 }
 
@@ -63,7 +67,7 @@ outboard_code outboard_stream_read(outboard_stream* stream, void* to, outboard_a
 
 outboard_code outboard_stream_copy(outboard_stream* stream, outboard_address to,
                                    outboard_address from, uint64_t size, int64_t timeout_ns) {
-  return RunOn(stream, timeout_ns, [&](Session&, Transport& transport) {
+  return RunOrRecordOn(stream, timeout_ns, [&](Session&, Transport& transport) {
     v1::Command command;
     command.mutable_copy()->set_size(size);
     return SubmitCopy(*stream, transport, command, to, from, timeout_ns);
@@ -72,7 +76,7 @@ outboard_code outboard_stream_copy(outboard_stream* stream, outboard_address to,
 
 outboard_code outboard_stream_copy_pitched(outboard_stream* stream,
                                            const outboard_pitched_copy* copy, int64_t timeout_ns) {
-  return RunOn(stream, timeout_ns, [&](Session&, Transport& transport) {
+  return RunOrRecordOn(stream, timeout_ns, [&](Session&, Transport& transport) {
     RETURN_IF_ERROR(CheckGiven(copy, "copy"));
     ASSIGN_OR_RETURN(const outboard_pitched_copy known, ReadStruct(copy));
     v1::Command command;
@@ -90,7 +94,7 @@ outboard_code outboard_stream_copy_pitched(outboard_stream* stream,
 
 outboard_code outboard_stream_fill(outboard_stream* stream, outboard_address to, uint64_t size,
                                    const void* pattern, size_t pattern_size, int64_t timeout_ns) {
-  return RunOn(stream, timeout_ns, [&](Session& session, Transport& transport) {
+  return RunOrRecordOn(stream, timeout_ns, [&](Session& session, Transport& transport) {
     RETURN_IF_ERROR(CheckGiven(pattern, "pattern"));
     RETURN_IF_ERROR(rules::CheckFill(to, size, pattern_size));
     if (size == 0) return absl::OkStatus();
@@ -99,6 +103,8 @@ outboard_code outboard_stream_fill(outboard_stream* stream, outboard_address to,
     RETURN_IF_ERROR(session.Locate(to, size, Session::Use::kWrite, *fill.mutable_to()));
     fill.set_size(size);
     fill.set_pattern(pattern, pattern_size);
+    if (stream->recorder != nullptr)
+      return stream->recorder->Add(session, transport.epoch(), command, std::array{to});
     RETURN_IF_ERROR(transport.Submit(stream->id, command, DeadlineOf(timeout_ns)).status());
     return session.modules().NoteFill(transport.epoch(), fill);
   });

@@ -14,6 +14,7 @@
 #include "client/src/allocation.h"
 #include "client/src/api/boundary.h"
 #include "client/src/api/info.h"
+#include "client/src/api/recorder.h"
 #include "client/src/link.h"
 #include "client/src/session.h"
 #include "outboard/outboard.h"
@@ -41,6 +42,8 @@ class Module {
 
   uint64_t id() const { return id_; }
   const std::string& log() const { return log_; }
+  // Those that were loaded along with it.
+  const std::vector<v1::Kernel>& kernels() const { return kernels_; }
 
   absl::Status Load(std::string_view image, const outboard_module_options& options,
                     const std::string& default_name, Time deadline);
@@ -50,6 +53,7 @@ class Module {
   const uint64_t id_;
   std::optional<Duration> release_time_;  // Set once the server may have the module.
   std::string log_;
+  std::vector<v1::Kernel> kernels_;
 };
 
 }  // namespace outboard::client
@@ -71,9 +75,14 @@ struct outboard_session : outboard::client::SessionHandle {
 struct outboard_stream : outboard::client::SessionHandle {
   outboard_stream(std::shared_ptr<outboard::client::Session> session, uint32_t id)
       : SessionHandle(std::move(session)), id(id) {}
+  outboard_stream(std::shared_ptr<outboard::client::Session> session,
+                  std::unique_ptr<outboard::client::Recorder> recorder)
+      : SessionHandle(std::move(session)), recorder(std::move(recorder)) {}
   ~outboard_stream();
 
-  const uint32_t id;
+  // It has one or the other.
+  const uint32_t id = 0;
+  const std::unique_ptr<outboard::client::Recorder> recorder;
   std::atomic<uint32_t> paused_epoch = 0;  // The latest in which it may have paused.
 };
 
@@ -119,13 +128,37 @@ struct outboard_kernel : outboard::client::SessionHandle {
   outboard_kernel_info info;
 };
 
+struct outboard_sequence : outboard::client::SessionHandle {
+  using SessionHandle::SessionHandle;
+  ~outboard_sequence();
+
+  const uint64_t id = session->remote().NewId();
+  uint32_t length = 0;  // The server knows nothing of an empty one.
+  outboard::client::Reliance reliance;
+};
+
 // NOLINTEND(readability-identifier-naming)
 
 namespace outboard::client {
 
+// For a call that a recorder takes too.
+template <typename Body>
+outboard_code RunOrRecordOn(const outboard_stream* stream, int64_t timeout_ns, Body body) noexcept {
+  const bool runs = stream != nullptr && stream->recorder == nullptr;
+  return RunIn(stream, "stream", timeout_ns, body, runs ? std::optional(stream->id) : std::nullopt);
+}
+
+inline absl::Status CheckRuns(const outboard_stream& stream) {
+  if (stream.recorder == nullptr) return absl::OkStatus();
+  return absl::FailedPreconditionError("a recorder takes only launches, copies and fills");
+}
+
 template <typename Body>
 outboard_code RunOn(const outboard_stream* stream, int64_t timeout_ns, Body body) noexcept {
-  return RunIn(stream, "stream", timeout_ns, body, stream != nullptr ? stream->id : 0);
+  return RunOrRecordOn(stream, timeout_ns, [&](Session& session, Transport& transport) {
+    RETURN_IF_ERROR(CheckRuns(*stream));
+    return body(session, transport);
+  });
 }
 
 }  // namespace outboard::client

@@ -84,6 +84,7 @@ const outboard_session_info* InfoArena::Copy(const v1::Session& session) {
                .launches = session.launches(),
                .bytes_moved = session.bytes_moved(),
                .losses = session.losses(),
+               .batched_launches = session.batched_launches(),
            });
 }
 

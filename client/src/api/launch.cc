@@ -2,6 +2,7 @@
 
 #include "proto/rules/launch.h"
 
+#include <algorithm>
 #include <span>
 
 #include "absl/strings/str_cat.h"
@@ -32,8 +33,10 @@ absl::Status ResolveAddress(Session& session, std::span<char> argument) {
   std::memcpy(&address, argument.data(), sizeof address);
   if (address == 0) return absl::OkStatus();
   ASSIGN_OR_RETURN(const rules::Region region, session.addresses().Find(address, 0));
-  ASSIGN_OR_RETURN(address, session.modules().Resolve(region, address));
-  std::memcpy(argument.data(), &address, sizeof address);
+  if (region.global != 0) {
+    ASSIGN_OR_RETURN(address, session.modules().Resolve(region, address));
+    std::memcpy(argument.data(), &address, sizeof address);
+  }
   if (region.kernels_can_use) return absl::OkStatus();
   return absl::FailedPreconditionError(
       "the driver could not pin this host buffer, so kernels cannot use it; copy it to the device");
@@ -42,7 +45,8 @@ absl::Status ResolveAddress(Session& session, std::span<char> argument) {
 absl::Status Pack(Session& session, const outboard_kernel& kernel,
                   std::span<const outboard_argument> arguments, std::string& packed) {
   if (arguments.size() != kernel.parameters.size()) return WrongCount(kernel, arguments.size());
-  packed.assign(rules::ArgumentsSize(kernel.kernel), '\0');
+  packed.resize(rules::ArgumentsSize(kernel.kernel));
+  std::ranges::fill(packed, '\0');
   for (size_t i = 0; i < arguments.size(); ++i) {
     const outboard_argument& argument = arguments[i];
     if (argument.size != kernel.parameters[i].size) {
@@ -63,6 +67,15 @@ absl::Status Pack(Session& session, const outboard_kernel& kernel,
   return absl::OkStatus();
 }
 
+std::vector<uint64_t> AddressesIn(std::span<const outboard_argument> arguments) {
+  std::vector<uint64_t> addresses;
+  for (const outboard_argument& argument : arguments) {
+    if (argument.is_address)
+      std::memcpy(&addresses.emplace_back(), argument.value, sizeof(uint64_t));
+  }
+  return addresses;
+}
+
 // Trailing dimensions of 1 need not travel.
 void SetDimensions(const uint32_t (&given)[3], google::protobuf::RepeatedField<uint32_t>& field) {
   field.Clear();
@@ -76,7 +89,7 @@ outboard_code outboard_stream_launch(outboard_stream* stream, const outboard_ker
                                      const outboard_launch_options* options,
                                      const outboard_argument* arguments, size_t argument_count,
                                      int64_t timeout_ns) {
-  return RunOn(stream, timeout_ns, [&](Session& session, Transport& transport) {
+  return RunOrRecordOn(stream, timeout_ns, [&](Session& session, Transport& transport) {
     RETURN_IF_ERROR(CheckHandleIn(session, kernel, "kernel"));
     RETURN_IF_ERROR(session.modules().CheckLoaded(kernel->module->id()));
     RETURN_IF_ERROR(CheckGiven(options, "launch's options"));
@@ -97,6 +110,10 @@ outboard_code outboard_stream_launch(outboard_stream* stream, const outboard_ker
     launch.set_shared_bytes(known.shared_bytes);
     launch.set_cooperative(known.cooperative);
     RETURN_IF_ERROR(rules::CheckLaunch(launch, kernel->kernel, session.device().limits()));
+    if (stream->recorder != nullptr) {
+      return stream->recorder->Add(session, transport.epoch(), command,
+                                   AddressesIn({arguments, argument_count}), kernel->module);
+    }
     return transport.Submit(stream->id, command, DeadlineOf(timeout_ns)).status();
   });
 }

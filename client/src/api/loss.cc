@@ -78,13 +78,13 @@ outboard_code outboard_session_recover(outboard_session* session, int64_t timeou
 }
 
 outboard_position outboard_stream_position(const outboard_stream* stream) {
-  if (stream == nullptr || stream->inherited()) return {};
+  if (stream == nullptr || stream->inherited() || stream->recorder != nullptr) return {};
   const Uncancellable uncancellable;
   const std::shared_ptr<const Transport> transport = stream->session->transport();
   return {transport->epoch(), transport->Last(stream->id)};
 }
 
 bool outboard_stream_done_before_loss(const outboard_stream* stream, outboard_position position) {
-  if (stream == nullptr || stream->inherited()) return false;
+  if (stream == nullptr || stream->inherited() || stream->recorder != nullptr) return false;
   return stream->session->remote().DoneBeforeLoss(position.epoch, {stream->id, position.number});
 }

@@ -104,6 +104,7 @@ absl::Status Module::Load(std::string_view image, const outboard_module_options&
   log_ = response.log();
   RETURN_IF_ERROR(ErrorWithLog(response));
   release_time_ = kGraceTime;
+  kernels_.assign(response.kernels().begin(), response.kernels().end());
   return absl::OkStatus();
 }
 
@@ -194,8 +195,14 @@ outboard_code outboard_session_resolve(outboard_session* session, outboard_addre
 
 outboard_code outboard_module_get_kernel(outboard_module* module, const char* name,
                                          int64_t timeout_ns, outboard_kernel** kernel) {
-  return RunIn(module, "module", timeout_ns, [&](Session&, Transport&) {
+  return RunIn(module, "module", timeout_ns, [&](Session& session, Transport&) {
     RETURN_IF_ERROR(CheckGiven(kernel, "output"));
+    RETURN_IF_ERROR(session.modules().CheckLoaded(module->module->id()));
+    for (const v1::Kernel& known : module->module->kernels()) {
+      if (name == nullptr || known.name().symbol() != name) continue;
+      *kernel = new outboard_kernel(*module, known);
+      return absl::OkStatus();
+    }
     ASSIGN_OR_RETURN(const auto response, (LookUp<v1::GetKernelResponse, v1::GetKernelRequest>(
                                               *module, "GetKernel", name, timeout_ns)));
     *kernel = new outboard_kernel(*module, response.kernel());

@@ -28,6 +28,19 @@ absl::StatusOr<outboard_transport> ChooseTransport(int asked) {
                                     "; it must be ring or grpc");
 }
 
+absl::StatusOr<bool> ChooseBatching(int asked) {
+  if (asked == OUTBOARD_BATCHING_ON || asked == OUTBOARD_BATCHING_OFF)
+    return asked == OUTBOARD_BATCHING_ON;
+  if (asked != OUTBOARD_BATCHING_DEFAULT) {
+    return absl::InvalidArgumentError(absl::StrCat("there is no kind of batching ", asked));
+  }
+  const char* set = secure_getenv("OUTBOARD_BATCHING");
+  const std::string_view word = set != nullptr ? set : "";
+  if (word.empty() || word == "on" || word == "off") return word != "off";
+  return absl::InvalidArgumentError("OUTBOARD_BATCHING is " + Quote(word) +
+                                    "; it must be on or off");
+}
+
 absl::StatusOr<uint32_t> KernelTimeLimitMs(int64_t nanoseconds) {
   const std::chrono::nanoseconds limit(nanoseconds);
   if (nanoseconds != 0 && limit < std::chrono::milliseconds(rules::kShortestKernelTimeLimitMs)) {
@@ -47,6 +60,8 @@ absl::StatusOr<v1::OpenSessionRequest> RequestFor(const outboard_session_options
   ASSIGN_OR_RETURN(const uint32_t time_limit, KernelTimeLimitMs(options.kernel_time_limit_ns));
   request.set_kernel_time_limit_ms(time_limit);
   request.set_device_memory_limit(options.device_memory_limit);
+  ASSIGN_OR_RETURN(const bool batching, ChooseBatching(NumberOf(options.batching)));
+  request.set_no_batching(!batching);
   // The numbers are the same, and the server checks them.
   request.set_priority(static_cast<v1::Priority>(NumberOf(options.priority)));
 

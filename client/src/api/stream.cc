@@ -38,6 +38,7 @@ absl::Status Resume(const outboard_stream& stream, Transport& transport, uint64_
 }  // namespace
 
 outboard_stream::~outboard_stream() {
+  if (recorder != nullptr) return;
   TryTo([&] {
     const std::shared_ptr<Transport> transport = session->transport();
     if (paused_epoch == transport->epoch()) {
@@ -105,6 +106,7 @@ outboard_code outboard_stream_pause(outboard_stream* stream, int64_t timeout_ns,
 outboard_code outboard_stream_resume(outboard_stream* stream, outboard_position through,
                                      int64_t timeout_ns) {
   return RunIn(stream, "stream", timeout_ns, [&](Session&, Transport& transport) {
+    RETURN_IF_ERROR(CheckRuns(*stream));
     if (through.epoch < transport.epoch()) return absl::OkStatus();
     if (through.epoch > transport.epoch() || through.number > transport.Last(stream->id)) {
       return absl::InvalidArgumentError("the stream has not come to that position");

@@ -12,6 +12,11 @@ extern "C" __global__ void nothing() {}
 // No two orders of these give the same word.
 extern "C" __global__ void mix(unsigned* word, unsigned value) { *word = *word * 31 + value; }
 
+extern "C" __global__ void twist(unsigned value, unsigned* words) {
+  const unsigned word = words[threadIdx.x] ^ value;
+  words[threadIdx.x] = word << 7 | word >> 25;
+}
+
 extern "C" __global__ void count(unsigned* counter) { atomicAdd(counter, 1u); }
 
 extern "C" __global__ void scale_table() { table[threadIdx.x] *= factor; }

@@ -1,0 +1,53 @@
+// Collects the commands of a sequence, and notes what they rely on.
+
+#ifndef OUTBOARD_CLIENT_SRC_API_RECORDER_H_
+#define OUTBOARD_CLIENT_SRC_API_RECORDER_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <span>
+#include <vector>
+
+#include "client/src/session.h"
+#include "outboard/v1/outboard.pb.h"
+#include "proto/base/status.h"
+#include "proto/rules/sequence.h"
+
+namespace outboard::client {
+
+class Module;
+
+// What a sequence needs of its session.
+struct Reliance {
+  // Fails if any of it is gone in that epoch.
+  absl::Status Check(Session& session, uint32_t epoch) const;
+
+  std::set<std::shared_ptr<Module>> modules;
+  std::map<uint64_t, rules::Region> regions;
+  std::vector<v1::Fill> fills_of_globals;
+  uint32_t only_epoch = 0;  // Set if arguments hold the address of a global.
+};
+
+// Safe from many threads.
+class Recorder {
+ public:
+  // `addresses` are those that the program gave, and `module` is a launch's.
+  absl::Status Add(Session& session, uint32_t epoch, const v1::Command& command,
+                   std::span<const uint64_t> addresses, std::shared_ptr<Module> module = nullptr);
+
+  // Copies what it has so far.
+  void CopyTo(v1::CreateSequenceRequest& request, Reliance& reliance) const;
+
+ private:
+  mutable std::mutex mutex_;
+  rules::SequenceSize size_;
+  v1::CreateSequenceRequest request_;
+  Reliance reliance_;
+};
+
+}  // namespace outboard::client
+
+#endif  // OUTBOARD_CLIENT_SRC_API_RECORDER_H_

@@ -1,0 +1,109 @@
+// Recorders and outboard_sequence_*
+
+#include "client/src/api/handles.h"
+
+namespace outboard::client {
+
+absl::Status Reliance::Check(Session& session, uint32_t epoch) const {
+  if (only_epoch != 0 && only_epoch != epoch) {
+    return absl::FailedPreconditionError(
+        "the sequence's arguments hold the address of a global, which a recovery has moved; "
+        "record it again");
+  }
+  for (const auto& module : modules) RETURN_IF_ERROR(session.modules().CheckLoaded(module->id()));
+  for (const auto& [address, region] : regions) {
+    if (!session.addresses().Find(address, region.size).ok()) {
+      return absl::FailedPreconditionError(
+          absl::StrFormat("the sequence uses the %s at %#x, which has been released",
+                          region.global != 0 ? "global" : "buffer", address));
+    }
+    RETURN_IF_ERROR(session.modules().Resolve(region, address).status());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Recorder::Add(Session& session, uint32_t epoch, const v1::Command& command,
+                           std::span<const uint64_t> addresses, std::shared_ptr<Module> module) {
+  const std::lock_guard lock(mutex_);
+  RETURN_IF_ERROR(size_.Add(command));
+  *request_.add_commands() = command;
+  if (module != nullptr) reliance_.modules.insert(std::move(module));
+  if (command.fill().to().global() != 0) reliance_.fills_of_globals.push_back(command.fill());
+  for (const uint64_t address : addresses) {
+    const absl::StatusOr<rules::Region> region = session.addresses().Find(address, 0);
+    if (!region.ok()) continue;  // It is null.
+    reliance_.regions.emplace(region->address, *region);
+    if (command.has_launch() && region->global != 0 && reliance_.only_epoch == 0)
+      reliance_.only_epoch = epoch;
+  }
+  return absl::OkStatus();
+}
+
+void Recorder::CopyTo(v1::CreateSequenceRequest& request, Reliance& reliance) const {
+  const std::lock_guard lock(mutex_);
+  request = request_;
+  reliance = reliance_;
+}
+
+}  // namespace outboard::client
+
+using namespace outboard;          // NOLINT(google-build-using-namespace)
+using namespace outboard::client;  // NOLINT(google-build-using-namespace)
+
+outboard_sequence::~outboard_sequence() {
+  if (length == 0) return;
+  v1::ReleaseSequenceRequest request;
+  request.set_sequence(id);
+  session->remote().Release("ReleaseSequence", request);
+}
+
+outboard_code outboard_stream_create_recorder(outboard_session* session,
+                                              outboard_stream** recorder) {
+  return RunIn(session, "session", /*timeout_ns=*/0, [&](Session&, Transport&) {
+    RETURN_IF_ERROR(CheckGiven(recorder, "output"));
+    *recorder = new outboard_stream(session->session, std::make_unique<Recorder>());
+    return absl::OkStatus();
+  });
+}
+
+outboard_code outboard_sequence_create(outboard_stream* recorder, int64_t timeout_ns,
+                                       outboard_sequence** sequence) {
+  return RunIn(recorder, "recorder", timeout_ns, [&](Session& session, Transport& transport) {
+    RETURN_IF_ERROR(CheckGiven(sequence, "output"));
+    if (recorder->recorder == nullptr)
+      return absl::InvalidArgumentError("the stream is no recorder");
+    auto made = std::make_unique<outboard_sequence>(recorder->session);
+    v1::CreateSequenceRequest request;
+    recorder->recorder->CopyTo(request, made->reliance);
+    RETURN_IF_ERROR(made->reliance.Check(session, transport.epoch()));
+    if (!request.commands().empty()) {
+      request.set_sequence(made->id);
+      made->length = request.commands_size();
+      ASSIGN_OR_RETURN(const auto response, session.remote().Call<v1::CreateSequenceResponse>(
+                                                "CreateSequence", request, DeadlineOf(timeout_ns)));
+      RETURN_IF_ERROR(session.remote().CheckNotLost(transport.epoch()));
+      if (response.ends_with_epoch()) made->reliance.only_epoch = transport.epoch();
+    }
+    *sequence = made.release();
+    return absl::OkStatus();
+  });
+}
+
+void outboard_sequence_release(outboard_sequence* sequence) { Release(sequence); }
+
+outboard_code outboard_stream_replay(outboard_stream* stream, const outboard_sequence* sequence,
+                                     int64_t timeout_ns) {
+  return RunOn(stream, timeout_ns, [&](Session& session, Transport& transport) {
+    RETURN_IF_ERROR(CheckHandleIn(session, sequence, "sequence"));
+    if (sequence->length == 0) return absl::OkStatus();
+    RETURN_IF_ERROR(sequence->reliance.Check(session, transport.epoch()));
+    v1::Command command;
+    command.mutable_replay()->set_sequence(sequence->id);
+    command.mutable_replay()->set_length(sequence->length);
+    RETURN_IF_ERROR(transport.Submit(stream->id, command, DeadlineOf(timeout_ns)).status());
+    for (const v1::Fill& fill : sequence->reliance.fills_of_globals) {
+      RETURN_IF_ERROR(session.modules().NoteFill(transport.epoch(), fill));
+    }
+    return absl::OkStatus();
+  });
+}
