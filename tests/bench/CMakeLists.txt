@@ -4,7 +4,7 @@ find_package(nlohmann_json REQUIRED)
 
 add_library(bench_workloads STATIC
   crowd.cc full_card.cc holdings.cc idle.cc launches.cc memory.cc plan.cc processes.cc recovery.cc
-  sampling.cc sequence.cc side.cc workloads.cc)
+  sampling.cc sequence.cc side.cc solver.cc steps.cc workloads.cc)
 target_link_libraries(bench_workloads PUBLIC layer::tests outboard_ipc absl::cleanup)
 
 add_library(bench_driver_backend STATIC driver_backend.cc)
@@ -23,4 +23,4 @@ add_executable(outboard-bench main.cc mps.cc report.cc sharing.cc)
 target_link_libraries(outboard-bench PRIVATE
   bench_workloads cuda_headers outboard::client nlohmann_json::nlohmann_json)
 add_dependencies(outboard-bench outboard-bench-native outboard-bench-client outboard-bench-drop-in
-  outboard_cuda bench_kernels)
+  outboard_cuda bench_kernels poisson_kernels steps_kernels)

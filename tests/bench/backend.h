@@ -10,10 +10,12 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -41,9 +43,12 @@ class Memory {
   size_t size_;
 };
 
-// Those that every backend starts with. LoadKernel gives out further values.
-enum KernelId : size_t { kIncrement, kWriteSequence, kCountSequence };
-inline constexpr std::array kKernelNames = {"increment", "write_sequence", "count_sequence"};
+// Those that every backend starts with. LoadKernels gives out further values.
+using KernelId = size_t;
+enum : KernelId { kIncrement, kWriteSequence, kCountSequence };
+inline std::vector<std::string> KernelNames() {
+  return {"increment", "write_sequence", "count_sequence"};
+}
 
 struct Shape {
   uint32_t blocks = 1;
@@ -62,6 +67,15 @@ struct Argument {
 };
 inline constexpr size_t kMaxArguments = 8;
 
+struct Call {
+  KernelId kernel;
+  Shape shape;
+  std::vector<Argument> arguments;
+};
+
+// Queues some work again each time that it is called. It must not outlive its backend.
+using Replay = std::function<absl::Status()>;
+
 // The other processes that work for a backend, or 0. The ids are as the server sees them.
 struct Peers {
   pid_t worker = 0;
@@ -77,12 +91,20 @@ class Backend {
   // False if those two only stand in for an allocator, so that their time means nothing.
   virtual bool has_allocator() const { return true; }
 
-  // Loads a module for one of its kernels. It stays loaded as long as the backend lasts.
-  virtual absl::StatusOr<KernelId> LoadKernel(const std::string& image, const char* name) = 0;
+  // Loads a module for these kernels, and returns the first of their ids, which follow each other.
+  // It stays loaded as long as the backend lasts.
+  virtual absl::StatusOr<KernelId> LoadKernels(const std::string& image,
+                                               const std::vector<std::string>& names) = 0;
+
+  // Natively, that is a graph built by hand.
+  virtual absl::StatusOr<Replay> Record(const std::vector<Call>& calls) = 0;
 
   // These queue work. What Write reads stays as it is until the next Wait.
-  virtual absl::Status Launch(KernelId kernel, Shape shape,
-                              std::initializer_list<Argument> arguments) = 0;
+  virtual absl::Status LaunchWith(KernelId kernel, Shape shape,
+                                  std::span<const Argument> arguments) = 0;
+  absl::Status Launch(KernelId kernel, Shape shape, std::initializer_list<Argument> arguments) {
+    return LaunchWith(kernel, shape, arguments);
+  }
   virtual absl::Status Copy(const Memory& to, const Memory& from) = 0;
   virtual absl::Status Write(const Memory& to, std::span<const std::byte> from) = 0;
 

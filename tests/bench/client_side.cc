@@ -42,17 +42,29 @@ class ClientBackend : public Backend {
     backend->origin_ = origin;
     ASSIGN_OR_RETURN(backend->session_, Session::Open(*origin.server, origin.options));
     ASSIGN_OR_RETURN(backend->stream_, backend->session_.CreateStream());
-    ASSIGN_OR_RETURN(const Module module, backend->session_.LoadModule(origin.image));
-    for (const char* name : kKernelNames) {
-      ASSIGN_OR_RETURN(backend->kernels_.emplace_back(), module.GetKernel(name));
-    }
+    RETURN_IF_ERROR(backend->LoadKernels(origin.image, KernelNames()).status());
     return backend;
   }
 
-  absl::StatusOr<KernelId> LoadKernel(const std::string& image, const char* name) override {
+  absl::StatusOr<KernelId> LoadKernels(const std::string& image,
+                                       const std::vector<std::string>& names) override {
     ASSIGN_OR_RETURN(const Module module, session_.LoadModule(image));
-    ASSIGN_OR_RETURN(kernels_.emplace_back(), module.GetKernel(name));
-    return KernelId{kernels_.size() - 1};
+    for (const std::string& name : names) {
+      ASSIGN_OR_RETURN(kernels_.emplace_back(), module.GetKernel(name));
+    }
+    return kernels_.size() - names.size();
+  }
+
+  absl::StatusOr<Replay> Record(const std::vector<Call>& calls) override {
+    const auto record = [&](const Stream& recorder) {
+      for (const Call& call : calls)
+        RETURN_IF_ERROR(LaunchOn(recorder, call.kernel, call.shape, call.arguments));
+      return absl::OkStatus();
+    };
+    ASSIGN_OR_RETURN(Sequence sequence, session_.RecordSequence(record));
+    return [this, kept = std::make_shared<Sequence>(std::move(sequence))] {
+      return stream_.Replay(*kept);
+    };
   }
 
   absl::StatusOr<std::unique_ptr<Memory>> Allocate(size_t size) override {
@@ -65,15 +77,9 @@ class ClientBackend : public Backend {
     return std::make_unique<ClientMemory>(std::move(buffer));
   }
 
-  absl::Status Launch(KernelId kernel, Shape shape,
-                      std::initializer_list<Argument> arguments) override {
-    std::array<outboard_argument, kMaxArguments> list;
-    size_t count = 0;
-    for (const Argument& argument : arguments) {
-      list.at(count++) = {&argument.value, sizeof argument.value, argument.is_address};
-    }
-    return stream_.LaunchWith(kernels_[kernel], {.grid = shape.blocks, .block = shape.threads},
-                              {list.data(), count});
+  absl::Status LaunchWith(KernelId kernel, Shape shape,
+                          std::span<const Argument> arguments) override {
+    return LaunchOn(stream_, kernel, shape, arguments);
   }
 
   absl::Status Copy(const Memory& to, const Memory& from) override {
@@ -118,6 +124,17 @@ class ClientBackend : public Backend {
   absl::Status Recover() override { return session_.Recover().status(); }
 
  private:
+  absl::Status LaunchOn(const Stream& stream, KernelId kernel, Shape shape,
+                        std::span<const Argument> arguments) const {
+    std::array<outboard_argument, kMaxArguments> list;
+    size_t count = 0;
+    for (const Argument& argument : arguments) {
+      list.at(count++) = {&argument.value, sizeof argument.value, argument.is_address};
+    }
+    return stream.LaunchWith(kernels_[kernel], {.grid = shape.blocks, .block = shape.threads},
+                             {list.data(), count});
+  }
+
   Origin origin_;
   Session session_;
   Stream stream_;

@@ -103,7 +103,7 @@ absl::Status Crowd::Dismiss() {
 
 absl::StatusOr<Results> JoinCrowd(const Side& side) {
   Backend& backend = side.backend;
-  ASSIGN_OR_RETURN(const KernelId kernel, backend.LoadKernel(side.module_image, "dwell"));
+  ASSIGN_OR_RETURN(const KernelId kernel, backend.LoadKernels(side.module_image, {"dwell"}));
   ASSIGN_OR_RETURN(Counter counter, Counter::Create(backend, "launches"));
   RETURN_IF_ERROR(backend.Launch(kernel, {}, {counter.Expect(1), uint64_t{0}}));
   RETURN_IF_ERROR(counter.Check());

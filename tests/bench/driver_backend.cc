@@ -8,7 +8,6 @@
 #include <deque>
 #include <memory>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -21,7 +20,8 @@ namespace outboard::bench {
 namespace {
 
 // X(name, version, required). The CPU driver has only what the worker calls, which leaves out the
-// allocators: there, registered host memory stands in for both kinds of memory.
+// look-up by name and the allocators: there, registered host memory stands in for both kinds of
+// memory.
 // clang-format off
 #define DRIVER_FUNCTIONS(X)                    \
   X(cuInit, 2000, true)                        \
@@ -41,6 +41,11 @@ namespace {
   X(cuLaunchKernelEx, 11060, true)             \
   X(cuMemcpyAsync, 4000, true)                 \
   X(cuMemGetInfo, 3020, true)                  \
+  X(cuGraphCreate, 10000, true)                \
+  X(cuGraphAddKernelNode, 12000, true)         \
+  X(cuGraphInstantiateWithFlags, 11040, true)  \
+  X(cuGraphLaunch, 10000, true)                \
+  X(cuModuleGetFunction, 2000, false)          \
   X(cuMemAlloc, 3020, false)                   \
   X(cuMemFree, 3020, false)                    \
   X(cuMemHostAlloc, 2020, false)               \
@@ -99,12 +104,21 @@ std::unique_ptr<Memory> Own(uint64_t address, size_t size, Free free) {
 // With unified addressing, the driver tells host memory by its address.
 CUdeviceptr AddressOf(const void* host) { return reinterpret_cast<CUdeviceptr>(host); }
 
+using Pointers = std::array<void*, kMaxArguments>;
+
+Pointers PointersTo(std::span<const Argument> arguments) {
+  Pointers list = {};
+  for (size_t i = 0; i < arguments.size(); ++i)
+    list.at(i) = const_cast<uint64_t*>(&arguments[i].value);
+  return list;
+}
+
 #define CALL(function, ...) ToStatus(driver_.function(__VA_ARGS__), #function)
 
 class DriverBackend : public Backend {
  public:
-  DriverBackend(const Driver& driver, SpareCounter count_spares)
-      : driver_(driver), count_spares_(std::move(count_spares)) {}
+  DriverBackend(const Driver& driver, ServerView server)
+      : driver_(driver), server_(std::move(server)) {}
 
   absl::Status Open(const char* uuid, const std::string& image) {
     RETURN_IF_ERROR(CALL(cuInit, 0));
@@ -113,12 +127,53 @@ class DriverBackend : public Backend {
     RETURN_IF_ERROR(CALL(cuDevicePrimaryCtxRetain, &context, device));
     RETURN_IF_ERROR(CALL(cuCtxSetCurrent, context));
     RETURN_IF_ERROR(CALL(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING));
-    return LoadKernels(image, kKernelNames);
+    return LoadKernels(image, KernelNames()).status();
   }
 
-  absl::StatusOr<KernelId> LoadKernel(const std::string& image, const char* name) override {
-    RETURN_IF_ERROR(LoadKernels(image, {&name, 1}));
-    return KernelId{kernels_.size() - 1};
+  absl::StatusOr<KernelId> LoadKernels(const std::string& image,
+                                       const std::vector<std::string>& names) override {
+    const char* const kept = images_.emplace_back(image).c_str();
+    const size_t first = kernels_.size();
+    kernels_.resize(first + names.size());
+    CUmodule module = nullptr;
+    RETURN_IF_ERROR(CALL(cuModuleLoadDataEx, &module, kept, 0, nullptr, nullptr));
+    if (driver_.cuModuleGetFunction != nullptr) {
+      for (size_t i = 0; i < names.size(); ++i) {
+        RETURN_IF_ERROR(CALL(cuModuleGetFunction, &kernels_[first + i], module, names[i].c_str()));
+      }
+      return first;
+    }
+    unsigned count = 0;
+    RETURN_IF_ERROR(CALL(cuModuleGetFunctionCount, &count, module));
+    std::vector<CUfunction> functions(count);
+    RETURN_IF_ERROR(CALL(cuModuleEnumerateFunctions, functions.data(), count, module));
+    for (CUfunction function : functions) {
+      const char* name = nullptr;
+      RETURN_IF_ERROR(CALL(cuFuncLoad, function));
+      RETURN_IF_ERROR(CALL(cuFuncGetName, &name, function));
+      for (size_t i = 0; i < names.size(); ++i) {
+        if (names[i] == name) kernels_[first + i] = function;
+      }
+    }
+    return first;
+  }
+
+  // The graph lasts as long as the process.
+  absl::StatusOr<Replay> Record(const std::vector<Call>& calls) override {
+    CUgraph graph = nullptr;
+    RETURN_IF_ERROR(CALL(cuGraphCreate, &graph, 0));
+    CUgraphNode node = nullptr;
+    for (const Call& call : calls) {
+      Pointers list = PointersTo(call.arguments);
+      const CUDA_KERNEL_NODE_PARAMS launch{
+          kernels_[call.kernel], call.shape.blocks, 1, 1, call.shape.threads, 1, 1, 0, list.data()};
+      CUgraphNode before = node;
+      RETURN_IF_ERROR(CALL(cuGraphAddKernelNode, &node, graph, before ? &before : nullptr,
+                           before ? 1 : 0, &launch));
+    }
+    CUgraphExec executable = nullptr;
+    RETURN_IF_ERROR(CALL(cuGraphInstantiateWithFlags, &executable, graph, 0));
+    return [this, executable] { return CALL(cuGraphLaunch, executable, stream_); };
   }
 
   bool has_allocator() const override {
@@ -140,13 +195,9 @@ class DriverBackend : public Backend {
     return Own(AddressOf(host), size, [this, host] { driver_.cuMemFreeHost(host); });
   }
 
-  absl::Status Launch(KernelId kernel, Shape shape,
-                      std::initializer_list<Argument> arguments) override {
-    std::array<void*, kMaxArguments> list;
-    size_t count = 0;
-    for (const Argument& argument : arguments) {
-      list.at(count++) = const_cast<uint64_t*>(&argument.value);
-    }
+  absl::Status LaunchWith(KernelId kernel, Shape shape,
+                          std::span<const Argument> arguments) override {
+    Pointers list = PointersTo(arguments);
     const CUlaunchConfig config{.gridDimX = shape.blocks,
                                 .gridDimY = 1,
                                 .gridDimZ = 1,
@@ -180,9 +231,12 @@ class DriverBackend : public Backend {
     return free;
   }
 
-  bool is_native() const override { return count_spares_ == nullptr; }
+  bool is_native() const override { return server_.count_spares == nullptr; }
+  absl::StatusOr<Peers> FindPeers() const override {
+    return is_native() ? Peers{} : server_.find_peers();
+  }
   absl::StatusOr<size_t> CountSpares() const override {
-    return is_native() ? Backend::CountSpares() : count_spares_();
+    return is_native() ? Backend::CountSpares() : server_.count_spares();
   }
 
  private:
@@ -211,28 +265,6 @@ class DriverBackend : public Backend {
                                                "; check CUDA_VISIBLE_DEVICES"));
   }
 
-  // Appends the kernels to kernels_, in the order of their names.
-  absl::Status LoadKernels(const std::string& image, std::span<const char* const> names) {
-    const char* const kept = images_.emplace_back(image).c_str();
-    const size_t first = kernels_.size();
-    kernels_.resize(first + names.size());
-    CUmodule module = nullptr;
-    unsigned count = 0;
-    RETURN_IF_ERROR(CALL(cuModuleLoadDataEx, &module, kept, 0, nullptr, nullptr));
-    RETURN_IF_ERROR(CALL(cuModuleGetFunctionCount, &count, module));
-    std::vector<CUfunction> functions(count);
-    RETURN_IF_ERROR(CALL(cuModuleEnumerateFunctions, functions.data(), count, module));
-    for (CUfunction function : functions) {
-      const char* name = nullptr;
-      RETURN_IF_ERROR(CALL(cuFuncLoad, function));
-      RETURN_IF_ERROR(CALL(cuFuncGetName, &name, function));
-      for (size_t i = 0; i < names.size(); ++i) {
-        if (std::string_view(name) == names[i]) kernels_[first + i] = function;
-      }
-    }
-    return absl::OkStatus();
-  }
-
   absl::StatusOr<std::unique_ptr<Memory>> AllocateRegistered(size_t size) {
     if (!driver_.cuMemHostRegister || !driver_.cuMemHostUnregister) {
       return absl::UnimplementedError("the driver has neither cuMemAlloc nor cuMemHostRegister");
@@ -250,7 +282,7 @@ class DriverBackend : public Backend {
   }
 
   Driver driver_;
-  SpareCounter count_spares_;
+  ServerView server_;
   std::deque<std::string> images_;
   CUstream stream_ = nullptr;
   std::vector<CUfunction> kernels_;
@@ -262,9 +294,9 @@ class DriverBackend : public Backend {
 
 absl::StatusOr<std::unique_ptr<Backend>> OpenDriverBackend(const char* library, const char* uuid,
                                                            const std::string& image,
-                                                           SpareCounter count_spares) {
+                                                           ServerView server) {
   ASSIGN_OR_RETURN(const Driver driver, LoadDriver(library));
-  auto backend = std::make_unique<DriverBackend>(driver, std::move(count_spares));
+  auto backend = std::make_unique<DriverBackend>(driver, std::move(server));
   RETURN_IF_ERROR(backend->Open(uuid, image));
   return backend;
 }

@@ -14,12 +14,15 @@
 
 namespace outboard::bench {
 
-// Null for a library with no server behind it.
-using SpareCounter = std::function<absl::StatusOr<size_t>()>;
+// Both are null for a library with no server behind it.
+struct ServerView {
+  std::function<absl::StatusOr<size_t>()> count_spares;
+  std::function<absl::StatusOr<Peers>()> find_peers;
+};
 
 absl::StatusOr<std::unique_ptr<Backend>> OpenDriverBackend(const char* library, const char* uuid,
                                                            const std::string& image,
-                                                           SpareCounter count_spares = nullptr);
+                                                           ServerView server = {});
 
 }  // namespace outboard::bench
 

@@ -1,5 +1,7 @@
 // outboard-bench-drop-in: the native side's calls, on Outboard's libcuda.so.1.
 
+#include <unistd.h>
+
 #include <cstdlib>
 
 #include "absl/strings/numbers.h"
@@ -25,8 +27,15 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenDropIn(std::span<char*> arguments,
     ASSIGN_OR_RETURN(const Server server, Server::Connect());
     return CountSpares(server, device);
   };
+  const auto find_peers = []() -> absl::StatusOr<Peers> {
+    ASSIGN_OR_RETURN(const Server server, Server::Connect());
+    ASSIGN_OR_RETURN(const ServerInfo info, server.Describe());
+    ASSIGN_OR_RETURN(const std::vector<SessionInfo> sessions, server.ListSessions());
+    const auto own = std::ranges::find(sessions, getpid(), &SessionInfo::pid);
+    return Peers{own != sessions.end() ? own->worker_pid : 0, info.pid};
+  };
   return OpenDriverBackend((InstallRoot() / "lib/outboard/libcuda.so.1").c_str(), arguments[2],
-                           image, count_spares);
+                           image, {count_spares, find_peers});
 }
 
 }  // namespace

@@ -44,7 +44,7 @@ absl::StatusOr<Holdings> Holdings::Create(const Side& side, Backend& backend,
   Holdings holdings(backend, std::move(counter));
   for (size_t i = 0; i < holding.modules; ++i) {
     ASSIGN_OR_RETURN(const KernelId kernel,
-                     backend.LoadKernel(StampedImage(side, StampOf(i)), kStampKernel));
+                     backend.LoadKernels(StampedImage(side, StampOf(i)), {kStampKernel}));
     holdings.kernels_.push_back(kernel);
   }
   for (size_t i = 0; i < holding.buffers; ++i) RETURN_IF_ERROR(holdings.Push(holding.buffer_bytes));

@@ -1,4 +1,4 @@
-// Workloads that launch a kernel which does next to nothing, so that the launch is what is timed.
+// Workloads that launch one kernel again and again.
 
 #include <chrono>
 #include <memory>
@@ -68,6 +68,26 @@ Figures SustainedLaunches(const Side& side) {
 Figures LaunchCall(const Side& side) {
   return OneFigure(
       TimeSteps(side.backend, side.scale, side.scale.batch, FinalWait::kUntimed, kLaunch));
+}
+
+Figures LargeKernels(const Side& side) {
+  // A millisecond at the 2 GHz of a fast GPU.
+  constexpr uint64_t kCycles = 2'000'000;
+  Backend& backend = side.backend;
+  ASSIGN_OR_RETURN(const KernelId dwell, backend.LoadKernels(side.module_image, {"dwell"}));
+  const auto launch = [&](Counter& counter) {
+    return backend.Launch(dwell, {}, {counter.Expect(1), kCycles});
+  };
+  const auto launch_and_wait = [&](Counter& counter) {
+    RETURN_IF_ERROR(launch(counter));
+    return backend.Wait();
+  };
+  const Scale& scale = side.scale;
+  ASSIGN_OR_RETURN(const Samples queued,
+                   TimeSteps(backend, scale, scale.batch, FinalWait::kTimed, launch));
+  ASSIGN_OR_RETURN(const Samples waited, TimeSteps(backend, scale, scale.batch / 10,
+                                                   FinalWait::kUntimed, launch_and_wait));
+  return std::vector<Samples>{queued, waited};
 }
 
 Figures LaunchesWithTimeLimit(const Side& side) {

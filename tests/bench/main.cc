@@ -155,6 +155,21 @@ absl::StatusOr<Results> MeasureSide(const std::string& side, const Server& serve
   return RunSide(CommandOf(side, server, report), report.plan, tasks);
 }
 
+absl::Status CheckAgreement(const Report& report) {
+  for (const Workload& workload : report.workloads) {
+    for (const Metric& metric : workload.metrics) {
+      if (metric.kind != Kind::kResult) continue;
+      const double native = report.columns.front().figures.at(metric.id).median;
+      for (const Column& column : report.columns) {
+        if (column.figures.at(metric.id).median == native) continue;
+        return absl::DataLossError(absl::StrCat(column.side, ": ", workload.name,
+                                                ": wrong result: it differs from native's"));
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
 // Opening a session also has a private server start the device's spares.
 absl::StatusOr<DeviceInfo> ChooseDevice(const Server& server, const SessionOptions& options) {
   ASSIGN_OR_RETURN(const Session session, Session::Open(server, options));
@@ -179,6 +194,7 @@ absl::StatusOr<Report> Measure(const Options& options) {
     Column& column = report.columns.emplace_back(Column{side});
     for (const auto& [id, samples] : *results) column.figures[id] = Summarize(samples);
   }
+  RETURN_IF_ERROR(CheckAgreement(report));
   if (std::ranges::count(report.workloads, kSharing, &Workload::name) > 0) {
     if (isatty(STDERR_FILENO)) std::fputs("Measuring sharing...\n", stderr);
     const absl::StatusOr<Sharing> sharing =

@@ -45,26 +45,51 @@ Figures TimeCopies(Backend& backend, const Scale& scale, std::span<uint64_t> hos
   return std::vector<Samples>{in, out};
 }
 
-}  // namespace
-
-Figures PinnedCopies(const Side& side) {
-  Backend& backend = side.backend;
-  const Scale& scale = side.scale;
-  ASSIGN_OR_RETURN(const std::unique_ptr<Memory> host, backend.AllocatePinned(scale.copy_bytes));
+Figures TimePinned(Backend& backend, const Scale& scale, size_t bytes) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<Memory> host, backend.AllocatePinned(bytes));
   return TimeCopies(
       backend, scale, host->words(),
       [&](const Memory& device) { return backend.Copy(device, *host); },
       [&](const Memory& device) { return backend.Copy(*host, device); });
 }
 
-Figures OrdinaryCopies(const Side& side) {
-  Backend& backend = side.backend;
-  const Scale& scale = side.scale;
-  std::vector<uint64_t> words(scale.copy_bytes / sizeof(uint64_t));
+Figures TimeOrdinary(Backend& backend, const Scale& scale, size_t bytes) {
+  std::vector<uint64_t> words(bytes / sizeof(uint64_t));
   const std::span<std::byte> host = std::as_writable_bytes(std::span(words));
   return TimeCopies(
       backend, scale, words, [&](const Memory& device) { return backend.Write(device, host); },
       [&](const Memory& device) { return backend.Read(device, host); });
+}
+
+}  // namespace
+
+Figures PinnedCopies(const Side& side) {
+  return TimePinned(side.backend, side.scale, side.scale.copy_bytes);
+}
+
+Figures OrdinaryCopies(const Side& side) {
+  return TimeOrdinary(side.backend, side.scale, side.scale.copy_bytes);
+}
+
+std::vector<size_t> CopySizes(const Scale& scale) {
+  std::vector<size_t> sizes;
+  for (size_t size = 4096; size <= scale.largest_copy; size *= 8) sizes.push_back(size);
+  return sizes;
+}
+
+Figures CopiesOfEachSize(const Side& side) {
+  Scale brief = side.scale;
+  brief.warm_up /= 5;
+  brief.sampling /= 5;
+  brief.min_samples = 3;
+  std::vector<Samples> figures;
+  for (const auto time : {TimePinned, TimeOrdinary}) {
+    for (const size_t size : CopySizes(brief)) {
+      ASSIGN_OR_RETURN(const std::vector<Samples> both_ways, time(side.backend, brief, size));
+      figures.insert(figures.end(), both_ways.begin(), both_ways.end());
+    }
+  }
+  return figures;
 }
 
 // No other memory is held meanwhile. A driver may be faster while a small neighbour keeps the same

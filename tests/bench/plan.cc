@@ -24,7 +24,10 @@ constexpr Scale kFull = {.warm_up = Seconds(0.05),
                          .batch = 100,
                          .sustained = 4000,
                          .copy_bytes = 256 * kMiB,
+                         .largest_copy = 1 * kGiB,
+                         .solver_width = 128,
                          .idle = Seconds(1),
+                         .starts = 15,
                          .trials = 5,
                          .slow_trials = 3,
                          .faults = 100,
@@ -42,7 +45,10 @@ constexpr Scale kQuick = {.warm_up = Seconds(0),
                           .batch = 10,
                           .sustained = 200,
                           .copy_bytes = 4 * kMiB,
+                          .largest_copy = 32 * kKiB,
+                          .solver_width = 16,
                           .idle = Seconds(0.1),
+                          .starts = 2,
                           .trials = 2,
                           .slow_trials = 1,
                           .faults = 3,
@@ -84,7 +90,9 @@ Scale ScaleOf(const Plan& plan) {
   scale.much.buffer_bytes =
       std::bit_floor(std::min({scale.much.buffer_bytes, room, HostBytes() / 3}));
   scale.separate.buffers = std::min(scale.separate.buffers, room / RoundUp(kSeparateBytes, kGrain));
+  scale.largest_copy = std::min({scale.largest_copy, room, HostBytes() / 8});
   if (!plan.gpu) scale.fill_bytes = room;
+  if (!plan.gpu) scale.solver_width = 32;
   return scale;
 }
 

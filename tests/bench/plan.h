@@ -37,10 +37,13 @@ struct Scale {
   int batch;           // Calls in one sample. Far fewer than a stream queues (about 1,000).
   int sustained;       // Launches in one sample. Several times what a stream queues.
   size_t copy_bytes;
+  size_t largest_copy;  // Of those from 4 KiB up.
+  size_t solver_width;  // Of its grid.
   Seconds idle;
 
   // Each of these samples starts a context, so they are few.
-  size_t trials;       // Of a start or a recovery.
+  size_t starts;
+  size_t trials;       // Of a recovery.
   size_t slow_trials;  // Of those that take seconds.
   size_t faults;       // In a row. A native process has only `trials`.
   Seconds settle;      // The rest before a sample that wants a quiet machine.

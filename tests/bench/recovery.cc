@@ -83,7 +83,7 @@ absl::StatusOr<Samples> WatchLatency(Backend& backend,
 
 Figures Start(const Side& side) {
   Samples samples;
-  while (samples.size() < side.scale.trials) {
+  while (samples.size() < side.scale.starts) {
     RETURN_IF_ERROR(side.AwaitQuiet());
     ASSIGN_OR_RETURN(samples.emplace_back(), TimeStart(side));
   }

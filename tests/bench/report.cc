@@ -27,10 +27,12 @@ const Summary* Find(const Report& report, std::string_view side, const Metric& m
   return nullptr;
 }
 
+bool HasRatio(Kind kind) { return kind == Kind::kTime || kind == Kind::kThroughput; }
+
 std::optional<double> Ratio(const Report& report, std::string_view side, const Metric& metric) {
   const Summary* const figure = Find(report, side, metric);
   const Summary* const native = Find(report, kNative, metric);
-  if (metric.kind == Kind::kAmount || side == kNative || !figure || !native) return std::nullopt;
+  if (!HasRatio(metric.kind) || side == kNative || !figure || !native) return std::nullopt;
   return figure->median / native->median;
 }
 
@@ -38,7 +40,7 @@ std::optional<double> Ratio(const Report& report, std::string_view side, const M
 std::optional<double> DropInOverRing(const Report& report, const Metric& metric) {
   const Summary* const drop_in = Find(report, kDropIn, metric);
   const Summary* const ring = Find(report, kRing, metric);
-  if (metric.kind == Kind::kAmount || !drop_in || !ring) return std::nullopt;
+  if (!HasRatio(metric.kind) || !drop_in || !ring) return std::nullopt;
   return drop_in->median / ring->median;
 }
 
@@ -49,11 +51,14 @@ std::optional<bool> MeetsTarget(const Report& report, const Metric& metric) {
   const Summary* const ring = Find(report, kRing, metric);
   if (!HasTargets(report) || !metric.target || !ring) return std::nullopt;
   const auto [of, limit] = *metric.target;
-  const std::optional<double> figure =
-      of == Target::Of::kValue ? ring->median : Ratio(report, kRing, metric);
-  if (!figure) return std::nullopt;
-  if (metric.kind == Kind::kAmount) return *figure < limit;
-  return metric.kind == Kind::kTime ? *figure <= limit : *figure >= limit;
+  const auto within = [&, limit = limit](double figure) {
+    if (metric.kind == Kind::kAmount) return figure < limit;
+    return metric.kind == Kind::kTime ? figure <= limit : figure >= limit;
+  };
+  if (of == Target::Of::kValue) return within(ring->median);
+  const std::optional<double> ratio = Ratio(report, kRing, metric);
+  if (!ratio) return std::nullopt;
+  return within(*ratio) && within(Ratio(report, kDropIn, metric).value_or(*ratio));
 }
 
 std::optional<bool> KeepsUp(const Report& report, const Metric& metric) {
@@ -70,6 +75,7 @@ struct KindWords {
 KindWords WordsFor(Kind kind) {
   if (kind == Kind::kTime) return {"time", "at most"};
   if (kind == Kind::kThroughput) return {"throughput", "at least"};
+  if (kind == Kind::kResult) return {"result", ""};
   return {"amount", "under"};
 }
 
@@ -102,7 +108,7 @@ Row MetricRow(const Report& report, const Metric& metric) {
     const std::optional<double> ratio = Ratio(report, column.side, metric);
     row.push_back(ratio ? Number(*ratio) + "x" : "");
   }
-  row.emplace_back(metric.kind == Kind::kAmount ? "" : WordsFor(metric.kind).name);
+  row.emplace_back(HasRatio(metric.kind) ? WordsFor(metric.kind).name : "");
   row.push_back(TargetText(report, metric));
   const std::optional<double> over_ring = DropInOverRing(report, metric);
   const std::optional<bool> keeps_up = KeepsUp(report, metric);
@@ -120,7 +126,7 @@ std::vector<Row> Table(const Report& report) {
     if (column.side != kNative) header.emplace_back("ratio");
   }
   header.insert(header.end(),
-                {"ratio of", HasTargets(report) ? "the ring's target" : "", "drop-in over ring"});
+                {"ratio of", HasTargets(report) ? "target" : "", "drop-in over ring"});
 
   std::vector<Row> rows = {header};
   for (const Workload& workload : report.workloads) {

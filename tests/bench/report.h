@@ -15,7 +15,7 @@
 namespace outboard::bench {
 
 inline constexpr char kNative[] = "native";   // The side that ratios are taken against.
-inline constexpr char kRing[] = "ring";       // The side that targets are for.
+inline constexpr char kRing[] = "ring";       // The C++ API.
 inline constexpr char kDropIn[] = "drop-in";  // The native side's program, on our libcuda.so.1.
 inline constexpr char kGrpc[] = "grpc";
 

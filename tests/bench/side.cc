@@ -8,6 +8,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <sstream>
 #include <thread>
@@ -48,15 +49,18 @@ absl::StatusOr<Results> RunTask(const Side& side, const std::string& task) {
   return absl::InvalidArgumentError("there is no task " + Quote(task));
 }
 
+absl::StatusOr<std::string> ReadModule(const std::string& path) {
+  std::ostringstream image;
+  if (image << std::ifstream(path, std::ios::binary).rdbuf()) return image.str();
+  return absl::NotFoundError("cannot read " + path);
+}
+
 // `command` ends with the module's path.
 absl::Status RunTasks(OpenBackend open, std::span<char*> command, const Plan& plan,
                       std::span<char*> tasks) {
-  std::ostringstream image;
-  if (!(image << std::ifstream(command.back(), std::ios::binary).rdbuf())) {
-    return absl::NotFoundError(absl::StrCat("cannot read ", command.back()));
-  }
-  ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, open(command.subspan(1), image.str()));
-  const Side side{*backend, plan, ScaleOf(plan), {command.begin(), command.end()}, image.str()};
+  ASSIGN_OR_RETURN(const std::string image, ReadModule(command.back()));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, open(command.subspan(1), image));
+  const Side side{*backend, plan, ScaleOf(plan), {command.begin(), command.end()}, image};
   for (const char* task : tasks) {
     ASSIGN_OR_RETURN(const Results results, RunTask(side, task));
     for (const auto& [id, samples] : results) {
@@ -162,6 +166,14 @@ absl::Status AwaitSpares(const Plan& plan, absl::FunctionRef<absl::StatusOr<size
 absl::Status Side::AwaitSpares() const {
   if (backend.is_native()) return absl::OkStatus();
   return bench::AwaitSpares(plan, [this] { return backend.CountSpares(); });
+}
+
+absl::StatusOr<KernelId> Side::Load(const std::string& name,
+                                    const std::vector<std::string>& kernels) const {
+  std::filesystem::path path = command.back();
+  ASSIGN_OR_RETURN(const std::string image,
+                   ReadModule(path.replace_filename(name + (plan.gpu ? ".fatbin" : ".cpu.so"))));
+  return backend.LoadKernels(image, kernels);
 }
 
 absl::Status Side::AwaitQuiet() const {

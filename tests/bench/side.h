@@ -65,6 +65,10 @@ struct Side {
   absl::Status AwaitSpares() const;
   absl::Status AwaitQuiet() const;
 
+  // Loads the module that was built from kernels/NAME.cu. See Backend::LoadKernels.
+  absl::StatusOr<KernelId> Load(const std::string& name,
+                                const std::vector<std::string>& kernels) const;
+
   Backend& backend;
   Plan plan;
   Scale scale;

@@ -5,6 +5,7 @@ Nothing here depends on how fast anything is.
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,17 @@ KINDS = {
     "launch_wait_read": "time",
     "launch_sustained": "time",
     "launch_call": "time",
+    **dict.fromkeys(["repeating_7", "repeating_50", "random_7", "random_50"], "time"),
+    **dict.fromkeys(["solver", "recorded_50", "recorded_solver"], "time"),
+    "solver_result": "result",
+    **dict.fromkeys(["large_queued", "large_waited"], "time"),
+    **{f"cpu_{a}{b}": "time" for a in ("sustained", "waited") for b in ("", "_client")},
+    **{
+        f"sizes_{memory}_{way}_{size}": "throughput"
+        for memory in ("pinned", "ordinary")
+        for way in ("to", "from")
+        for size in (4096, 32768)
+    },
     "pinned_to_device": "throughput",
     "pinned_from_device": "throughput",
     "ordinary_to_device": "throughput",
@@ -71,6 +83,8 @@ def test_has_every_figure_that_a_side_can_have(metrics, driver):
     for name, metric in metrics.items():
         if metric["workload"] in ("time_limit", *DISTURBING[1:]):
             expected |= {(name, "grpc"), (name, "drop-in")}
+        if metric["workload"] in ("recorded", "recovery"):
+            expected.add((name, "drop-in"))
         if metric["workload"] == "full_card":
             expected.add((name, "native"))
     if driver == "cpu":
@@ -79,7 +93,7 @@ def test_has_every_figure_that_a_side_can_have(metrics, driver):
 
 
 def test_a_ratio_is_the_median_over_the_native_median(metrics):
-    for metric in (m for m in metrics.values() if m["kind"] != "amount"):
+    for metric in (m for m in metrics.values() if m["kind"] in ("time", "throughput")):
         native = metric["sides"]["native"]
         for side, figure in metric["sides"].items():
             if figure is None:
@@ -133,6 +147,20 @@ def test_the_worst_figures_are_of_the_same_samples(metrics, side):
         )
 
 
+def test_all_sides_come_to_the_same_solution(metrics):
+    assert len({side["median"] for side in metrics["solver_result"]["sides"].values()}) == 1
+
+
+def test_the_report_can_be_plotted(report, metrics, program, tmp_path):
+    pytest.importorskip("matplotlib")
+    (tmp_path / "report.json").write_text(json.dumps(report))
+    plot = Path(__file__).with_name("plot.py")
+    program(sys.executable)(plot, tmp_path / "report.json", tmp_path / "plot.svg")
+    image = (tmp_path / "plot.svg").read_text()
+    assert metrics["random_50"]["title"] in image
+    assert "32 KiB" in image
+
+
 def test_an_idle_client_has_one_thread(metrics):
     assert metrics["idle_threads"]["sides"]["ring"]["median"] == 1
     assert metrics["idle_threads"]["sides"]["grpc"]["median"] == 1
@@ -150,7 +178,7 @@ def test_an_idle_client_is_small_and_uses_no_cpu(metrics, root, side):
 def test_a_quick_run_judges_no_target(metrics):
     assert metrics["launch_wait"]["target"] == {
         "bound": "at most",
-        "limit": 1.2,
+        "limit": 1.05,
         "of": "ratio",
         "met": None,
     }
@@ -209,22 +237,26 @@ def test_only_runs_what_it_names_also_on_a_shared_server(outboard, metrics):
         ("*counter += stamp", "*counter += 1000", "many_pooled", "module 1"),
         ("*counter += 1", "if (Word(counter) > 64) *counter += 1", "faults", "went unreported"),
         ("++*counter", "*counter += cycles == 0", "sharing", "counted 1 launches"),
+        ("ones) + 3)", "ones) + 5)", "mixed", "the steps came to"),
+        ("x[i] = xi + alpha * pi", "x[i] = xi + alpha * ri", "solver", "leaves a residual"),
     ],
-    ids=["launch", "to_device", "from_device", "held", "module", "fault", "sharing"],
+    ids=["launch", "to_device", "from_device", "held", "module", "fault", "sharing", "step", "solver"],
 )
 def test_a_wrong_result_fails_the_run(
     right, wrong, workload, message, root, server, outboard, program, module_path, tmp_path, driver
 ):
     if "stamp" in right and driver == "gpu":
         pytest.skip("on a GPU, those modules are PTX that the benchmark writes")
-    source = (Path(__file__).parents[2] / "kernels/bench.cu").read_text()
+    name = {"mixed": "steps", "solver": "poisson"}.get(workload, "bench")
+    source = (Path(__file__).parents[2] / f"kernels/{name}.cu").read_text()
     assert source.count(right) == 1
-    (tmp_path / "bench.cu").write_text(source.replace(right, wrong))
+    (tmp_path / "spoiled.cu").write_text(source.replace(right, wrong))
 
     # A tree whose benchmark finds the spoiled kernels.
-    module = tmp_path / module_path("kernels/bench").relative_to(root)
+    module = tmp_path / module_path(f"kernels/{name}").relative_to(root)
     module.parent.mkdir(parents=True)
-    outboard("compile", tmp_path / "bench.cu", "-o", module)
+    shutil.copy(module_path("kernels/bench"), module.parent)
+    outboard("compile", tmp_path / "spoiled.cu", "-o", module)
     (tmp_path / "lib").symlink_to(root / "lib")
     (tmp_path / "bin").mkdir()
     for file in (root / "bin").glob("outboard-bench*"):

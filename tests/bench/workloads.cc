@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "proto/base/host.h"
+#include "proto/base/status.h"
 
 namespace outboard::bench {
 namespace {
@@ -18,6 +19,29 @@ std::string Size(size_t bytes) {
   return absl::StrCat(bytes / kKiB, " KiB");
 }
 
+// Three times, one and a half times and twice as fast.
+constexpr double kThird = 0.333, kTwoThirds = 0.666, kHalf = 0.5;
+
+Figures Recorded(const Side& side) {
+  ASSIGN_OR_RETURN(const Samples steps, TimeRecordedSteps(side));
+  ASSIGN_OR_RETURN(const Samples solver, TimeRecordedSolver(side));
+  return std::vector<Samples>{steps, solver};
+}
+
+std::vector<Metric> SizeMetrics(const Scale& scale) {
+  std::vector<Metric> metrics;
+  for (const char* memory : {"pinned", "ordinary"}) {
+    for (const size_t size : CopySizes(scale)) {
+      for (const char* way : {"to", "from"}) {
+        metrics.push_back({absl::StrCat("sizes_", memory, "_", way, "_", size),
+                           absl::StrCat(Size(size), " ", memory, ", ", way, " device"), "GB/s",
+                           kThroughput});
+      }
+    }
+  }
+  return metrics;
+}
+
 std::vector<Workload> EverydayWorkloads(const Scale& scale) {
   const std::string size = Size(scale.copy_bytes);
   return {
@@ -30,22 +54,56 @@ std::vector<Workload> EverydayWorkloads(const Scale& scale) {
         {"idle_threads", "Idle client: threads", "", kAmount},
         {"idle_worker_cpu", "Idle worker: CPU", "ms/s", kAmount},
         {"idle_server_cpu", "Idle server: CPU", "ms/s", kAmount}}},
-      {"launch_wait", LaunchAndWait, {{"launch_wait", "Launch and wait", "us", kTime, Ratio(1.2)}}},
+      {"launch_wait",
+       LaunchAndWait,
+       {{"launch_wait", "Launch and wait", "us", kTime, Ratio(1.05)}}},
       {"launch_wait_read",
        LaunchWaitAndRead,
-       {{"launch_wait_read", "Launch, wait, read 4 bytes", "us", kTime}}},
+       {{"launch_wait_read", "Launch, wait, read 4 bytes", "us", kTime, Ratio(1.05)}}},
       {"launch_sustained",
        SustainedLaunches,
-       {{"launch_sustained", "Sustained launches, each", "us", kTime, Ratio(1.15)}}},
-      {"launch_call", LaunchCall, {{"launch_call", "Caller's time for a launch", "us", kTime}}},
+       {{"launch_sustained", "Sustained launches, each", "us", kTime, Ratio(kThird)}}},
+      {"launch_call",
+       LaunchCall,
+       {{"launch_call", "Caller's time for a launch", "us", kTime, Ratio(0.1)}}},
+      {"mixed",
+       MixedLaunches,
+       {{"repeating_7", "7 kernels repeating, each", "us", kTime, Ratio(kThird)},
+        {"repeating_50", "50 kernels repeating, each", "us", kTime, Ratio(kThird)},
+        {"random_7", "7 kernels at random, each", "us", kTime, Ratio(kTwoThirds)},
+        {"random_50", "50 kernels at random, each", "us", kTime, Ratio(kTwoThirds)}}},
+      {"solver",
+       Solve,
+       {{"solver", absl::StrFormat("Conjugate gradients, %1$dx%1$d", scale.solver_width), "ms",
+         kTime, Ratio(kHalf)},
+        {"solver_result", "- the solution's checksum", "", kResult}}},
+      {.name = "recorded",
+       .run = Recorded,
+       .metrics = {{"recorded_50", "Recorded: 50 kernels, each", "us", kTime},
+                   {"recorded_solver", "Recorded: conjugate gradients", "ms", kTime}},
+       .drop_in = false,
+       .note =
+           "Recorded: native replays a graph that was built by hand, which is the device's limit."},
+      {"large",
+       LargeKernels,
+       {{"large_queued", "Kernels of a millisecond, each", "us", kTime, Ratio(1.01)},
+        {"large_waited", "The same, each waited for", "us", kTime, Ratio(1.01)}}},
+      {"cpu_time",
+       CpuTime,
+       {{"cpu_sustained", "CPU time for a sustained launch", "us", kTime},
+        {"cpu_sustained_client", "- of that, the caller's", "us", kTime},
+        {"cpu_waited", "CPU time for a launch and wait", "us", kTime},
+        {"cpu_waited_client", "- of that, the caller's", "us", kTime}}},
       {"pinned",
        PinnedCopies,
-       {{"pinned_to_device", size + " pinned, to device", "GB/s", kThroughput, Ratio(0.95)},
-        {"pinned_from_device", size + " pinned, from device", "GB/s", kThroughput, Ratio(0.95)}}},
+       {{"pinned_to_device", size + " pinned, to device", "GB/s", kThroughput, Ratio(0.98)},
+        {"pinned_from_device", size + " pinned, from device", "GB/s", kThroughput, Ratio(0.98)}}},
       {"ordinary",
        OrdinaryCopies,
-       {{"ordinary_to_device", size + " ordinary, to device", "GB/s", kThroughput, Ratio(1)},
-        {"ordinary_from_device", size + " ordinary, from device", "GB/s", kThroughput, Ratio(1)}}},
+       {{"ordinary_to_device", size + " ordinary, to device", "GB/s", kThroughput, Ratio(2)},
+        {"ordinary_from_device", size + " ordinary, from device", "GB/s", kThroughput,
+         Ratio(1.3)}}},
+      {"sizes", CopiesOfEachSize, SizeMetrics(scale)},
       {"allocate",
        AllocateAndFree,
        {{"allocate_free", "Allocate and free 1 MiB", "us", kTime, Ratio(0.05)}}},
@@ -54,8 +112,9 @@ std::vector<Workload> EverydayWorkloads(const Scale& scale) {
        .metrics = {{"limited_sustained", "Time limit: sustained launches, each", "us", kTime},
                    {"limited_wait", "Time limit: launch and wait", "us", kTime}},
        .grpc = false,
+       .drop_in = false,  // It has no call for a second session with other options.
        .note = "Time limit: the session has a kernel time limit; native has none."},
-      {"start", Start, {{"start", "Process start to first result", "ms", kTime, Ratio(0.15)}}},
+      {"start", Start, {{"start", "Process start to first result", "ms", kTime, Ratio(0.1)}}},
   };
 }
 
@@ -132,9 +191,8 @@ std::vector<Workload> FaultingWorkloads(const Plan& plan, const Scale& scale) {
 std::vector<Workload> Workloads(const Plan& plan) {
   const Scale scale = ScaleOf(plan);
   std::vector<Workload> all = EverydayWorkloads(scale);
-  // A program on the drop-in has no call for a second session with other options.
-  for (Workload& workload : all) workload.drop_in = workload.grpc;
   for (Workload& workload : FaultingWorkloads(plan, scale)) {
+    workload.drop_in = false;
     workload.disturbs = true;
     all.push_back(std::move(workload));
   }

@@ -16,9 +16,10 @@ enum class Kind {
   kTime,        // Compared with native; lower is better.
   kThroughput,  // Compared with native; higher is better.
   kAmount,      // Stands alone; lower is better.
+  kResult,      // All sides must have the same.
 };
 
-// A bound for the ring, on a GPU.
+// A bound for the ring on a GPU. One on a ratio is for the drop-in too.
 struct Target {
   enum class Of { kRatio, kValue };
   Of of;
@@ -44,7 +45,7 @@ struct Workload {
   std::vector<Metric> metrics;
   bool native = true;  // The ring runs them all.
   bool grpc = true;
-  bool drop_in = false;
+  bool drop_in = true;
   bool disturbs = false;  // It faults or fills the device, which its other users would feel.
   std::string note;       // What a reader of its rows must know.
 };
@@ -62,12 +63,24 @@ Figures LaunchAndWait(const Side& side);
 Figures LaunchWaitAndRead(const Side& side);
 Figures SustainedLaunches(const Side& side);
 Figures LaunchCall(const Side& side);
+Figures LargeKernels(const Side& side);
 Figures LaunchesWithTimeLimit(const Side& side);
 
 // memory.cc
 Figures PinnedCopies(const Side& side);
 Figures OrdinaryCopies(const Side& side);
+std::vector<size_t> CopySizes(const Scale& scale);
+Figures CopiesOfEachSize(const Side& side);  // Pinned and then ordinary; each size both ways.
 Figures AllocateAndFree(const Side& side);
+
+// steps.cc
+Figures MixedLaunches(const Side& side);
+Figures CpuTime(const Side& side);
+absl::StatusOr<Samples> TimeRecordedSteps(const Side& side);
+
+// solver.cc
+Figures Solve(const Side& side);
+absl::StatusOr<Samples> TimeRecordedSolver(const Side& side);
 
 // recovery.cc
 Figures Start(const Side& side);
