@@ -17,8 +17,9 @@ class AddressBook {
   // No device address has any of these bits.
   static constexpr uint64_t kTagUnit = uint64_t{1} << 48;
 
-  void Add(const rules::Region& region) {
+  void Add(rules::Region region) {
     const std::lock_guard lock(mutex_);
+    region.serial = ++added_;
     regions_.Add(region);
   }
 
@@ -44,6 +45,7 @@ class AddressBook {
  private:
   mutable std::mutex mutex_;
   rules::Regions regions_;
+  uint64_t added_ = 0;
 };
 
 }  // namespace outboard::client

@@ -102,8 +102,8 @@ class GrpcTransport final : public Transport {
 
  private:
   // If a Submit fails, the server may or may not have the command, and it may yet arrive. So its
-  // number is spent, and the next Submit starts with a command that does nothing in its place.
-  // Whichever of the two comes second is a repeat.
+  // numbers are spent, and the stream takes no other command before it has sent ones that do
+  // nothing in their place. Whichever of the two comes second is a repeat.
   struct Stream {
     std::shared_timed_mutex submitting;
     std::atomic<uint64_t> last = 0;
@@ -131,6 +131,14 @@ class GrpcTransport final : public Transport {
     Stream& stream = streams_[id];
     const std::unique_lock lock(stream.submitting, deadline);
     if (!lock) return StayedFull();
+    if (command.has_value() && stream.acknowledged < stream.last)
+      RETURN_IF_ERROR(SendLocked(id, std::nullopt, deadline).status());
+    return SendLocked(id, std::move(command), deadline);
+  }
+
+  absl::StatusOr<uint64_t> SendLocked(uint32_t id, std::optional<v1::Command> command,
+                                      Time deadline) {
+    Stream& stream = streams_[id];
     const bool feeds = command.has_value() && TakeRoomInFeed(stream, *command, deadline);
     if (!feeds) RETURN_IF_ERROR(feed_->Drain(deadline));
 
@@ -157,8 +165,8 @@ class GrpcTransport final : public Transport {
   bool TakeRoomInFeed(Stream& stream, const v1::Command& command, Time deadline) {
     if (command.has_read() || command.write().data().size() > ipc::kMaxInlineWrite) return false;
     const uint64_t cost = ipc::CreditCost(command.ByteSizeLong());
-    if (cost > stream.room || stream.acknowledged != stream.last ||
-        Clock::now() > last_sent_.load() + kBurstTime || !feed_->IsOpen(deadline)) {
+    if (cost > stream.room || Clock::now() > last_sent_.load() + kBurstTime ||
+        !feed_->IsOpen(deadline)) {
       return false;
     }
     stream.room -= cost;

@@ -33,6 +33,7 @@ struct Region {
   bool host = false;
   bool kernels_can_use = true;
   bool read_only = false;
+  uint64_t serial = 0;  // In the client, it tells a buffer from earlier ones at its address.
 };
 
 // Refuses `size` bytes at `offset` unless they lie within the region.

@@ -43,11 +43,14 @@ absl::StatusOr<v1::CreateSequenceResponse> Sequences::Create(
 
 absl::Status Sequences::Release(Seat& seat, uint64_t id) {
   const std::lock_guard lock(mutex_);
-  const auto entry = by_id_.extract(id);
+  auto entry = by_id_.extract(id);
   if (!entry) return absl::NotFoundError(absl::StrFormat("this session has no sequence %d", id));
   wire::WorkerRequest call;
   call.set_remove_sequence(id);
-  return seat.Call(call).status();
+  // Queued replays keep its steps in the worker.
+  const auto charge = std::make_shared<Charge>(std::move(entry.mapped().charge));
+  charge->Announce();
+  return seat.Call(call, {}, charge).status();
 }
 
 absl::Status Sequences::Restore(Seat& seat) {

@@ -44,6 +44,14 @@ class Backlog {
     return awaited;
   }
 
+  // Leaves only the last step of the first entry, and returns how many it has dropped.
+  uint32_t SkipToLastStep() {
+    const uint32_t skipped = entries_.front().numbers - 1 - step_;
+    step_ += skipped;
+    size_ -= skipped;
+    return skipped;
+  }
+
   // Shows `visit` the steps in order, until it returns false or has seen one that is awaited.
   template <typename Visit>
   void Survey(Visit visit) const {

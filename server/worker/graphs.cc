@@ -27,7 +27,10 @@ constexpr size_t kMaxWishes = 4096;
 // cache's worth, there is one build in this time.
 constexpr Duration kTimeForBuild = std::chrono::milliseconds(20);
 constexpr Duration kBurstOfBuilds = int{kMaxGraphs} * kTimeForBuild;
-constexpr Duration kPauseIfBusy = std::chrono::milliseconds(100);
+
+// A try that finds the device busy costs a millisecond, so the pause after it doubles.
+constexpr Duration kFirstPauseIfBusy = std::chrono::milliseconds(100);
+constexpr Duration kLongestPauseIfBusy = 16 * kFirstPauseIfBusy;
 
 }  // namespace
 
@@ -90,9 +93,11 @@ bool Graphs::IsWorthBuilding(const Key& key, uint32_t wishes) {
 
 bool Graphs::Build(const Key& key, Launches nodes, absl::FunctionRef<bool()> is_calm) {
   if (!is_calm()) {
-    busy_until_ = In(kPauseIfBusy);
+    busy_pause_ = std::clamp(2 * busy_pause_, kFirstPauseIfBusy, kLongestPauseIfBusy);
+    busy_until_ = In(busy_pause_);
     return false;
   }
+  busy_pause_ = {};
   wishes_.erase(key);
   builds_paid_until_ = std::max(builds_paid_until_, Clock::now()) + kTimeForBuild;
   MakeRoom(nodes.size());

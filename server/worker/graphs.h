@@ -106,6 +106,7 @@ class Graphs {
   uint64_t uses_ = 0;
   Time builds_paid_until_;
   Time busy_until_;
+  Duration busy_pause_{};
   std::vector<Launch> marks_;
   std::vector<const Launch*> marked_;
 

@@ -302,6 +302,7 @@ absl::Status Member::AddSequence(Call& call) {
 
 absl::Status Member::RemoveSequence(Call& call) {
   executor_->catalog().RemoveSequence(call.request.remove_sequence());
+  ReleaseAfterWork(call.request.id(), /*stalls_context=*/false, [] {});
   return absl::OkStatus();
 }
 

@@ -42,7 +42,9 @@ absl::StatusOr<Sequences::Steps> Sequences::StepsOf(uint64_t id) {
   }
   PlanBatches(id, *steps);
   sequence.removals = removals_;
-  return sequence.steps = steps;
+  // What passes again stands for the same, and queued replays must not each keep a copy.
+  if (sequence.steps == nullptr) sequence.steps = steps;
+  return sequence.steps;
 }
 
 bool PointsInto(const std::vector<Work>& steps, const rules::Regions& regions) {

@@ -37,7 +37,7 @@ class Sequences {
   struct Sequence {
     Commands commands;
     Steps steps;
-    uint64_t removals = 0;  // When the steps were made.
+    uint64_t removals = 0;  // When the steps were last checked.
   };
 
   const Resolver resolve_;

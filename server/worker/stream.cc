@@ -55,6 +55,7 @@ bool Stream::Issue(Time now) {
   const bool had_host_work = host_work_.started();
   const uint64_t first = issued_;
   while (issued_ - first < kTurn && !backlog_.empty() && MakeReady(backlog_.front())) {
+    if (abandoned_ && !host_work_.started()) issued_ += backlog_.SkipToLastStep();
     const bool is_launch = backlog_.front().launch.kernel != nullptr;
     const Graphs::Outcome outcome = MayUseGraph() ? IssueAsGraph() : Graphs::Outcome::kNotLaunched;
     if (outcome == Graphs::Outcome::kLater) break;

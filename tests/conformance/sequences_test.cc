@@ -54,6 +54,7 @@ TEST_P(Sequences, OfTheGreatestLengthRunAsGraphsOnSeveralStreamsAtOnce) {
   ASSERT_OK(session().Synchronize(kPatience));
   EXPECT_EQ(client().Download(counter), Words{8 * 4096});
   EXPECT_EQ(client().Describe().launches - before.launches, 8 * 4096U);
+  EXPECT_GT(client().Describe().batched_launches - before.batched_launches, 4096U);
 }
 
 TEST_P(Sequences, HoldUpNoOtherStreamBehindARunningKernel) {
@@ -67,6 +68,21 @@ TEST_P(Sequences, HoldUpNoOtherStreamBehindARunningKernel) {
   gate.Open();
   ASSERT_OK(stuck.Synchronize(kPatience));
   EXPECT_EQ(client().Download(counter), Words{6000});
+}
+
+TEST_P(Sequences, ThatTimeOutOnAFullStreamLeaveNoGrowingDebt) {
+  const Buffer counter = client().Zeros(4);
+  const Sequence sequence = Increments(counter, 4096);
+  const Stream full = client().NewStream();
+  uint64_t last = 0;
+  AsBacklog(full, [&] {
+    while (full.Fill(counter, uint32_t{0}, 500ms).ok()) {
+    }
+    last = full.position().number;
+    for (int i = 0; i < 20; ++i) last += full.Replay(sequence, 1ms).ok() ? 4096 : 0;
+  });
+  ASSERT_OK(full.Synchronize(kPatience));
+  EXPECT_LE(full.position().number, last + 4096);
 }
 
 TEST_P(Sequences, MayBeEmpty) {
@@ -95,9 +111,18 @@ TEST_P(Sequences, AreRefusedOnceABufferOfTheirsIsGone) {
     std::optional<Buffer> counter = client().Zeros(size);
     const Sequence sequence = Increments(*counter, 5);
     ASSERT_OK(stream().Replay(sequence));
+    const uint64_t address = counter->address();
     counter.reset();
     EXPECT_ERROR(stream().Replay(sequence), Code::kFailedPrecondition, "buffer", "released");
     EXPECT_OK(stream().Synchronize(kPatience));
+
+    // Nor does the next buffer at that address stand in for it.
+    ASSERT_TRUE(Eventually([&] {
+      counter.reset();
+      counter = Must(session().Allocate(size));
+      return counter->address() == address;
+    }));
+    EXPECT_ERROR(stream().Replay(sequence), Code::kFailedPrecondition, "buffer", "released");
   }
 }
 

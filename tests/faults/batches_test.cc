@@ -132,7 +132,11 @@ TEST(SequenceLimits, AreThoseOnModuleBytes) {
   };
   std::optional<Sequence> first = Must(record());
   EXPECT_ERROR(record(), Code::kResourceExhausted, "sequence");
-  first.reset();
+  AsBacklog(client.stream(), [&] {
+    ASSERT_OK(client.stream().Replay(*first));
+    first.reset();
+    EXPECT_ERROR(record(), Code::kResourceExhausted, "sequence");  // The replay still needs it.
+  });
   EXPECT_TRUE(Eventually([&] { return record().ok(); }));
 }
 

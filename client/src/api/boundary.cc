@@ -44,9 +44,10 @@ outboard_code Fail(const std::exception& exception) noexcept {
   }
 }
 
-absl::Status Refuse(const char* what, bool null, bool inherited) {
-  if (null) return absl::InvalidArgumentError(absl::StrFormat("the %s is null", what));
-  if (!inherited)
+absl::Status Refuse(const char* what, Flaw flaw) {
+  if (flaw == Flaw::kNull)
+    return absl::InvalidArgumentError(absl::StrFormat("the %s is null", what));
+  if (flaw == Flaw::kOfAnotherSession)
     return absl::InvalidArgumentError(absl::StrFormat("the %s belongs to another session", what));
   return absl::FailedPreconditionError(absl::StrFormat(
       "the %s belongs to the process that this one was forked from; open a new session", what));

@@ -37,23 +37,25 @@ struct SessionHandle : Handle {
 outboard_code Fail(const absl::Status& failure) noexcept;
 outboard_code Fail(const std::exception& exception) noexcept;
 
+enum class Flaw { kNull, kInherited, kOfAnotherSession };
+
 // Says why a pointer or handle will not do. `what` names the argument.
-[[gnu::cold]] absl::Status Refuse(const char* what, bool null, bool inherited);
+[[gnu::cold]] absl::Status Refuse(const char* what, Flaw flaw);
 
 inline absl::Status CheckGiven(const void* pointer, const char* what) {
-  return pointer != nullptr ? absl::OkStatus() : Refuse(what, /*null=*/true, /*inherited=*/false);
+  return pointer != nullptr ? absl::OkStatus() : Refuse(what, Flaw::kNull);
 }
 
 inline absl::Status CheckHandle(const Handle* handle, const char* what) {
-  if (handle != nullptr && !handle->inherited()) return absl::OkStatus();
-  return Refuse(what, handle == nullptr, /*inherited=*/true);
+  if (handle == nullptr) return Refuse(what, Flaw::kNull);
+  return handle->inherited() ? Refuse(what, Flaw::kInherited) : absl::OkStatus();
 }
 
 inline absl::Status CheckHandleIn(const Session& session, const SessionHandle* handle,
                                   const char* what) {
-  if (handle != nullptr && !handle->inherited() && handle->session.get() == &session)
-    return absl::OkStatus();
-  return Refuse(what, handle == nullptr, handle != nullptr && handle->inherited());
+  if (handle == nullptr || handle->inherited()) return CheckHandle(handle, what);
+  return handle->session.get() == &session ? absl::OkStatus()
+                                           : Refuse(what, Flaw::kOfAnotherSession);
 }
 
 inline Time DeadlineOf(int64_t timeout_ns) { return In(std::chrono::nanoseconds(timeout_ns)); }

@@ -12,7 +12,8 @@ absl::Status Reliance::Check(Session& session, uint32_t epoch) const {
   }
   for (const auto& module : modules) RETURN_IF_ERROR(session.modules().CheckLoaded(module->id()));
   for (const auto& [address, region] : regions) {
-    if (!session.addresses().Find(address, region.size).ok()) {
+    const absl::StatusOr<rules::Region> present = session.addresses().Find(address, region.size);
+    if (!present.ok() || present->serial != region.serial) {
       return absl::FailedPreconditionError(
           absl::StrFormat("the sequence uses the %s at %#x, which has been released",
                           region.global != 0 ? "global" : "buffer", address));
