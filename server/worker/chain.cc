@@ -1,37 +1,8 @@
 #include "server/worker/chain.h"
 
 #include <algorithm>
-#include <atomic>
-
-#include "proto/ipc/bell.h"
 
 namespace outboard::worker {
-
-namespace {
-
-// A thread that finds the driver's lock taken sleeps, and waking it takes longer than ten launches.
-// So a group's members line up here instead, but not for long.
-class Turn {
- public:
-  Turn() {
-    static const bool off = getenv("OB_X");
-    if (off) return;
-    if ((mine_ = !taken.exchange(true))) return;
-    for (ipc::Spinner spinner(std::chrono::microseconds(15)); !mine_ && spinner.Pause();) {
-      mine_ = !taken.load() && !taken.exchange(true);
-    }
-  }
-  Turn(const Turn&) = delete;
-  ~Turn() {
-    if (mine_) taken.store(false, std::memory_order_release);
-  }
-
- private:
-  static inline std::atomic<bool> taken = false;
-  bool mine_ = false;
-};
-
-}  // namespace
 
 bool Chain::IsSupported(const Context& context) {
   return context.cuGraphCreate && context.cuGraphAddKernelNode &&
@@ -78,7 +49,6 @@ absl::Status Chain::Build(Launches launches, absl::FunctionRef<int(const Kernel&
 }
 
 absl::Status Chain::Run(Launches launches, CUstream queue) {
-  const Turn turn;
   for (size_t i = 0; i < nodes_.size(); ++i) {
     Node& node = nodes_[i];
     if (node.launch == *launches[i]) continue;
