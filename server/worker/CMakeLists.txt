@@ -5,6 +5,7 @@ target_link_libraries(outboard_worker_text PUBLIC outboard_ipc absl::hash PRIVAT
 add_executable(outboard-worker
   catalog.cc
   chain.cc
+  clerk.cc
   context.cc
   control.cc
   device.cc

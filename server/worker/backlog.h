@@ -72,7 +72,7 @@ class Backlog {
  private:
   // A replay that was refused has no steps, and stands for each itself.
   static const Work& StepOf(const Work& entry, uint32_t step) {
-    return entry.steps != nullptr ? (*entry.steps)[step] : entry;
+    return *(entry.steps != nullptr ? &(*entry.steps)[step] : &entry);
   }
 
   std::pmr::deque<Work> entries_;

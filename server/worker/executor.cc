@@ -49,15 +49,18 @@ void Executor::Run() {
   activity_.Begin(kIssuing);
   context_.MakeCurrent();
   PinChannel();
+  Clerk* const clerk = options_.launches.clerk;
   for (ipc::Spinner spinner(ipc::kShortSpin); !ending_.load(std::memory_order_relaxed);) {
     const Time now = Clock::now();
     activity_.Begin(kIssuing, now);
+    if (clerk != nullptr) clerk->Serve();
     if (Advance(now)) {
       // A client that waits is likely to send more as soon as it is done.
       const bool awaited = std::ranges::any_of(
           active_, [](const Stream* stream) { return stream->fences().awaited(); });
       spinner = ipc::Spinner(awaited ? ipc::kLongSpin : ipc::kShortSpin);
     } else if (!spinner.Pause()) {
+      if (clerk != nullptr) clerk->StepDown();
       Sleep();
     }
   }

@@ -63,7 +63,9 @@ Graphs::Outcome Graphs::Run(Launches launches, uint64_t pattern, const Position&
     found = chains_.find(key);
   }
   found->second.last_use = ++uses_;
-  if (found->second.chain->Run(nodes, position.queue).ok()) {
+  const auto run = [&] { return found->second.chain->Run(nodes, position.queue); };
+  const bool is_brief = launches.size() == 1 && position.idle;
+  if ((is_brief && options_.clerk != nullptr ? options_.clerk->Run(run) : run()).ok()) {
     return Marks(position) ? Outcome::kMarked : Outcome::kLaunched;
   }
   discarded_.push_back(std::move(found->second.chain));

@@ -24,6 +24,7 @@
 #include "proto/base/time.h"
 #include "server/worker/calm.h"
 #include "server/worker/chain.h"
+#include "server/worker/clerk.h"
 #include "server/worker/context.h"
 
 namespace outboard::worker {
@@ -41,6 +42,7 @@ class Graphs {
     Kernel* mark_kernel = nullptr;
     // It needs a multiprocessor, for which it should wait behind nobody's blocks.
     int mark_priority = 0;
+    Clerk* clerk = nullptr;  // A group's.
   };
 
   // Where in which stream the first launch is.

@@ -170,6 +170,7 @@ absl::Status Member::Open(Call& call) {
     if (own_mark_kernel_.ok()) options.launches.mark_kernel = &*own_mark_kernel_;
   }
   if (commons_.shared) {
+    options.launches.clerk = &commons_.clerk;
     ASSIGN_OR_RETURN(options.launches.priority, commons_.context.PriorityFor(request.priority()));
     ASSIGN_OR_RETURN(options.launches.mark_priority,
                      commons_.context.PriorityFor(v1::PRIORITY_HIGH));

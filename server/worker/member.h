@@ -25,6 +25,7 @@ struct Commons {
   Context& context;
   Memory& memory;
   QueueBank& queues;
+  Clerk& clerk;
   bool shared;  // Whether it may have more than one.
   Calm::Probe is_calm;
   Kernel* mark_kernel = nullptr;  // Loaded beforehand, if it is shared.

@@ -120,7 +120,7 @@ absl::Status Worker::Start(Call& call) {
                                    [this](const v1::Loss& loss) { control_.SendLoss(loss); }));
   ASSIGN_OR_RETURN(memory_, Memory::Create(*context_, start.device_window()));
   queues_.emplace(context_->work_queues(), start.shared());
-  commons_.emplace(Commons{control_, *context_, *memory_, *queues_, start.shared(),
+  commons_.emplace(Commons{control_, *context_, *memory_, *queues_, clerk_, start.shared(),
                            [this](Duration within) { return IsCalm(within); }});
   if (start.shared()) mark_kernel_ = LoadMarkKernel(*context_);
   if (mark_kernel_.ok()) commons_->mark_kernel = &*mark_kernel_;

@@ -48,6 +48,7 @@ class Worker {
   std::unique_ptr<Context> context_;
   std::unique_ptr<Memory> memory_;
   std::optional<QueueBank> queues_;
+  Clerk clerk_;
   absl::StatusOr<Kernel> mark_kernel_;
   std::optional<Commons> commons_;
 

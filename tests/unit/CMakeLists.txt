@@ -2,12 +2,14 @@
 add_executable(outboard-unit-test
   batch_planner_test.cc
   channel_test.cc
+  clerk_test.cc
   encode_test.cc
   image_test.cc
   parts_test.cc
   "${PROJECT_SOURCE_DIR}/client/src/encode.cc"
   "${PROJECT_SOURCE_DIR}/client/src/grpc_response.cc"
-  "${PROJECT_SOURCE_DIR}/server/supervisor/watchdog.cc")
+  "${PROJECT_SOURCE_DIR}/server/supervisor/watchdog.cc"
+  "${PROJECT_SOURCE_DIR}/server/worker/clerk.cc")
 target_link_libraries(outboard-unit-test PRIVATE
   test_basics outboard_rules outboard_worker_text GTest::gtest_main)
 add_test(NAME unit COMMAND outboard-unit-test)
