@@ -49,8 +49,7 @@ std::string_view Encode(const v1::Command& command, std::string& buffer) {
     end = Put(end, Launch::kSharedBytesFieldNumber, kVarint, launch.shared_bytes());
   if (launch.cooperative()) end = Put(end, Launch::kCooperativeFieldNumber, kVarint, 1);
   end = Put(end, Launch::kArgumentsFieldNumber, kLength, arguments.size());
-  std::memcpy(end, arguments.data(), arguments.size());
-  end += arguments.size();
+  end += arguments.copy(reinterpret_cast<char*>(end), arguments.size());
 
   const uint32_t size = end - body;
   uint8_t* const start = body - 1 - Output::VarintSize32(size);

@@ -26,7 +26,7 @@ bool Feed::IsOpen(Time deadline) {
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock || open_) return open_;
   auto begun = link_->Begin("Feed", deadline);
-  if (begun.ok()) connection_ = *std::move(begun);
+  if (begun.ok()) connection_ = std::move(*begun);
   const absl::Status status = begun.ok() ? Ask(deadline) : begun.status();
   if (status.ok()) return open_ = true;
   refused_ = !absl::IsDeadlineExceeded(status);

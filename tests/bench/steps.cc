@@ -22,6 +22,7 @@ class Steps {
  public:
   static absl::StatusOr<Steps> Create(const Side& side) {
     std::vector<std::string> names;
+    names.reserve(kAll);
     for (uint32_t i = 0; i < kAll; ++i) names.push_back(absl::StrFormat("step_%02d", i));
     Steps steps(side.backend);
     ASSIGN_OR_RETURN(steps.first_, side.Load("steps", names));
@@ -128,6 +129,7 @@ Figures CpuTime(const Side& side) {
 absl::StatusOr<Samples> TimeRecordedSteps(const Side& side) {
   ASSIGN_OR_RETURN(Steps steps, Steps::Create(side));
   std::vector<Call> calls;
+  calls.reserve(kAll);
   for (uint32_t kernel = 0; kernel < kAll; ++kernel) calls.push_back(steps.CallOf(kernel, kernel));
   ASSIGN_OR_RETURN(const Replay replay, side.backend.Record(calls));
   const int replays = side.scale.sustained / static_cast<int>(kAll);

@@ -240,7 +240,17 @@ def test_only_runs_what_it_names_also_on_a_shared_server(outboard, metrics):
         ("ones) + 3)", "ones) + 5)", "mixed", "the steps came to"),
         ("x[i] = xi + alpha * pi", "x[i] = xi + alpha * ri", "solver", "leaves a residual"),
     ],
-    ids=["launch", "to_device", "from_device", "held", "module", "fault", "sharing", "step", "solver"],
+    ids=[
+        "launch",
+        "to_device",
+        "from_device",
+        "held",
+        "module",
+        "fault",
+        "sharing",
+        "step",
+        "solver",
+    ],
 )
 def test_a_wrong_result_fails_the_run(
     right, wrong, workload, message, root, server, outboard, program, module_path, tmp_path, driver

@@ -51,7 +51,7 @@ def pytest_runtest_logreport(report: pytest.TestReport) -> None:
         "seconds": round(report.duration, 2),
         "detail": report.longreprtext[-1500:],
     }
-    with open(os.environ[RESULTS], "a", encoding="utf-8") as file:
+    with Path(os.environ[RESULTS]).open("a", encoding="utf-8") as file:
         print(json.dumps(record), file=file)
 
 

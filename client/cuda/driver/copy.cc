@@ -261,7 +261,7 @@ CUresult Fill(Side target, uint32_t value, size_t unit, uint64_t width, uint64_t
   RETURN_IF_FAILED(Locate(target, extent, &to));
   if (!to.IsIn(stream->instance()) || to.pitch % unit != 0) return CUDA_ERROR_INVALID_VALUE;
 
-  RETURN_IF_FAILED(stream->Submit([&](const Queue& queue) {
+  const auto fill = [&](const Queue& queue) {
     const bool packed = to.IsPacked(extent);
     const Span first{to.address, packed ? BytesOf(extent) : extent.row_bytes};
     RETURN_IF_ERROR(unit == 1   ? queue.Fill(first, static_cast<uint8_t>(value))
@@ -274,7 +274,8 @@ CUresult Fill(Side target, uint32_t value, size_t unit, uint64_t width, uint64_t
                                  {extent.row_bytes, std::min(done, rows - done)}));
     }
     return absl::OkStatus();
-  }));
+  };
+  RETURN_IF_FAILED(stream->Submit(fill));
   return manner == Manner::kBlocking && to.on_host() ? stream->Synchronize() : CUDA_SUCCESS;
 }
 

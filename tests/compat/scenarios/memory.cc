@@ -11,7 +11,7 @@ namespace {
 
 // With addresses counted from `base`, and bytes that the driver leaves alone as 0xaa.
 void Describe(const char* what, CUdeviceptr base, const Setup& setup,
-              std::vector<CUpointer_attribute> attributes) {
+              const std::vector<CUpointer_attribute>& attributes) {
   const auto text = [&](CUpointer_attribute attribute, uint64_t value) -> std::string {
     if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT && value == AddressOf(setup.context))
       return "ours";
