@@ -7,6 +7,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
+#include <iterator>
+#include <map>
 #include <set>
 #include <string>
 #include <thread>
@@ -28,10 +30,11 @@ namespace outboard::bench {
 namespace {
 
 constexpr char kUsage[] =
-    R"(usage: outboard-bench [--json] [--quick] [--device DEVICE] [--all | --only NAME[,NAME...]]
+    R"(usage: outboard-bench [OPTION]...
 Runs the same work natively and through the server that OUTBOARD_SERVER names, and compares.
   --json           print JSON in place of a table
   --quick          do just enough to see that everything works
+  --rounds N       run all sides N times in turn, from 1 to 100, and pool their samples
   --device DEVICE  an index, a UUID, or "any" for the one with most free memory; the default is 0
   --all            run every workload; that is the default on a private server
   --only NAMES     run just these workloads
@@ -52,6 +55,7 @@ struct Options {
   bool help = false;
   bool json = false;
   bool quick = false;
+  int rounds = 1;
   SessionOptions device;
   bool all = false;
   std::set<std::string> only;
@@ -84,6 +88,9 @@ absl::StatusOr<Options> ParseOptions(int argc, char** argv) {
       options.all = true;
     } else if (word == "--only" && has_next && !options.all) {
       options.only.merge(std::set<std::string>(absl::StrSplit(argv[++i], ',')));
+    } else if (word == "--rounds" && has_next && absl::SimpleAtoi(argv[i + 1], &options.rounds) &&
+               options.rounds >= 1 && options.rounds <= 100) {
+      ++i;
     } else if (word == "--device" && has_next && ParseDevice(argv[i + 1], options.device)) {
       ++i;
     } else {
@@ -155,6 +162,25 @@ absl::StatusOr<Results> MeasureSide(const std::string& side, const Server& serve
   return RunSide(CommandOf(side, server, report), report.plan, tasks);
 }
 
+// Processes differ by more than the samples of one do, so each round has new ones.
+absl::Status MeasureSides(const Server& server, int rounds, Report& report) {
+  constexpr const char* kSides[] = {kNative, kRing, kDropIn, kGrpc};
+  std::map<std::string, Results> pooled;
+  for (int round = 0; round < rounds; ++round) {
+    for (const char* side : kSides) {
+      const absl::StatusOr<Results> results = MeasureSide(side, server, report);
+      if (!results.ok()) return WithContext(results.status(), side);
+      for (const auto& [id, samples] : *results)
+        std::ranges::copy(samples, std::back_inserter(pooled[side][id]));
+    }
+  }
+  for (const char* side : kSides) {
+    Column& column = report.columns.emplace_back(Column{side});
+    for (const auto& [id, samples] : pooled[side]) column.figures[id] = Summarize(samples);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckAgreement(const Report& report) {
   for (const Workload& workload : report.workloads) {
     for (const Metric& metric : workload.metrics) {
@@ -188,12 +214,7 @@ absl::StatusOr<Report> Measure(const Options& options) {
   ChooseWorkloads(options, report);
   ASSIGN_OR_RETURN(report.plan.spares, SparesAtRest(server, device.index, ScaleOf(report.plan)));
 
-  for (const char* side : {kNative, kRing, kDropIn, kGrpc}) {
-    const absl::StatusOr<Results> results = MeasureSide(side, server, report);
-    if (!results.ok()) return WithContext(results.status(), side);
-    Column& column = report.columns.emplace_back(Column{side});
-    for (const auto& [id, samples] : *results) column.figures[id] = Summarize(samples);
-  }
+  RETURN_IF_ERROR(MeasureSides(server, options.rounds, report));
   RETURN_IF_ERROR(CheckAgreement(report));
   if (std::ranges::count(report.workloads, kSharing, &Workload::name) > 0) {
     if (isatty(STDERR_FILENO)) std::fputs("Measuring sharing...\n", stderr);

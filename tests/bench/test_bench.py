@@ -214,6 +214,13 @@ def test_all_runs_everything_on_a_shared_server(start_server, metrics):
     )
 
 
+def test_rounds_pool_their_samples(outboard, metrics):
+    command = ["bench", "--quick", "--json", "--only", "launch_wait", "--rounds", "3"]
+    (metric,) = json.loads(outboard(*command).stdout)["metrics"]
+    for side, once in metrics["launch_wait"]["sides"].items():
+        assert metric["sides"][side]["samples"] == 3 * once["samples"]
+
+
 def test_only_runs_what_it_names_also_on_a_shared_server(outboard, metrics):
     text = outboard("bench", "--quick", "--only", "full_card,launch_call").stdout
     assert rows_of(text, metrics) == {
