@@ -42,7 +42,8 @@ class Spinner {
  public:
   explicit Spinner(Duration length, Time deadline = kNever)
       : yielded_(Clock::now()),
-        end_(std::min(deadline, yielded_ + (HasFewCores() ? kShortSpin : length))) {}
+        end_(std::min(deadline,
+                      yielded_ + (HasFewCores() ? std::min(length, kShortSpin) : length))) {}
 
   // Pauses for a moment, or returns false if it is time to sleep instead.
   bool Pause() {

@@ -28,6 +28,28 @@ TEST(Clerk, LeavesACallToItsOwnThreadIfTheOneOnDutyHasGone) {
   EXPECT_EQ(WhoRuns(clerk), std::this_thread::get_id());
 }
 
+// The call outlasts its thread's spin. Whether it is taken up in time is the scheduler's choice.
+TEST(Clerk, HandsACallToTheThreadOnDuty) {
+  Clerk clerk;
+  const std::jthread server([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      WhoRuns(clerk);  // This puts it on duty, if nobody else serves.
+      for (int look = 0; look < 1000; ++look) clerk.Serve();
+    }
+  });
+  std::thread::id runner;
+  for (int attempt = 0; attempt < 20000 && runner != server.get_id(); ++attempt) {
+    const absl::Status result = clerk.Run([&] {
+      clerk.StepDown();
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      runner = std::this_thread::get_id();
+      return absl::UnknownError("its own");
+    });
+    ASSERT_EQ(result.message(), "its own");
+  }
+  EXPECT_EQ(runner, server.get_id());
+}
+
 // Some calls last so long that their threads fall asleep.
 TEST(Clerk, MakesEachCallOnceAndGivesItsResultToItsCaller) {
   constexpr int kThreads = 4, kCalls = 2000;
