@@ -34,10 +34,10 @@ constexpr char kUsage[] =
 Runs the same work natively and through the server that OUTBOARD_SERVER names, and compares.
   --json           print JSON in place of a table
   --quick          do just enough to see that everything works
-  --rounds N       run all sides N times in turn, from 1 to 100, and pool their samples
+  --runs N         run all sides N times in turn, from 1 to 100; each run gives one sample
   --device DEVICE  an index, a UUID, or "any" for the one with most free memory; the default is 0
   --all            run every workload; that is the default on a private server
-  --only NAMES     run just these workloads
+  --only NAMES     run just these workloads; not with --all
 Those marked * fault kernels, use up spare workers, or take much of the device's memory or time.
 Its other users would feel that, so on a shared server they run only with --all or --only.
 The workloads:
@@ -55,7 +55,7 @@ struct Options {
   bool help = false;
   bool json = false;
   bool quick = false;
-  int rounds = 1;
+  int runs = 1;
   SessionOptions device;
   bool all = false;
   std::set<std::string> only;
@@ -88,8 +88,8 @@ absl::StatusOr<Options> ParseOptions(int argc, char** argv) {
       options.all = true;
     } else if (word == "--only" && has_next && !options.all) {
       options.only.merge(std::set<std::string>(absl::StrSplit(argv[++i], ',')));
-    } else if (word == "--rounds" && has_next && absl::SimpleAtoi(argv[i + 1], &options.rounds) &&
-               options.rounds >= 1 && options.rounds <= 100) {
+    } else if (word == "--runs" && has_next && absl::SimpleAtoi(argv[i + 1], &options.runs) &&
+               options.runs >= 1 && options.runs <= 100) {
       ++i;
     } else if (word == "--device" && has_next && ParseDevice(argv[i + 1], options.device)) {
       ++i;
@@ -162,21 +162,37 @@ absl::StatusOr<Results> MeasureSide(const std::string& side, const Server& serve
   return RunSide(CommandOf(side, server, report), report.plan, tasks);
 }
 
-// Processes differ by more than the samples of one do, so each round has new ones.
-absl::Status MeasureSides(const Server& server, int rounds, Report& report) {
+// Each of several runs counts once, though a faster one takes more samples in its time.
+Summary Combine(const Metric& metric, const std::vector<Samples>& runs) {
+  if (runs.size() == 1) return Summarize(runs.front());
+  Samples medians;
+  for (const Samples& run : runs) medians.push_back(Quantile(run, 0.5));
+  return Summarize(metric.kind == Kind::kWorst ? Samples{Quantile(medians, 1)} : medians);
+}
+
+// Processes differ by more than the samples of one do, so each run has new ones.
+absl::Status MeasureSides(const Server& server, Report& report) {
   constexpr const char* kSides[] = {kNative, kRing, kDropIn, kGrpc};
-  std::map<std::string, Results> pooled;
-  for (int round = 0; round < rounds; ++round) {
+  std::map<std::string, std::map<std::string, std::vector<Samples>>> taken;  // By side and metric.
+  for (int run = 0; run < report.runs; ++run) {
     for (const char* side : kSides) {
+      // The last side's worker may still be ending, and a spare starting.
+      RETURN_IF_ERROR(
+          AwaitSpares(report.plan, [&] { return CountSpares(server, report.device.index); }));
+      std::this_thread::sleep_for(ScaleOf(report.plan).settle);
       const absl::StatusOr<Results> results = MeasureSide(side, server, report);
       if (!results.ok()) return WithContext(results.status(), side);
-      for (const auto& [id, samples] : *results)
-        std::ranges::copy(samples, std::back_inserter(pooled[side][id]));
+      for (const auto& [id, samples] : *results) taken[side][id].push_back(samples);
     }
   }
   for (const char* side : kSides) {
     Column& column = report.columns.emplace_back(Column{side});
-    for (const auto& [id, samples] : pooled[side]) column.figures[id] = Summarize(samples);
+    for (const Workload& workload : report.workloads) {
+      for (const Metric& metric : workload.metrics) {
+        if (const auto runs = taken[side].find(metric.id); runs != taken[side].end())
+          column.figures[metric.id] = Combine(metric, runs->second);
+      }
+    }
   }
   return absl::OkStatus();
 }
@@ -187,7 +203,8 @@ absl::Status CheckAgreement(const Report& report) {
       if (metric.kind != Kind::kResult) continue;
       const double native = report.columns.front().figures.at(metric.id).median;
       for (const Column& column : report.columns) {
-        if (column.figures.at(metric.id).median == native) continue;
+        const Summary& result = column.figures.at(metric.id);
+        if (result.min == native && result.max == native) continue;
         return absl::DataLossError(absl::StrCat(column.side, ": ", workload.name,
                                                 ": wrong result: it differs from native's"));
       }
@@ -209,12 +226,13 @@ absl::StatusOr<Report> Measure(const Options& options) {
   Report report{.device = device,
                 .plan = {.quick = options.quick,
                          .gpu = device.architecture != "cpu",
-                         .device_bytes = device.memory_bytes}};
+                         .device_bytes = device.memory_bytes},
+                .runs = options.runs};
   ASSIGN_OR_RETURN(report.server, server.Describe());
   ChooseWorkloads(options, report);
   ASSIGN_OR_RETURN(report.plan.spares, SparesAtRest(server, device.index, ScaleOf(report.plan)));
 
-  RETURN_IF_ERROR(MeasureSides(server, options.rounds, report));
+  RETURN_IF_ERROR(MeasureSides(server, report));
   RETURN_IF_ERROR(CheckAgreement(report));
   if (std::ranges::count(report.workloads, kSharing, &Workload::name) > 0) {
     if (isatty(STDERR_FILENO)) std::fputs("Measuring sharing...\n", stderr);

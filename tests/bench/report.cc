@@ -52,7 +52,7 @@ std::optional<bool> MeetsTarget(const Report& report, const Metric& metric) {
   if (!HasTargets(report) || !metric.target || !ring) return std::nullopt;
   const auto [of, limit] = *metric.target;
   const auto within = [&, limit = limit](double figure) {
-    if (metric.kind == Kind::kAmount) return figure < limit;
+    if (!HasRatio(metric.kind)) return figure < limit;
     return metric.kind == Kind::kTime ? figure <= limit : figure >= limit;
   };
   if (of == Target::Of::kValue) return within(ring->median);
@@ -302,6 +302,8 @@ std::string ToText(const Report& report) {
       report.device.index, report.device.name, report.device.architecture,
       report.server.driver_path, CudaVersion(report.server.driver_version), CoreCount(),
       report.plan.spares, tables);
+  if (report.runs > 1)
+    absl::StrAppend(&text, "Each of ", report.runs, " runs gave its median as one sample.\n");
   for (const Workload& workload : report.workloads) {
     if (!workload.note.empty()) absl::StrAppend(&text, workload.note, "\n");
   }
@@ -333,6 +335,7 @@ std::string ToJson(const Report& report) {
                {"cpus", CoreCount()},
                {"gpu", report.plan.gpu},
                {"quick", report.plan.quick},
+               {"runs", report.runs},
                {"spare_workers", report.plan.spares},
                {"sizes", SizesJson(ScaleOf(report.plan))},
                {"left_out", report.spared},

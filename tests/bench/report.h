@@ -28,6 +28,7 @@ struct Report {
   ServerInfo server;
   DeviceInfo device;
   Plan plan;
+  int runs = 1;
   std::vector<Workload> workloads;  // Those that ran.
   std::vector<std::string> spared;  // Those that did not, for the sake of the server's other users.
   std::vector<Column> columns;

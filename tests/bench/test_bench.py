@@ -214,11 +214,13 @@ def test_all_runs_everything_on_a_shared_server(start_server, metrics):
     )
 
 
-def test_rounds_pool_their_samples(outboard, metrics):
-    command = ["bench", "--quick", "--json", "--only", "launch_wait", "--rounds", "3"]
-    (metric,) = json.loads(outboard(*command).stdout)["metrics"]
-    for side, once in metrics["launch_wait"]["sides"].items():
-        assert metric["sides"][side]["samples"] == 3 * once["samples"]
+def test_each_of_several_runs_is_one_sample_and_the_worst_stands_alone(outboard):
+    command = ["bench", "--quick", "--json", "--only", "launch_wait,full_card", "--runs", "3"]
+    report = json.loads(outboard(*command).stdout)
+    assert report["runs"] == 3
+    sides = {metric["id"]: metric["sides"] for metric in report["metrics"]}
+    assert [side["samples"] for side in sides["launch_wait"].values()] == [3, 3, 3, 3]
+    assert sides["full_card_tries"]["ring"]["samples"] == 1
 
 
 def test_only_runs_what_it_names_also_on_a_shared_server(outboard, metrics):

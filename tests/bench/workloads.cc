@@ -131,7 +131,7 @@ std::vector<Metric> FullCardMetrics() {
     metrics.insert(metrics.end(), {{id, title + ": fault to result", "ms", kAmount},
                                    {id + "_held", title + ": held", "MiB", kAmount},
                                    {id + "_spares", title + ": spares ready", "", kAmount},
-                                   {id + "_tries", title + ": tries of Recover", "", kAmount},
+                                   {id + "_tries", title + ": tries of Recover", "", kWorst},
                                    {id + "_released", title + ": released", "MiB", kAmount}});
   };
   add("full_card", "Full card");
@@ -163,13 +163,13 @@ std::vector<Workload> FaultingWorkloads(const Plan& plan, const Scale& scale) {
       {.name = "faults",
        .run = FaultsInARow,
        .metrics = {{"faults", row + ", each", "ms", kTime},
-                   {"faults_worst", row + ", the worst", "ms", kAmount},
+                   {"faults_worst", row + ", the worst", "ms", kWorst},
                    {"neighbour_quiet", "Neighbour, quiet: median", "us", kTime},
                    {"neighbour_quiet_p99", "Neighbour, quiet: 99th percentile", "us", kAmount},
-                   {"neighbour_quiet_worst", "Neighbour, quiet: worst", "us", kAmount},
+                   {"neighbour_quiet_worst", "Neighbour, quiet: worst", "us", kWorst},
                    {"neighbour", "Neighbour, meanwhile: median", "us", kTime},
                    {"neighbour_p99", "Neighbour, meanwhile: 99th percentile", "us", kAmount},
-                   {"neighbour_worst", "Neighbour, meanwhile: worst", "us", kAmount}},
+                   {"neighbour_worst", "Neighbour, meanwhile: worst", "us", kWorst}},
        .grpc = false,
        .note =
            absl::StrFormat("Faults in a row: native has only %d. The neighbour has a context of "

@@ -16,6 +16,7 @@ enum class Kind {
   kTime,        // Compared with native; lower is better.
   kThroughput,  // Compared with native; higher is better.
   kAmount,      // Stands alone; lower is better.
+  kWorst,       // An amount of which the largest in any run counts.
   kResult,      // All sides must have the same.
 };
 
