@@ -73,6 +73,10 @@ bool ParseDevice(const std::string& word, SessionOptions& options) {
   return true;
 }
 
+bool ParseRuns(const std::string& word, int& runs) {
+  return absl::SimpleAtoi(word, &runs) && runs >= 1 && runs <= 100;
+}
+
 absl::StatusOr<Options> ParseOptions(int argc, char** argv) {
   Options options;
   for (int i = 1; i < argc; ++i) {
@@ -88,10 +92,8 @@ absl::StatusOr<Options> ParseOptions(int argc, char** argv) {
       options.all = true;
     } else if (word == "--only" && has_next && !options.all) {
       options.only.merge(std::set<std::string>(absl::StrSplit(argv[++i], ',')));
-    } else if (word == "--runs" && has_next && absl::SimpleAtoi(argv[i + 1], &options.runs) &&
-               options.runs >= 1 && options.runs <= 100) {
-      ++i;
-    } else if (word == "--device" && has_next && ParseDevice(argv[i + 1], options.device)) {
+    } else if (has_next && ((word == "--runs" && ParseRuns(argv[i + 1], options.runs)) ||
+                            (word == "--device" && ParseDevice(argv[i + 1], options.device)))) {
       ++i;
     } else {
       return absl::InvalidArgumentError("cannot use " + Quote(word) + " here");
