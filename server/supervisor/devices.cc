@@ -17,7 +17,9 @@ void Devices::AddPools(const DriverSearch::Result& found) {
   const WorkerPool::Hooks hooks{[this] { return search_.SearchAgain(); },
                                 [this](bool available) { CountAvailable(available ? 1 : -1); }};
   const std::lock_guard lock(mutex_);
-  for (const v1::Device& device : found.devices) {
+  for (v1::Device device : found.devices) {
+    device.set_window_base(commons_.options.device_window_base);
+    device.set_window_size(kWindowSize);
     pools_.emplace_back(commons_, device, found.library, hooks);
   }
   available_ = static_cast<int>(pools_.size());

@@ -41,7 +41,6 @@ class Service final : public v1::Outboard::Service {
  public:
   Service(Commons& commons, Tokens& tokens, Devices& devices, Sessions& sessions)
       : gate_(commons.accounts, tokens, sessions),
-        options_(commons.options),
         publications_(commons.publications),
         devices_(devices),
         sessions_(sessions) {}
@@ -52,8 +51,6 @@ class Service final : public v1::Outboard::Service {
       ASSIGN_OR_RETURN(*response->mutable_driver(), devices_.DescribeDriver(caller));
       response->set_version(OUTBOARD_VERSION);
       response->set_pid(getpid());
-      response->set_device_window_base(options_.device_window_base);
-      response->set_device_window_size(kWindowSize);
       return absl::OkStatus();
     });
   }
@@ -380,7 +377,6 @@ class Service final : public v1::Outboard::Service {
   }
 
   Gate gate_;
-  const Options& options_;
   Publications& publications_;
   Devices& devices_;
   Sessions& sessions_;

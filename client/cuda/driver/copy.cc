@@ -65,9 +65,7 @@ CUresult Locate(Side side, const Extent& extent, Place* place) {
     if (coincides || (range->kind == Range::Kind::kRegistered && !fits)) range.reset();
   }
   if (range.has_value()) return fits ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-  const Host* host = process.host();
-  const bool in_window =
-      host != nullptr && side.address - host->device_window < host->device_window_size;
+  const bool in_window = process.IsInDeviceWindow(side.address);
   return side.claim == Side::Claim::kDevice || in_window ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
 }
 

@@ -74,12 +74,13 @@ CUresult api::GetErrorName(CUresult error, const char** name) {
   return *name != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-// Note: Until a server has been reached, the text is made from the error's name.
+// Note: Before `cuInit`, or with the server gone, the text may be made from the error's name.
 CUresult api::GetErrorString(CUresult error, const char** text) {
   const int code = NumberOf(error);
   RETURN_IF_FAILED(Answer(text, nullptr));
   if (NameOf(code) == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  const Host* host = ThisProcess().host();
+  Process& process = ThisProcess();
+  const Host* host = process.initialized() ? process.ReachHost(std::chrono::seconds(1)) : nullptr;
   *text = host != nullptr && host->error_texts.contains(code) ? host->error_texts.at(code).c_str()
                                                               : TextFromName(code);
   return CUDA_SUCCESS;

@@ -56,32 +56,27 @@ Thread::~Thread() {
 }
 
 // Under `start_mutex_`.
-absl::Status Process::Connect() {
-  absl::StatusOr<Server> server = Server::Connect();
-  if (!server.ok()) return server.status();
+absl::Status Process::Connect(Deadline deadline) {
+  absl::StatusOr<Server> server = Server::Connect("", deadline);
+  if (server.ok()) server_ = std::make_shared<const Server>(*std::move(server));
+  return server.status();
+}
+
+const Host* Process::ReachHost(Deadline deadline) {
+  if (host_ != nullptr) return host_;
+  const std::lock_guard lock(start_mutex_);
+  if (host_ != nullptr || (!initialized() && !Connect(deadline).ok())) return host_;
   const outboard_server_info* info = nullptr;
-  if (auto code = outboard_server_describe(server->get(), OUTBOARD_FOREVER, &info))
-    return outboard::internal::ToStatus(code);
+  if (outboard_server_describe(server_->get(), deadline.timeout_ns(), &info) != OUTBOARD_OK)
+    return nullptr;
   const outboard::internal::InfoHandle<outboard_server_info> release(info);
-  server_ = std::make_shared<const Server>(*std::move(server));
-  if (host_ != nullptr || *info->driver_path == '\0') return absl::OkStatus();
+  if (*info->driver_path == '\0') return nullptr;
 
   described_.driver_version = std::min(static_cast<int>(info->driver_version), CUDA_VERSION);
   for (const outboard_error_text& error : std::span(info->error_texts, info->error_text_count)) {
     described_.error_texts[error.error] = error.text;
   }
-  described_.device_window = info->device_window_base;
-  described_.device_window_size = info->device_window_size;
-  Reserve(info->device_window_base, info->device_window_size);
-  host_ = &described_;
-  return absl::OkStatus();
-}
-
-const Host* Process::ReachHost() {
-  if (host_ != nullptr) return host_;
-  const std::lock_guard lock(start_mutex_);
-  if (host_ == nullptr) Connect().IgnoreError();
-  return host_;
+  return host_ = &described_;
 }
 
 CUresult Process::Initialize() {
@@ -101,6 +96,7 @@ CUresult Process::Initialize() {
   std::vector<DeviceInfo> visible;
   RETURN_IF_FAILED(ChooseVisible(*all, &visible));
   options_ = *std::move(options);
+  Reserve(visible.front().window_base, visible.front().window_size);
   for (DeviceInfo& info : visible) {
     Device& device = devices_.emplace_back();
     device.ordinal = device_count() - 1;

@@ -50,12 +50,10 @@ struct Device {
   std::atomic<CUmemoryPool> pool = nullptr;
 };
 
-// What the server has said of itself.
+// What the server has said of its driver. Few programs ask, so a start does not wait for it.
 struct Host {
   int driver_version = CUDA_VERSION;
   std::map<int, std::string> error_texts;
-  CUdeviceptr device_window = 0;
-  uint64_t device_window_size = 0;
 };
 
 // Safe from many threads.
@@ -86,12 +84,15 @@ class Process {
   CUresult Initialize();
   bool initialized() const { return initialized_.load(std::memory_order_acquire); }
 
-  // Null until a server with a driver has been reached.
-  const Host* host() const { return host_; }
-  const Host* ReachHost();
+  // Null if no server with a driver has answered.
+  const Host* ReachHost(Deadline deadline = {});
 
   // These are for after Initialize.
   int device_count() const { return static_cast<int>(devices_.size()); }
+  bool IsInDeviceWindow(CUdeviceptr address) const {
+    const DeviceInfo& info = devices_.front().info;
+    return address - info.window_base < info.window_size;
+  }
   CUresult FindDevice(CUdevice ordinal, Device** device);
   const SessionOptions& session_options() const { return options_; }
   absl::StatusOr<Session> OpenSession(const Device& device);
@@ -114,7 +115,7 @@ class Process {
   AddressMap memory;
 
  private:
-  absl::Status Connect();
+  absl::Status Connect(Deadline deadline = {});
   std::shared_ptr<const Server> server();
   void DestroyRetired();
 

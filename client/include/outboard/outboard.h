@@ -121,9 +121,6 @@ typedef struct outboard_server_info {
   const char* const* missing_functions; /* Optional ones, which this driver lacks. */
   size_t error_text_count;
   const outboard_error_text* error_texts; /* What the driver says of its errors. */
-  /* All device buffers lie within these addresses. */
-  uint64_t device_window_base;
-  uint64_t device_window_size;
 } outboard_server_info;
 
 typedef struct outboard_device_info {
@@ -139,6 +136,9 @@ typedef struct outboard_device_info {
   bool cooperative;
   size_t attribute_count;
   const outboard_setting* attributes; /* By CUdevice_attribute. */
+  /* All of its buffers lie within these addresses, which the server's devices share. */
+  uint64_t window_base;
+  uint64_t window_size;
   /* These are as they were when the description was made. */
   const char* problem; /* Why no worker can be started on it; "" if all is well. */
   size_t spare_worker_count;

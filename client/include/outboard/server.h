@@ -43,6 +43,9 @@ struct DeviceInfo {
   bool clusters = false;
   bool cooperative = false;
   std::map<int32_t, int32_t> attributes;  // By cuda.h's CUdevice_attribute.
+  // All of its buffers lie within these addresses, which the server's devices share.
+  uint64_t window_base = 0;
+  uint64_t window_size = 0;
   // These are as they were when the description was made.
   std::string problem;                 // Why no worker can be started on it; empty if all is well.
   std::vector<int32_t> spare_workers;  // The process ids of the workers that wait for a session.
@@ -94,6 +97,8 @@ inline DeviceInfo FromC(const outboard_device_info& c) {
                   c.clusters,
                   c.cooperative,
                   {},
+                  c.window_base,
+                  c.window_size,
                   c.problem,
                   {c.spare_workers, c.spare_workers + c.spare_worker_count}};
   for (size_t i = 0; i < c.attribute_count; ++i) {

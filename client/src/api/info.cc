@@ -57,6 +57,8 @@ const outboard_device_info* InfoArena::Copy(const v1::Device& device) {
                .cooperative = device.limits().cooperative(),
                .attribute_count = device.attributes().size(),
                .attributes = Copy(device.attributes()),
+               .window_base = device.window_base(),
+               .window_size = device.window_size(),
                .problem = Copy(device.problem()),
                .spare_worker_count = static_cast<size_t>(device.spare_workers_size()),
                .spare_workers = spares,

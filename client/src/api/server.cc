@@ -64,8 +64,6 @@ outboard_code outboard_server_describe(outboard_server* server, int64_t timeout_
                      .missing_functions = arena.CopyList(driver.missing_functions()),
                      .error_text_count = driver.error_texts().size(),
                      .error_texts = arena.Copy(driver.error_texts()),
-                     .device_window_base = response.device_window_base(),
-                     .device_window_size = response.device_window_size(),
                  });
       });
 }
