@@ -3,6 +3,7 @@ project(outboard VERSION 0.1.0 LANGUAGES C CXX)
 
 option(OUTBOARD_CLIENT_ONLY "Build only the client library, which needs no CUDA Toolkit" OFF)
 option(OUTBOARD_TESTS "Build the tests and the benchmark" ON)
+option(OUTBOARD_PYTHON "Build the Python package, for Python_EXECUTABLE, which needs nanobind" OFF)
 option(OUTBOARD_WERROR "Treat warnings as errors" OFF)
 set(OUTBOARD_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -18,6 +19,9 @@ find_package(CLI11 REQUIRED)
 
 add_subdirectory(proto)
 add_subdirectory(client)
+if(OUTBOARD_PYTHON)
+  add_subdirectory(client/python)
+endif()
 
 if(NOT OUTBOARD_CLIENT_ONLY)
   include(CudaToolkit)
@@ -31,3 +35,4 @@ if(NOT OUTBOARD_CLIENT_ONLY)
     add_subdirectory(tests)
   endif()
 endif()
+include(Install)

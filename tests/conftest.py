@@ -28,7 +28,10 @@ DRIVER = os.environ.get("OUTBOARD_TEST_DRIVER") or "cpu"
 # Only a hang should reach this, also on a loaded machine under a sanitizer.
 PATIENCE_SECONDS = 180
 
-sys.path.insert(0, str(ROOT / "share/outboard/python"))
+# A wheel's tree is the package itself.
+PACKAGES = ROOT.parent if (ROOT / "__init__.py").exists() else ROOT / "lib/python"
+
+sys.path[:0] = [str(PACKAGES), str(ROOT / "share/outboard/python")]
 
 Argument = str | int | Path
 Environment = Mapping[str, Argument | None]  # None removes a variable.

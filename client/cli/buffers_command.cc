@@ -1,13 +1,16 @@
 // outboard buffers [--json]
+// outboard buffers load NAME FILE [--replace] [--device DEVICE]
 // outboard buffers remove NAME [--owner UID]
 
 #include <cstdint>
+#include <cstdlib>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "client/cli/commands.h"
 #include "client/cli/exit_code.h"
+#include "client/cli/files.h"
 #include "client/cli/json.h"
 #include "client/cli/parse.h"
 #include "client/cli/status_macros.h"
@@ -27,6 +30,13 @@ absl::Status BuffersCommand(const Flags& flags) {
     PrintBuffers(buffers);
   }
   return absl::OkStatus();
+}
+
+absl::Status LoadBufferCommand(const Flags& flags) {
+  const char* const python = std::getenv("OUTBOARD_PYTHON");
+  return Become({python != nullptr && *python != '\0' ? python : "python3", "-P", "-m",
+                 "outboard._load", flags.buffer, flags.file, flags.device,
+                 flags.replace ? "replace" : "keep"});
 }
 
 absl::Status RemoveBufferCommand(const Flags& flags) {

@@ -42,6 +42,7 @@ struct Flags {
   std::string session;
   std::string buffer;
   std::optional<std::string> owner;
+  bool replace = false;
 
   std::vector<std::string> arguments;  // For a kernel or the benchmark, or a program and its own.
 };
@@ -55,6 +56,7 @@ absl::Status DoctorCommand(const Flags& flags);
 absl::Status ExecCommand(const Flags& flags);
 absl::Status KernelsCommand(const Flags& flags);
 absl::Status KillCommand(const Flags& flags);
+absl::Status LoadBufferCommand(const Flags& flags);
 absl::Status RemoveBufferCommand(const Flags& flags);
 absl::Status RunCommand(const Flags& flags);
 absl::Status StatusCommand(const Flags& flags);

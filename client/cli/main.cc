@@ -199,8 +199,14 @@ class CommandLine {
   }
 
   void AddBuffers() {
-    CLI::App& list = Add("buffers", BuffersCommand, "List published buffers, or remove one");
+    CLI::App& list = Add("buffers", BuffersCommand, "List, load or remove published buffers");
     AddJson(list);
+    CLI::App& load = *list.add_subcommand("load", "Publish a model's weights for outboard.torch");
+    commands_[&load] = LoadBufferCommand;
+    load.add_option("NAME", flags_.buffer, "What to call them")->required();
+    load.add_option("FILE", flags_.file, "A .safetensors file, or a folder of them")->required();
+    load.add_flag("--replace", flags_.replace, "Take the name over if it is in use");
+    AddDevice(load);
     CLI::App& remove = *list.add_subcommand("remove", "Take a published buffer's name away");
     commands_[&remove] = RemoveBufferCommand;
     remove.add_option("NAME", flags_.buffer, "The buffer")->required();

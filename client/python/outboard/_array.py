@@ -1,0 +1,275 @@
+"""Typed arrays in device memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from outboard import _host, _layout, _native
+from outboard._calls import FOREVER, c_text, choice, nanoseconds, unsigned
+from outboard._errors import InvalidArgument
+from outboard._info import Published
+from outboard._layout import Layout, Shape
+
+if TYPE_CHECKING:
+    from outboard._session import Session
+    from outboard._stream import Stream
+
+
+class DeviceArray(_native.Pointer):
+    """An array in device memory, or a view of one. As a kernel's argument it is a pointer.
+
+    Its memory goes back when it and its views have gone, and the work that uses it is done.
+    """
+
+    published: Published | None = None
+    """What Session.attach() found."""
+
+    def __init__(self, session: Session, owner: _native.Handle, address: int, layout: Layout):
+        self.session = session
+        self.contiguous = layout.contiguous
+        self._layout = layout
+        super().__init__(owner, address, layout.dtype if self.contiguous else None)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._layout.shape
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return self._layout.strides
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._layout.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self._layout.nbytes
+
+    @property
+    def address(self) -> int:
+        """As kernels see it, for pointers inside records. A recovery moves a module's variable."""
+        address = self._start()
+        is_variable = isinstance(self._handle, _native.Module)
+        return self.session._handle.resolve(address) if is_variable else address
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array with no axes has no length")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"<outboard.DeviceArray {self.shape} of {self.dtype} at {self._address:#x}>"
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        raise TypeError("a device array is not copied to the host unasked; call its numpy()")
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a device array cannot be pickled; publish it, and attach it by its name")
+
+    def free(self) -> None:
+        """Gives its whole buffer back now, and so ends all views. Queued work still runs."""
+        self._buffer("freed").release()
+
+    # Views
+
+    def __getitem__(self, key: object) -> DeviceArray:
+        offset, layout = _layout.select(self._layout, key)
+        return DeviceArray(self.session, self._handle, self._address + offset, layout)
+
+    def __setitem__(self, key: object, value: object) -> None:
+        view = self[key]
+        if isinstance(value, int | float | complex | np.generic):
+            view.fill(value)
+        else:
+            view.write(value)
+
+    def reshape(self, *shape: Shape) -> DeviceArray:
+        sizes = [size for part in shape for size in _layout.sizes(part)]
+        if sizes.count(-1) == 1 and 0 not in sizes:
+            sizes[sizes.index(-1)] = self.size // -math.prod(sizes)
+        return self._recast(sizes, self.dtype)
+
+    def view(self, dtype: DTypeLike) -> DeviceArray:
+        """The same bytes as another type, which changes the last axis."""
+        item = _layout.device_dtype(dtype)
+        if item.itemsize == self.dtype.itemsize:
+            return self._recast(self.shape, item)
+        *outer, last = self.shape or (1,)
+        return self._recast([*outer, last * self.dtype.itemsize // item.itemsize], item)
+
+    def view_bytes(self) -> DeviceArray:
+        return self._recast(self.nbytes, np.uint8)
+
+    # Copies
+
+    def numpy(
+        self,
+        stream: Stream | None = None,
+        *,
+        out: NDArray[Any] | None = None,
+        timeout: float | None = None,
+    ) -> NDArray[Any]:
+        """Copies it to the host after the stream's earlier work, and waits."""
+        limit = nanoseconds(timeout)
+        if out is not None and self._pinned_twin(out, writing=True) is not None:
+            self.copy_to(out, stream)
+            self.session._on(stream).synchronize(limit)
+            return out
+        direct = out if out is not None and out.flags.c_contiguous else None
+        result = np.empty(self.shape, self.dtype) if direct is None else direct
+        source = self if self.contiguous else self.copy(stream)
+        self.session._on(stream).read(source._start(), _host.as_bytes(result), limit)
+        if out is not None and direct is None:
+            out[...] = result
+        return result if out is None else out
+
+    async def numpy_async(self, stream: Stream | None = None) -> NDArray[Any]:
+        """The same, but other tasks run until the stream's earlier work is done."""
+        snapshot = self.copy(stream)
+        await (stream or self.session.default_stream).synchronize_async()
+        return snapshot.numpy(self.session.stream())
+
+    def write(self, data: object, stream: Stream | None = None) -> None:
+        """Queues a copy from a device array or from the host, which can be reused at once."""
+        if isinstance(data, DeviceArray):
+            return self.copy_from(data, stream)
+        plain = isinstance(data, list | tuple | int | float | complex)
+        source = _host.as_array(data, self.dtype if plain else None)
+        self._check_match(source.shape, source.dtype)
+        if not self.contiguous:
+            return self.copy_from(self.session.to_device(source, stream=stream), stream)
+        content = _host.as_bytes(np.ascontiguousarray(source))
+        self.session._on(stream).write(self._start(), content, FOREVER)
+
+    def copy_from(self, source: DeviceArray | NDArray[Any], stream: Stream | None = None) -> None:
+        """Queues a copy from a device or pinned array, which the stream reads in its turn."""
+        self._copy(self, self._reachable(source, writing=False), stream)
+
+    def copy_to(self, target: DeviceArray | NDArray[Any], stream: Stream | None = None) -> None:
+        """Queues a copy to a device or pinned array. It does not wait."""
+        self._copy(self._reachable(target, writing=True), self, stream)
+
+    def copy(self, stream: Stream | None = None) -> DeviceArray:
+        """A new, contiguous array."""
+        made = self.session.empty(self.shape, self.dtype, stream=stream or self.session.default_stream)
+        self._copy(made, self, stream)
+        return made
+
+    def fill(self, value: object, stream: Stream | None = None) -> None:
+        pattern = np.array(value, self.dtype).tobytes()
+        if len(pattern) != self.dtype.itemsize:
+            raise InvalidArgument(f"an array is filled with one item, not {value!r}")
+        if not self.contiguous:
+            filled = self.copy(stream)
+            filled.fill(value, stream)
+            return self._copy(self, filled, stream)
+        queue, start, size = self.session._on(stream, self), self._start(), self.nbytes
+        for width in (4, 2, 1):
+            if start % width == 0 and pattern[:width] * (len(pattern) // width) == pattern:
+                return queue.fill(start, size, pattern[:width])
+        # The device repeats at most four bytes. So write one item, and double that.
+        width = math.gcd(4, start, len(pattern))
+        done = min(size, len(pattern))
+        for offset in range(0, done, width):
+            queue.fill(start + offset, width, pattern[offset : offset + width])
+        while done < size:
+            queue.copy(start + done, start, min(done, size - done))
+            done *= 2
+
+    def publish(
+        self,
+        name: str,
+        *,
+        metadata: bytes | None = None,
+        grants: Mapping[int, Literal["r", "rw"]] | None = None,
+        replace: bool = False,
+    ) -> None:
+        """Waits for all work, and gives a publishable array a name under which it outlives us.
+
+        `grants` says which other users may attach it. Without `metadata`, it has the array's type
+        and shape. With `replace`, it takes the name over in one step.
+        """
+        buffer = self._buffer("published")
+        rights = [
+            (unsigned("a user's id", user, 32), bool(choice("a grant", right, ("r", "rw"))))
+            for user, right in (grants or {}).items()
+        ]
+        if self._start() != buffer.address() or not self.contiguous:
+            raise InvalidArgument("only a whole array can be published")
+        self.session.synchronize()
+        header = _layout.to_header(self._layout) if metadata is None else metadata
+        buffer.publish(c_text(name), header, rights, replace)
+
+    def _start(self) -> int:
+        self._handle.check()  # The address of a freed array may be another's by now.
+        return self._address
+
+    def _buffer(self, done: str) -> _native.Buffer:
+        if not isinstance(self._handle, _native.Buffer):
+            raise InvalidArgument(f"a module's variable cannot be {done}")
+        return self._handle
+
+    def _recast(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
+        layout = _layout.dense(shape, dtype)
+        if not self.contiguous:
+            raise InvalidArgument(f"{self!r} is not contiguous; use its copy()")
+        if layout.nbytes != self.nbytes:
+            raise InvalidArgument(f"{self!r} cannot be seen as {layout.shape} of {layout.dtype}")
+        return DeviceArray(self.session, self._handle, self._address, layout)
+
+    def _check_match(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        if (shape, dtype) != (self.shape, self.dtype):
+            raise InvalidArgument(
+                f"a copy needs {self.shape} of {self.dtype} on both sides, not {shape} of {dtype}"
+            )
+
+    def _pinned_twin(self, array: NDArray[Any], writing: bool) -> DeviceArray | None:
+        self._check_match(array.shape, array.dtype)
+        if writing and not array.flags.writeable:
+            raise InvalidArgument("the target is read-only")
+        return as_device_array(array, self.session)
+
+    def _reachable(self, other: DeviceArray | NDArray[Any], writing: bool) -> DeviceArray:
+        found = self._pinned_twin(other, writing) if isinstance(other, np.ndarray) else other
+        if not isinstance(found, DeviceArray) or found.session is not self.session:
+            raise InvalidArgument(
+                "the other side must be a device array of this session, or a pinned one with its "
+                "axes in order; for ordinary memory, use write() and numpy()"
+            )
+        self._check_match(found.shape, found.dtype)
+        return found
+
+    def _copy(self, target: DeviceArray, source: DeviceArray, stream: Stream | None) -> None:
+        queue, to, of = self.session._on(stream, target, source), target._start(), source._start()
+        if self.size == 0 or (target.contiguous and source.contiguous):
+            return queue.copy(to, of, self.nbytes)
+        for rows in _layout.plan_copy(to, target._layout, of, source._layout):
+            queue.copy_pitched(*rows)
+
+
+def as_device_array(array: NDArray[Any], session: Session) -> DeviceArray | None:
+    """A pinned array as the device sees it, if its strides allow."""
+    memory = _host.pinned_memory(array, session)
+    extent = array.itemsize
+    for size, stride in zip(array.shape[::-1], array.strides[::-1], strict=True):
+        if size > 1 and stride < extent:
+            return None
+        extent = stride * size if size > 1 else extent
+    if memory is None:
+        return None
+    layout = Layout(array.shape, array.strides, array.dtype)
+    return DeviceArray(session, memory.buffer, array.__array_interface__["data"][0], layout)

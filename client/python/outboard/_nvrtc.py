@@ -1,0 +1,52 @@
+"""The child process that runs NVRTC. It takes _compile.py's request, and prints the log."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+NO_NVRTC = 3
+
+
+def checked(answer: tuple[Any, ...]) -> Any:
+    if answer[0] != 0:
+        sys.exit(f"NVRTC failed with {answer[0].name}")
+    return answer[-1]
+
+
+def main(request: dict[str, Any]) -> None:
+    sys.path[:] = request["path"]
+    try:
+        from cuda import pathfinder
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, OSError, RuntimeError) as error:
+        print(error)
+        sys.exit(NO_NVRTC)
+
+    options = request["options"]
+    if not any(option.startswith(("-std", "--std")) for option in options):
+        options.append("--std=c++20")
+    for library in ("cudart", "cccl"):
+        if folder := pathfinder.find_nvidia_header_directory(library):
+            options.append(f"-I{folder}")
+
+    source = Path(request["source"])
+    program = checked(nvrtc.nvrtcCreateProgram(source.read_bytes(), bytes(source), 0, [], []))
+    for name in request["instantiate"]:
+        checked(nvrtc.nvrtcAddNameExpression(program, name.encode()))
+    compiled = nvrtc.nvrtcCompileProgram(program, len(options), list(map(os.fsencode, options)))
+    log = bytes(checked(nvrtc.nvrtcGetProgramLogSize(program)) + 1)
+    checked(nvrtc.nvrtcGetProgramLog(program, log))
+    sys.stdout.buffer.write(log.rstrip(b"\0"))
+    sys.stdout.flush()
+    checked(compiled)
+    cubin = bytes(checked(nvrtc.nvrtcGetCUBINSize(program)))
+    checked(nvrtc.nvrtcGetCUBIN(program, cubin))
+    Path(request["module"]).write_bytes(cubin)
+
+
+if __name__ == "__main__":
+    main(json.loads(sys.argv[1]))
