@@ -72,6 +72,7 @@ class Program:
         expect: int | None = 0,
         env: Environment | None = None,
         cwd: Path | None = None,
+        patience: float = PATIENCE_SECONDS,
     ) -> subprocess.CompletedProcess[str]:
         """Runs it to its end, and checks its exit code unless `expect` is None."""
         result = subprocess.run(
@@ -82,7 +83,7 @@ class Program:
             capture_output=True,
             encoding="utf-8",
             errors="surrogateescape",
-            timeout=PATIENCE_SECONDS,
+            timeout=patience,
             check=False,
         )
         if expect is not None and result.returncode != expect:

@@ -1,0 +1,70 @@
+"""Session.compile()."""
+
+from pathlib import Path
+
+import outboard
+import pytest
+
+SOURCE = "// Größe\n__global__ void answer(int* out) {\n  *out = \\\n ANSWER;\n}"
+
+
+def answer(session, source, **options):
+    out = session.zeros(1, "i4")
+    session.compile(source, **options)["answer"][1, 1](out)
+    return out.numpy()[0]
+
+
+def test_the_log_is_in_the_exception(session):
+    with pytest.raises(outboard.CompileError, match="ANSWER") as failure:
+        session.compile(SOURCE)
+    assert "source.cu" in failure.value.log
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        SOURCE.replace("\n", "\r\n").encode("utf-8-sig"),
+        SOURCE.replace("\n", "\r").encode("latin-1"),
+        SOURCE.encode("utf-16"),
+    ],
+    ids=["windows", "old", "wide"],
+)
+def test_a_file_compiles_however_it_was_saved(session, content):
+    path = Path("-my answer é.cu")
+    path.write_bytes(content)
+    assert answer(session, path, defines={"ANSWER": 42}) == 42
+
+
+@pytest.mark.parametrize(
+    ("source", "reason"),
+    [("", "empty"), ("a\0b", "NUL"), ("a.cu", "pass Path"), (Path(), "directory")],
+)
+def test_what_is_no_source_is_refused(session, source, reason):
+    with pytest.raises(outboard.InvalidArgument, match=reason):
+        session.compile(source)
+
+
+def test_the_cache_is_used_until_a_header_changes_or_it_is_damaged(session, monkeypatch):
+    monkeypatch.setenv("OUTBOARD_CACHE", "cache")
+    source, header = Path("a.cu"), Path("a.h")
+    source.write_text(f'#include "a.h"\n{SOURCE}')
+    header.write_text("#define ANSWER 1\n")
+    assert answer(session, source) == 1
+    assert answer(session, source, timeout=0) == 1  # No compiler is that fast.
+    [entry] = Path("cache").iterdir()
+    entry.write_bytes(entry.read_bytes()[:-1])
+    with pytest.raises(outboard.Timeout):
+        answer(session, source, timeout=0)
+    header.write_text("#define ANSWER 2\n")
+    assert answer(session, source) == 2
+
+
+def test_compiling_loads_nothing_of_cuda_here(python):
+    python(
+        "-c",
+        f"""import outboard
+with outboard.connect() as gpu:
+    gpu.compile({SOURCE!r}, defines=dict(ANSWER=1), cache=False)
+    maps = open("/proc/self/maps").read()
+assert not any(name in maps for name in ("libcuda", "libnvrtc", "libgrpc")), maps""",
+    )
