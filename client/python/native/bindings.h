@@ -30,8 +30,9 @@ Answer Ask(const On& on, Function function, Arguments... arguments) {
 // The same for a function with no answer.
 template <typename On, typename Function, typename... Arguments>
 void Tell(const On& on, Function function, Arguments... arguments) {
-  Block(&on,
-        [&, held = on.Hold()](int64_t timeout) { return function(held.get(), arguments..., timeout); });
+  Block(&on, [&, held = on.Hold()](int64_t timeout) {
+    return function(held.get(), arguments..., timeout);
+  });
 }
 
 // A method that waits with `kFunction(handle, timeout)`.

@@ -20,7 +20,8 @@ class Countdown {
   explicit Countdown(int64_t timeout_ns) : timeout_ns_(timeout_ns) {}
 
   int64_t left() const {
-    return std::max<int64_t>(0, timeout_ns_ - (Clock::now() - start_) / std::chrono::nanoseconds(1));
+    return std::max<int64_t>(0,
+                             timeout_ns_ - (Clock::now() - start_) / std::chrono::nanoseconds(1));
   }
 
  private:

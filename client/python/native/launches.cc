@@ -80,7 +80,8 @@ void SetDimensions(const char* what, nb::handle given, uint32_t (&dimensions)[3]
     if (taken == count && count > 0) return;
   }
   // Python takes other kinds of integers, and explains what it refuses.
-  const nb::object all = nb::module_::import_("outboard._arguments").attr("dimensions")(what, given);
+  const nb::object all =
+      nb::module_::import_("outboard._arguments").attr("dimensions")(what, given);
   for (size_t i = 0; i < 3; ++i) dimensions[i] = nb::cast<uint32_t>(all[i]);
 }
 

@@ -32,9 +32,9 @@ nb::capsule Keep(const AnyHandle& handle) {
 }  // namespace
 }  // namespace outboard::python
 
-NB_MODULE(_native, module) {          // NOLINT: the macro is nanobind's.
-  using namespace outboard::python;   // NOLINT(google-build-using-namespace)
-  nb::set_leak_warnings(false);       // Python need not destroy what a program still has at exit.
+NB_MODULE(_native, module) {         // NOLINT: the macro is nanobind's.
+  using namespace outboard::python;  // NOLINT(google-build-using-namespace)
+  nb::set_leak_warnings(false);      // Python need not destroy what a program still has at exit.
   module.def("version", outboard_version);
   module.def("library_path", LibraryPath);
   module.def("demangle", Demangle);

@@ -109,12 +109,14 @@ void BindSessions(nb::module_& module) {
       .def("read_output", Describe<outboard_output, Session, outboard_session_read_output>)
       .def("set_limit",
            [](const Session& on, int limit, uint64_t bytes) {
-             Tell(on, outboard_session_set_limit, static_cast<outboard_context_limit>(limit), bytes);
+             Tell(on, outboard_session_set_limit, static_cast<outboard_context_limit>(limit),
+                  bytes);
            })
       .def("free_memory",
            [](const Session& on) { return Ask<uint64_t>(on, outboard_session_free_memory); })
       .def("synchronize", WaitWith<Session, outboard_session_synchronize>)
-      .def("descriptor", [](const Session& on) { return Ask<int>(on, outboard_session_descriptor); })
+      .def("descriptor",
+           [](const Session& on) { return Ask<int>(on, outboard_session_descriptor); })
       .def("acknowledge",
            [](const Session& on) { Check(outboard_session_acknowledge(on.get()), on); })
       .def("cancel", [](const Session& on) { Tell(on, outboard_session_cancel); })

@@ -58,8 +58,9 @@ void Publish(const Buffer& buffer, const nb::bytes& name, const nb::bytes& metad
 
 std::unique_ptr<Stream> CreateStream(const Session& session, bool recorder) {
   outboard_stream* stream = nullptr;
-  Check((recorder ? outboard_stream_create_recorder : outboard_stream_create)(session.get(), &stream),
-        session);
+  Check(
+      (recorder ? outboard_stream_create_recorder : outboard_stream_create)(session.get(), &stream),
+      session);
   return std::make_unique<Stream>(stream, session.family());
 }
 
@@ -136,7 +137,9 @@ void BindStream(nb::module_& module) {
              return outboard_stream_done_before_loss(on.get(), {at.first, at.second});
            })
       .def("pause",
-           [](const Stream& on) { return ToPair(Ask<outboard_position>(on, outboard_stream_pause)); })
+           [](const Stream& on) {
+             return ToPair(Ask<outboard_position>(on, outboard_stream_pause));
+           })
       .def("resume",
            [](const Stream& on, Position at) {
              Tell(on, outboard_stream_resume, outboard_position{at.first, at.second});

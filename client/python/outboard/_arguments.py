@@ -54,7 +54,9 @@ def _declared(text: str) -> Declared:
     words = [word for word in words if word not in _QUALIFIERS]
     number = _NUMBERS.get(words[0]) if words else None
     if integer := _INTEGER_WORDS.intersection(words):
-        size = 1 if "char" in integer else 2 if "short" in integer else 8 if "long" in integer else 4
+        size = (
+            1 if "char" in integer else 2 if "short" in integer else 8 if "long" in integer else 4
+        )
         number = f"{'u' if 'unsigned' in integer else 'i'}{size}"
         if {"double", "__int128"}.intersection(words):
             number = None

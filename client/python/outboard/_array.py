@@ -165,7 +165,9 @@ class DeviceArray(_native.Pointer):
 
     def copy(self, stream: Stream | None = None) -> DeviceArray:
         """A new, contiguous array."""
-        made = self.session.empty(self.shape, self.dtype, stream=stream or self.session.default_stream)
+        made = self.session.empty(
+            self.shape, self.dtype, stream=stream or self.session.default_stream
+        )
         self._copy(made, self, stream)
         return made
 
