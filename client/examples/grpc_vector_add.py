@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import grpc
+
 from outboard.v1 import command_pb2 as work
 from outboard.v1 import outboard_pb2 as api
 from outboard.v1 import outboard_pb2_grpc

@@ -18,9 +18,10 @@ import uuid
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
+
 import outboard
 import outboard.triton
-from numpy.typing import NDArray
 
 COUNT = 1 << 22
 BLOCK = 1024

@@ -9,10 +9,11 @@ next token and a digest of the logits.
 import hashlib
 import sys
 
-import outboard
-import outboard.torch
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
+
+import outboard
+import outboard.torch
 
 
 def main(name: str, folder: str) -> None:

@@ -1,6 +1,7 @@
 """Compiles two kernels, and goes on with the same array after one of them has faulted."""
 
 import numpy as np
+
 import outboard
 
 SOURCE = """

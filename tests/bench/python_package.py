@@ -14,10 +14,11 @@ from pathlib import Path
 
 import cupy
 import numpy as np
-import outboard
-import outboard.torch
 import safetensors.torch
 import torch
+
+import outboard
+import outboard.torch
 
 ROUNDS = 7
 LAUNCHES = 20_000

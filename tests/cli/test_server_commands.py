@@ -11,6 +11,7 @@ from pathlib import Path
 import grpc
 import numpy as np
 import pytest
+
 from outboard.v1 import outboard_pb2, outboard_pb2_grpc
 
 MIB = 1 << 20

@@ -11,6 +11,7 @@ from typing import Any
 
 import grpc
 import pytest
+
 from outboard.v1 import command_pb2, outboard_pb2, outboard_pb2_grpc
 
 PATIENCE_SECONDS = 60  # For what must happen.

@@ -15,6 +15,7 @@ from grpc_client import (
     words,
     write,
 )
+
 from outboard.v1.command_pb2 import Command
 from outboard.v1.outboard_pb2 import SubmitRequest
 

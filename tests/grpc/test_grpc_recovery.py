@@ -20,6 +20,7 @@ from grpc_client import (
     words,
     write,
 )
+
 from outboard.v1 import command_pb2, types_pb2
 
 TEN_SECONDS = 10 * 10**9

@@ -11,6 +11,7 @@ from pathlib import Path
 import grpc
 import pytest
 from grpc_client import MIB, PATIENCE_SECONDS, Api, Session, eventually, fails, words, write
+
 from outboard.v1 import outboard_pb2, types_pb2
 
 SERVICE = outboard_pb2.DESCRIPTOR.services_by_name["Outboard"]

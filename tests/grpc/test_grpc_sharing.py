@@ -6,6 +6,7 @@ import threading
 import grpc
 import pytest
 from grpc_client import MIB, Api, Session, copy, eventually, fails, fill, read, words, write
+
 from outboard.v1 import outboard_pb2, types_pb2
 
 

@@ -18,6 +18,7 @@ from grpc_client import (
     words,
     write,
 )
+
 from outboard.v1 import outboard_pb2, types_pb2
 from outboard.v1.command_pb2 import Command
 

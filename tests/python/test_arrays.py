@@ -5,9 +5,10 @@ import gc
 import pickle
 
 import numpy as np
-import outboard
 import pytest
 from numpy.testing import assert_array_equal
+
+import outboard
 
 CUBE = np.arange(4 * 5 * 6, dtype="i4").reshape(4, 5, 6)
 RECORD = np.dtype([("tag", "i1"), ("value", "f8"), ("pair", "i2", 2)], align=True)

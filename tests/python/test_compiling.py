@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-import outboard
 import pytest
+
+import outboard
 
 SOURCE = "// Größe\n__global__ void answer(int* out) {\n  *out = \\\n ANSWER;\n}"
 

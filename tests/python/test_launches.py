@@ -1,8 +1,9 @@
 """Arguments arrive as they were meant, or are refused."""
 
 import numpy as np
-import outboard
 import pytest
+
+import outboard
 
 PADDED = np.dtype([("tag", "i1"), ("out", "u8"), ("count", "i2"), ("step", "f8")], align=True)
 

@@ -7,8 +7,9 @@ import signal
 import threading
 
 import numpy as np
-import outboard
 import pytest
+
+import outboard
 
 
 def test_no_server_is_unavailable(tmp_path):

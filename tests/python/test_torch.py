@@ -5,8 +5,9 @@ import signal
 import sys
 from pathlib import Path
 
-import outboard
 import pytest
+
+import outboard
 
 torch = pytest.importorskip("torch")
 safetensors = pytest.importorskip("safetensors.torch")

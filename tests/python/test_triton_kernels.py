@@ -4,8 +4,9 @@ import re
 from pathlib import Path
 
 import numpy as np
-import outboard
 import pytest
+
+import outboard
 
 triton = pytest.importorskip("triton")
 tl = pytest.importorskip("triton.language")

@@ -62,13 +62,13 @@ def interruptibly(call: Callable[[], T]) -> T:
         return call()
     future: Future[T] = Future()
 
-    def run() -> None:
+    def run(future: Future[T]) -> None:
         try:
             future.set_result(call())
         except Exception as error:
             future.set_exception(error)
 
-    thread = threading.Thread(target=run, name="outboard", daemon=True)
+    thread = threading.Thread(target=run, args=[future], name="outboard", daemon=True)
     thread.start()
     thread.join()
     try:

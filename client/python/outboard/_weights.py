@@ -52,7 +52,7 @@ class _Span(NamedTuple):
     tensor: torch.Tensor
 
 
-def _span(name: object, value: object) -> _Span:
+def _span(name: object, value: Any) -> _Span:
     tensor = value.detach() if isinstance(value, torch.Tensor) else value
     if not isinstance(name, str) or type(tensor) is not torch.Tensor:
         raise InvalidArgument(f"{name!r} is a {type(value).__name__}; weights are named tensors")
