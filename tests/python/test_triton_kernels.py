@@ -36,7 +36,7 @@ def test_compiling_needs_no_gpu():
     binary = ours.compile(square, "sm_90", {"a": "*fp16", "out": "*fp32"}, {"N": 128}, num_warps=8)
     assert binary.cubin.startswith(b"\x7fELF")
     assert binary.warps == 8 and binary.shared_bytes > 0 and binary.scratch_bytes[0] > 0
-    with pytest.raises(outboard.CompileError, match="power of 2"):
+    with pytest.raises(outboard.CompileError, match="'square' does not compile"):
         ours.compile(square, "sm_90", {"a": "*fp16", "out": "*fp32"}, {"N": 100})
 
 
