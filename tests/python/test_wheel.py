@@ -32,13 +32,14 @@ def test_a_wheel_from_a_git_url_needs_nothing_of_the_checkout(program, root, tmp
     git(*snapshot, "add", "--", *(f for f in files.split("\0") if f and (SOURCE / f).exists()))
     git(*snapshot, "-c", "user.name=Test", "-c", "user.email=test@invalid", "commit", "-m", "All")
 
-    # With the same flags, ccache has every object.
+    # With the same compiler and flags, ccache has every object.
     strict = "OUTBOARD_WERROR:BOOL=ON" in (root / "CMakeCache.txt").read_text()
     toolkit = {"CUDA_HOME": root / "cuda"} if (root / "cuda").exists() else {}
-    alone = {"PYTHONPATH": None, "OUTBOARD_DRIVER": "cpu", **toolkit}
+    alone = {"PYTHONPATH": None, "OUTBOARD_DRIVER": "cpu", "CXX": "c++", **toolkit}
     pip = ("-m", "pip", "--disable-pip-version-check")
     offline = ("--no-index", "--no-deps")
-    build = ("wheel", "--no-build-isolation", f"-Ccmake.define.OUTBOARD_WERROR={strict}")
+    werror = f"--config-settings=cmake.define.OUTBOARD_WERROR={strict}"
+    build = ("wheel", "--no-build-isolation", werror)
     python = program(sys.executable)
     python(*pip, *build, *offline, f"git+file://{clone}", env=alone, patience=1000)
     shutil.rmtree(clone)
