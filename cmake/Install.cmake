@@ -5,7 +5,7 @@ install(TARGETS outboard LIBRARY DESTINATION lib COMPONENT client NAMELINK_COMPO
 
 if(NOT OUTBOARD_CLIENT_ONLY)
   install(TARGETS outboard-cli RUNTIME DESTINATION bin COMPONENT client)
-  install(TARGETS outboard_cuda LIBRARY DESTINATION lib/outboard COMPONENT client)
+  install(TARGETS outboard_cuda outboard_cudart LIBRARY DESTINATION lib/outboard COMPONENT client)
   install(DIRECTORY "${OUTBOARD_SHARE_DIR}/include" "${OUTBOARD_SHARE_DIR}/kernels"
     DESTINATION share/outboard COMPONENT client)
   install(TARGETS outboard-server outboard-worker outboard_cpu_driver

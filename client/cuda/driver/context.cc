@@ -3,6 +3,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "client/cuda/driver/graph.h"
 #include "client/cuda/driver/module.h"
 #include "client/cuda/driver/pool.h"
 #include "client/cuda/driver/stream.h"
@@ -44,6 +45,9 @@ void Instance::TakeParts(std::vector<std::shared_ptr<void>>& parts) {
   const auto ours = [this](const auto& object) { return &object.instance() == this; };
   process.streams.MoveIf(ours, parts);
   process.events.MoveIf(ours, parts);
+  process.captures.TakeAllOf(*this, parts);
+  process.graphs.MoveIf(ours, parts);
+  process.executable_graphs.MoveIf(ours, parts);
   process.functions.MoveIf(ours, parts);
   process.modules.MoveIf(ours, parts);
   const auto memory =

@@ -130,7 +130,7 @@ class Context {
 
   std::mutex mutex_;
   std::shared_ptr<Instance> instance_;
-  int retained_ = 0;
+  uint64_t retained_ = 0;
 };
 
 // Null stands for the calling thread's. These fail if it is not active, and the last two also after

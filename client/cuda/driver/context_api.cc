@@ -116,6 +116,7 @@ CUresult api::CtxSetFlags(unsigned flags) {
 CUresult api::CtxSynchronize(CUcontext handle) {
   Instance* instance = nullptr;
   RETURN_IF_FAILED(FindInstance(handle, &instance));
+  RETURN_IF_FAILED(ThisProcess().captures.CheckWait(*instance));
   return instance->Synchronize();
 }
 

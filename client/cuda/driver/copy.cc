@@ -192,16 +192,20 @@ CUresult CopyAcrossContexts(const Place& to, const Place& from, const Extent& ex
   return result;
 }
 
-}  // namespace
-
-CUresult Copy(Side target, Side source, Extent extent, CUstream handle, Manner manner) {
-  Stream* stream = nullptr;
-  RETURN_IF_FAILED(FindStream(handle, &stream));
-  if (extent.row_bytes == 0 || extent.rows == 0 || extent.slices == 0) return CUDA_SUCCESS;
+CUresult CopyIn(Stream* stream, Side target, Side source, Extent extent, Manner manner) {
   Place to, from;
   RETURN_IF_FAILED(Locate(target, extent, &to));
   RETURN_IF_FAILED(Locate(source, extent, &from));
   Instance& instance = stream->instance();
+  if (Captures& captures = ThisProcess().captures; captures.any()) {
+    if (manner == Manner::kBlocking) RETURN_IF_FAILED(captures.Refuse(*stream));
+    const auto step = [=](Stream& later) {
+      return CopyIn(&later, target, source, extent, Manner::kInGraph);
+    };
+    if (!to.IsIn(instance) || !from.IsIn(instance)) {
+      if (const Captures::Taken taken = captures.Defer(*stream, step)) return *taken;
+    }
+  }
   const auto nothing = [](const Queue&) { return absl::OkStatus(); };
   const auto drain = [&] {
     RETURN_IF_FAILED(stream->Submit(nothing));
@@ -226,7 +230,8 @@ CUresult Copy(Side target, Side source, Extent extent, CUstream handle, Manner m
 
   // The program takes registered memory, and another context's pinned memory, to be used in stream
   // order.
-  if (manner == Manner::kAsync && (to.on_host() ? to : from).range.has_value()) {
+  if (manner == Manner::kInGraph ||
+      (manner == Manner::kAsync && (to.on_host() ? to : from).range.has_value())) {
     const auto staging = std::make_shared<Staging>(Staging{to, from, extent});
     RETURN_IF_FAILED(instance.Check(staging->Prepare(instance, stream->queue())));
     ++instance.staged_copies;
@@ -248,6 +253,15 @@ CUresult Copy(Side target, Side source, Extent extent, CUstream handle, Manner m
   return result;
 }
 
+}  // namespace
+
+CUresult Copy(Side target, Side source, Extent extent, CUstream handle, Manner manner) {
+  Stream* stream = nullptr;
+  RETURN_IF_FAILED(FindStream(handle, &stream));
+  if (extent.row_bytes == 0 || extent.rows == 0 || extent.slices == 0) return CUDA_SUCCESS;
+  return CopyIn(stream, target, source, extent, manner);
+}
+
 CUresult Fill(Side target, uint32_t value, size_t unit, uint64_t width, uint64_t rows,
               CUstream handle, Manner manner) {
   Stream* stream = nullptr;
@@ -258,6 +272,9 @@ CUresult Fill(Side target, uint32_t value, size_t unit, uint64_t width, uint64_t
   Place to;
   RETURN_IF_FAILED(Locate(target, extent, &to));
   if (!to.IsIn(stream->instance()) || to.pitch % unit != 0) return CUDA_ERROR_INVALID_VALUE;
+
+  if (manner == Manner::kBlocking && to.on_host())
+    RETURN_IF_FAILED(ThisProcess().captures.Refuse(*stream));
 
   const auto fill = [&](const Queue& queue) {
     const bool packed = to.IsPacked(extent);

@@ -21,8 +21,9 @@ struct Side {
   uint64_t slice_rows = 0;  // Unused for one slice.
 };
 
-// The calls without a stream wait wherever host memory takes part.
-enum class Manner { kBlocking, kAsync };
+// The calls without a stream wait wherever host memory takes part. A graph uses even ordinary
+// memory in stream order.
+enum class Manner { kBlocking, kAsync, kInGraph };
 
 CUresult Copy(Side to, Side from, Extent extent, CUstream stream, Manner manner);
 

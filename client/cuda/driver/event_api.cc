@@ -10,6 +10,35 @@ CUresult FindEvent(CUevent handle, Event** event) {
   return Find(ThisProcess().events, handle, event);
 }
 
+CUresult Record(CUevent handle, Stream& stream) {
+  Event* event = nullptr;
+  RETURN_IF_FAILED(FindEvent(handle, &event));
+  if (&stream.instance() != &event->instance()) return CUDA_ERROR_INVALID_HANDLE;
+  RETURN_IF_FAILED(stream.Submit([&](const Queue& queue) { return queue.Record(event->event); }));
+  event->recorded = true;
+  event->capture = 0;
+  return CUDA_SUCCESS;
+}
+
+CUresult Wait(CUevent handle, Stream& stream) {
+  Event* event = nullptr;
+  RETURN_IF_FAILED(FindEvent(handle, &event));
+  if (&stream.instance() != &event->instance()) return api::EventSynchronize(handle);
+  stream.NoteWait();
+  return stream.Submit([&](const Queue& queue) { return queue.Wait(event->event); });
+}
+
+// For an event that is external to the graph that the stream captures.
+CUresult AtEachLaunch(CUresult (*use)(CUevent, Stream&), CUevent handle, CUstream stream_handle) {
+  Event* event = nullptr;
+  Stream* stream = nullptr;
+  RETURN_IF_FAILED(FindEvent(handle, &event));
+  RETURN_IF_FAILED(FindStream(stream_handle, &stream));
+  return ThisProcess()
+      .captures.Defer(*stream, [=](Stream& later) { return use(handle, later); })
+      .value_or(CUDA_ERROR_ILLEGAL_STATE);
+}
+
 }  // namespace
 
 // Note: A context has at most about 65,000 events at once. Those for other processes are not
@@ -39,22 +68,19 @@ CUresult api::EventRecord(CUevent handle, CUstream stream_handle) {
   Stream* stream = nullptr;
   RETURN_IF_FAILED(FindEvent(handle, &event));
   RETURN_IF_FAILED(FindStream(stream_handle, &stream));
-  if (&stream->instance() != &event->instance()) return CUDA_ERROR_INVALID_HANDLE;
-  RETURN_IF_FAILED(stream->Submit([&](const Queue& queue) { return queue.Record(event->event); }));
-  event->recorded = true;
-  return CUDA_SUCCESS;
+  if (const Captures::Taken taken = ThisProcess().captures.Mark(*stream, *event)) return *taken;
+  return Record(handle, *stream);
 }
 
 CUresult api::EventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) {
-  // The one flag is for captures.
-  if (flags != CU_EVENT_RECORD_DEFAULT)
-    return flags == CU_EVENT_RECORD_EXTERNAL ? CUDA_ERROR_ILLEGAL_STATE : CUDA_ERROR_INVALID_VALUE;
-  return EventRecord(event, stream);
+  if (flags == CU_EVENT_RECORD_EXTERNAL) return AtEachLaunch(Record, event, stream);
+  return flags == CU_EVENT_RECORD_DEFAULT ? EventRecord(event, stream) : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult api::EventQuery(CUevent handle) {
   Event* event = nullptr;
   RETURN_IF_FAILED(FindEvent(handle, &event));
+  RETURN_IF_FAILED(ThisProcess().captures.CheckWait(*event));
   const absl::StatusOr<bool> done = event->event.Query();
   RETURN_IF_FAILED(event->instance().CheckWait(done.status()));
   return *done ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
@@ -63,6 +89,7 @@ CUresult api::EventQuery(CUevent handle) {
 CUresult api::EventSynchronize(CUevent handle) {
   Event* event = nullptr;
   RETURN_IF_FAILED(FindEvent(handle, &event));
+  RETURN_IF_FAILED(ThisProcess().captures.CheckWait(*event));
   Instance& instance = event->instance();
   const bool printed = instance.MayHavePrinted(0);
   RETURN_IF_FAILED(instance.CheckWait(event->event.Synchronize()));
@@ -90,11 +117,10 @@ CUresult api::StreamWaitEvent(CUstream stream_handle, CUevent handle, unsigned f
   Event* event = nullptr;
   RETURN_IF_FAILED(FindStream(stream_handle, &stream));
   RETURN_IF_FAILED(FindEvent(handle, &event));
-  if (flags != CU_EVENT_WAIT_DEFAULT)
-    return flags == CU_EVENT_WAIT_EXTERNAL ? CUDA_ERROR_ILLEGAL_STATE : CUDA_ERROR_INVALID_VALUE;
-  if (&stream->instance() != &event->instance()) return EventSynchronize(handle);
-  stream->NoteWait();
-  return stream->Submit([&](const Queue& queue) { return queue.Wait(event->event); });
+  if (flags == CU_EVENT_WAIT_EXTERNAL) return AtEachLaunch(Wait, handle, stream_handle);
+  if (flags != CU_EVENT_WAIT_DEFAULT) return CUDA_ERROR_INVALID_VALUE;
+  if (const Captures::Taken taken = ThisProcess().captures.Follow(*stream, *event)) return *taken;
+  return Wait(handle, *stream);
 }
 
 }  // namespace outboard::cuda

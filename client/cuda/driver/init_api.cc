@@ -116,13 +116,16 @@ CUresult api::GetExportTable(const void** table, const CUuuid*) {
   std::string file = caller.dli_fname != nullptr ? caller.dli_fname : "";
   file.erase(0, file.rfind('/') + 1);
   if (!IsCompiler(file) && ThisProcess().IsFirstTime("cuGetExportTable")) {
-    Say(absl::StrCat(file.empty() ? "this program" : Quote(file),
-                     " asks for the private tables of NVIDIA's driver (cuGetExportTable), which "
-                     "Outboard does not have.\n"
-                     "  NVIDIA's CUDA runtime needs them, and so do cuBLAS, cuDNN, CuPy and "
-                     "PyTorch: run those without Outboard.\n"
-                     "  What works is the documented driver API, as NVRTC, cuda.core, numba-cuda "
-                     "and Triton's ahead-of-time launchers use it."));
+    Say(absl::StrCat(
+        file.empty() ? "this program" : Quote(file),
+        " asks for the private tables of NVIDIA's driver (cuGetExportTable), which "
+        "Outboard does not have.\n"
+        "  NVIDIA's CUDA runtime needs them, and nvcc links that statically. Build with "
+        "CUDA 13 and add `-cudart shared`, and the program gets Outboard's.\n"
+        "  cuBLAS, cuDNN, CuPy and PyTorch have NVIDIA's inside: run those without "
+        "Outboard.\n"
+        "  What also works is the documented driver API, as NVRTC, cuda.core, numba-cuda "
+        "and Triton's ahead-of-time launchers use it."));
   }
   return CUDA_ERROR_NOT_SUPPORTED;
 }

@@ -138,7 +138,7 @@ CUresult Launch(CUfunction handle, const LaunchOptions& options, CUstream stream
   RETURN_IF_FAILED(stream->Submit([&](const Queue& queue) {
     return queue.LaunchWith(function->kernel(), options, arguments);
   }));
-  if (function->info().may_print) instance.NotePrinter(stream->id());
+  if (function->info().may_print) stream->NotePrinter();
   return CUDA_SUCCESS;
 }
 

@@ -22,6 +22,7 @@ CUresult Keep(absl::StatusOr<Buffer>&& buffer, Range range, CUdeviceptr* address
 // Outboard keeps the memory until queued work is done with it. But programs count on the driver's
 // wait, and on hearing of faults there.
 CUresult Free(CUdeviceptr address, Kind kind, bool async = false) {
+  if (!async) RETURN_IF_FAILED(ThisProcess().captures.CheckUnsafeCall());
   std::optional<AddressMap::Entry> entry = ThisProcess().memory.Remove(address, kind);
   if (!entry.has_value()) {
     Instance* instance = nullptr;
@@ -35,6 +36,12 @@ CUresult Free(CUdeviceptr address, Kind kind, bool async = false) {
   RETURN_IF_FAILED(owner.SynchronizeIfBusy());
   if (kind == Kind::kDevice) owner.last_freed().Keep(std::move(entry->buffer));
   return CUDA_SUCCESS;
+}
+
+CUresult CheckNotCapturing(const Stream& stream) {
+  return ThisProcess().captures.Refuse(stream) == CUDA_SUCCESS
+             ? CUDA_SUCCESS
+             : NotSupported("allocating or freeing memory in a graph");
 }
 
 }  // namespace
@@ -54,6 +61,7 @@ CUresult api::MemAlloc(CUdeviceptr* address, size_t size) {
   Instance* instance = nullptr;
   RETURN_IF_FAILED(CurrentInstance(&instance));
   if (address == nullptr || size == 0) return CUDA_ERROR_INVALID_VALUE;
+  RETURN_IF_FAILED(ThisProcess().captures.CheckUnsafeCall());
   Buffer freed = instance->last_freed().Take(size);
   return Keep(freed.size() == size ? std::move(freed) : instance->session().Allocate(size),
               {.size = size, .instance = instance}, address);
@@ -77,11 +85,12 @@ CUresult api::MemFree(CUdeviceptr address) {
   return address == 0 ? CUDA_SUCCESS : Free(address, Kind::kDevice);
 }
 
-// Note: The memory belongs to the stream's context, and goes with it.
+// Note: The memory belongs to the stream's context, and goes with it. It cannot be captured.
 CUresult api::MemAllocFromPoolAsync(CUdeviceptr* address, size_t size, CUmemoryPool handle,
                                     CUstream stream_handle) {
   Stream* stream = nullptr;
   RETURN_IF_FAILED(FindStream(stream_handle, &stream));
+  RETURN_IF_FAILED(CheckNotCapturing(*stream));
   Instance& instance = stream->instance();
   Pool* pool = ThisProcess().pools.Find(handle);
   if (address == nullptr || pool == nullptr) return CUDA_ERROR_INVALID_VALUE;
@@ -106,6 +115,7 @@ CUresult api::MemAllocAsync(CUdeviceptr* address, size_t size, CUstream handle) 
 CUresult api::MemFreeAsync(CUdeviceptr address, CUstream handle) {
   Stream* stream = nullptr;
   RETURN_IF_FAILED(FindStream(handle, &stream));
+  RETURN_IF_FAILED(CheckNotCapturing(*stream));
   return address == 0 ? CUDA_SUCCESS : Free(address, Kind::kDevice, /*async=*/true);
 }
 
@@ -118,6 +128,7 @@ CUresult api::MemHostAlloc(void** pointer, size_t size, unsigned flags) {
     return CUDA_ERROR_INVALID_VALUE;
   CUdeviceptr address = 0;
   if (size != 0) {
+    RETURN_IF_FAILED(ThisProcess().captures.CheckUnsafeCall());
     RETURN_IF_FAILED(Keep(instance->session().AllocateHost(size),
                           {.size = size,
                            .kind = Kind::kPinned,

@@ -21,6 +21,7 @@
 #include <vector>
 
 #include "client/cuda/driver/address_map.h"
+#include "client/cuda/driver/captures.h"
 #include "client/cuda/driver/handles.h"
 #include "outboard/driver.h"
 #include "outboard/session.h"
@@ -34,6 +35,7 @@ class Library;
 class Module;
 class Stream;
 struct Event;
+struct Graph;
 struct LibraryKernel;
 struct Link;
 
@@ -112,7 +114,10 @@ class Process {
   Handles<CUkernel, LibraryKernel> kernels;
   Handles<CUlinkState, Link> links;
   Handles<CUmemoryPool, Pool> pools;
+  Handles<CUgraph, Graph> graphs;
+  Handles<CUgraphExec, Graph> executable_graphs;
   AddressMap memory;
+  Captures captures;
 
  private:
   absl::Status Connect(Deadline deadline = {});

@@ -5,16 +5,11 @@
 
 #include <cuda.h>
 
-#include <cstdio>
-#include <cstring>
 #include <string_view>
 
 #include "absl/status/status.h"
-
-#define RETURN_IF_FAILED(call)                                                    \
-  do {                                                                            \
-    if (const CUresult failure = (call); failure != CUDA_SUCCESS) return failure; \
-  } while (false)
+#include "client/cuda/answer.h"
+#include "client/cuda/print.h"
 
 namespace outboard::cuda {
 
@@ -33,31 +28,6 @@ bool IsVerbose();
 // A message of ours on stderr.
 void Say(std::string_view text);
 void SayOnce(std::string_view text);
-
-// It raises no SIGPIPE.
-void Print(std::FILE* file, std::string_view text);
-
-// C lets an enum hold any number, and C++ does not.
-template <typename Enum>
-int NumberOf(const Enum& value) {
-  static_assert(sizeof value == sizeof(int));
-  int number = 0;
-  std::memcpy(&number, &value, sizeof number);
-  return number;
-}
-
-// Stores the answer of a call that has one.
-template <typename T, typename Value>
-CUresult Answer(T* output, const Value& value) {
-  if (output == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  *output = static_cast<T>(value);
-  return CUDA_SUCCESS;
-}
-
-template <typename T, typename Value>
-void AnswerIfAsked(T* output, const Value& value) {
-  if (output != nullptr) *output = static_cast<T>(value);
-}
 
 }  // namespace outboard::cuda
 

@@ -48,6 +48,7 @@ CUresult Stream::Create(Instance& instance, Kind kind, std::shared_ptr<Stream>* 
 }
 
 void Stream::Leave() {
+  ThisProcess().captures.Leave(*this);
   if (kind_ != Kind::kBlocking) return;
   const std::lock_guard lock(instance_.order_mutex);
   std::erase(instance_.blocking_streams, this);
@@ -104,6 +105,11 @@ absl::Status Stream::Follow(Stream& other) {
   return queue_.Wait(other.end_);
 }
 
+void Stream::NotePrinter() {
+  ThisProcess().captures.NotePrinter(*this);
+  instance_.NotePrinter(id_);
+}
+
 CUresult Stream::Synchronize() {
   RETURN_IF_FAILED(OrderForWait());
   const bool printed = instance_.MayHavePrinted(id_);
@@ -120,6 +126,10 @@ CUresult Stream::Query() {
 }
 
 CUresult Stream::SubmitToHost(HostTask task) {
+  if (Captures& captures = ThisProcess().captures; captures.any()) {
+    const auto step = [task](Stream& stream) { return stream.SubmitToHost(task); };
+    if (const Captures::Taken taken = captures.Defer(*this, step)) return *taken;
+  }
   const std::lock_guard submitting(submit_mutex_);
   return Submit([&](const Queue& queue) {
     if (side_.get() == nullptr) {

@@ -21,8 +21,6 @@
 
 namespace outboard::cuda {
 
-using Queue = outboard::Stream;
-
 // Safe from many threads.
 class Stream : public std::enable_shared_from_this<Stream> {
  public:
@@ -47,6 +45,9 @@ class Stream : public std::enable_shared_from_this<Stream> {
   // `work` queues something, and returns a Status.
   template <typename Work>
   CUresult Submit(Work work) {
+    if (Captures& captures = ThisProcess().captures; captures.any()) [[unlikely]] {
+      if (const Captures::Taken taken = captures.Record(*this, work)) return *taken;
+    }
     RETURN_IF_FAILED(Order());
     const absl::Status status = work(queue_);
     instance_.NoteWork();
@@ -54,6 +55,9 @@ class Stream : public std::enable_shared_from_this<Stream> {
     if (kind_ == Kind::kBlocking) ++instance_.blocking_work;
     return instance_.Check(status);
   }
+
+  // Call it after submitting a kernel that may print.
+  void NotePrinter();
 
   // Runs a task in the stream's order, on a thread that lasts while the stream has any.
   CUresult SubmitToHost(HostTask task);
@@ -117,6 +121,7 @@ struct Event {
   const outboard::Event event;
   const bool timing;
   std::atomic<bool> recorded = false;
+  std::atomic<uint64_t> capture = 0;  // The one that has its latest record, if any.
 };
 
 // The special handles stand for streams of the current context. It fails after a fault.

@@ -82,12 +82,14 @@ CUresult api::StreamGetGreenCtx(CUstream handle, CUgreenCtx* green) {
 CUresult api::StreamSynchronize(CUstream handle) {
   Stream* stream = nullptr;
   RETURN_IF_FAILED(FindStream(handle, &stream));
+  RETURN_IF_FAILED(ThisProcess().captures.CheckWait(*stream));
   return stream->Synchronize();
 }
 
 CUresult api::StreamQuery(CUstream handle) {
   Stream* stream = nullptr;
   RETURN_IF_FAILED(FindStream(handle, &stream));
+  RETURN_IF_FAILED(ThisProcess().captures.CheckWait(*stream));
   return stream->Query();
 }
 
@@ -101,36 +103,10 @@ CUresult api::LaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
 CUresult api::StreamAddCallback(CUstream stream, CUstreamCallback function, void* data,
                                 unsigned flags) {
   if (function == nullptr || flags != 0) return CUDA_ERROR_INVALID_VALUE;
+  Stream* found = nullptr;
+  RETURN_IF_FAILED(FindStream(stream, &found));
+  RETURN_IF_FAILED(ThisProcess().captures.Refuse(*found));
   return CallInOrder(stream, [=](CUresult before) { function(stream, before, data); });
-}
-
-// No capture can begin, so no stream is in one.
-CUresult api::StreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
-  Stream* stream = nullptr;
-  RETURN_IF_FAILED(FindStream(handle, &stream));
-  return Answer(status, CU_STREAM_CAPTURE_STATUS_NONE);
-}
-
-CUresult api::StreamGetCaptureInfoV1(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t*) {
-  return StreamIsCapturing(stream, status);
-}
-
-CUresult api::StreamGetCaptureInfoV2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t*,
-                                     CUgraph*, const CUgraphNode**, size_t*) {
-  return StreamIsCapturing(stream, status);
-}
-
-CUresult api::StreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t*,
-                                   CUgraph*, const CUgraphNode**, const CUgraphEdgeData**,
-                                   size_t*) {
-  return StreamIsCapturing(stream, status);
-}
-
-CUresult api::ThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
-  if (mode == nullptr || NumberOf(*mode) < 0 || NumberOf(*mode) > CU_STREAM_CAPTURE_MODE_RELAXED)
-    return CUDA_ERROR_INVALID_VALUE;
-  std::swap(*mode, ThisThread().capture_mode);
-  return CUDA_SUCCESS;
 }
 
 }  // namespace outboard::cuda

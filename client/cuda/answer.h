@@ -1,0 +1,42 @@
+// What the functions of both drop-in libraries do with C's arguments.
+
+#ifndef OUTBOARD_CLIENT_CUDA_ANSWER_H_
+#define OUTBOARD_CLIENT_CUDA_ANSWER_H_
+
+#include <cuda.h>
+
+#include <cstring>
+
+// For a CUresult, or the runtime's Result.
+#define RETURN_IF_FAILED(call)                                                \
+  do {                                                                        \
+    if (const auto failure = (call); failure != CUDA_SUCCESS) return failure; \
+  } while (false)
+
+namespace outboard::cuda {
+
+// C lets an enum hold any number, and C++ does not.
+template <typename Enum>
+int NumberOf(const Enum& value) {
+  static_assert(sizeof value == sizeof(int));
+  int number = 0;
+  std::memcpy(&number, &value, sizeof number);
+  return number;
+}
+
+// Stores the answer of a call that has one.
+template <typename T, typename Value>
+CUresult Answer(T* output, const Value& value) {
+  if (output == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  *output = static_cast<T>(value);
+  return CUDA_SUCCESS;
+}
+
+template <typename T, typename Value>
+void AnswerIfAsked(T* output, const Value& value) {
+  if (output != nullptr) *output = static_cast<T>(value);
+}
+
+}  // namespace outboard::cuda
+
+#endif  // OUTBOARD_CLIENT_CUDA_ANSWER_H_

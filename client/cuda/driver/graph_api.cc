@@ -1,0 +1,187 @@
+// Stream capture, and the graphs that it makes.
+
+#include "client/cuda/driver/graph.h"
+#include "client/cuda/driver/stream.h"
+#include "cuda_api.inc.h"
+
+namespace outboard::cuda {
+namespace {
+
+bool IsMode(const CUstreamCaptureMode& mode) {
+  return NumberOf(mode) >= 0 && NumberOf(mode) <= CU_STREAM_CAPTURE_MODE_RELAXED;
+}
+
+template <typename Handle>
+CUresult FindGraph(const Handles<Handle, Graph>& graphs, Handle handle, Graph** graph) {
+  const CUresult found = Find(graphs, handle, graph);
+  return *graph != nullptr ? found : CUDA_ERROR_INVALID_VALUE;
+}
+
+// Launches of one graph never overlap. Most stay on one stream, and so need no event.
+CUresult FollowLastLaunch(Graph& graph, Stream& stream) {
+  if (graph.last_stream.get() == &stream) return CUDA_SUCCESS;
+  if (const std::shared_ptr<Stream> last = graph.last_stream) {
+    const absl::StatusOr<outboard::Event> end = stream.instance().session().CreateEvent();
+    RETURN_IF_FAILED(stream.instance().Check(end.ok() ? last->queue().Record(*end) : end.status()));
+    stream.NoteWait();
+    RETURN_IF_FAILED(stream.Submit([&](const Queue& queue) { return queue.Wait(*end); }));
+  }
+  graph.last_stream = stream.shared_from_this();
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+// Note: It takes launches, copies, fills, host functions and events, also of several streams.
+CUresult api::StreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
+  Stream* stream = nullptr;
+  RETURN_IF_FAILED(FindStream(handle, &stream));
+  return IsMode(mode) ? ThisProcess().captures.Begin(*stream, mode) : CUDA_ERROR_INVALID_VALUE;
+}
+
+// Note: The graph belongs to the stream's context, and goes with it.
+CUresult api::StreamEndCapture(CUstream handle, CUgraph* made) {
+  Stream* stream = nullptr;
+  RETURN_IF_FAILED(FindStream(handle, &stream));
+  AnswerIfAsked(made, nullptr);
+  auto graph = std::make_shared<Graph>();
+  RETURN_IF_FAILED(ThisProcess().captures.End(*stream, graph.get()));
+  if (made != nullptr) *made = ThisProcess().graphs.Add(std::move(graph));
+  return CUDA_SUCCESS;
+}
+
+CUresult api::StreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  return StreamGetCaptureInfoV1(stream, status, nullptr);
+}
+
+CUresult api::StreamGetCaptureInfoV1(CUstream handle, CUstreamCaptureStatus* status,
+                                     cuuint64_t* id) {
+  Stream* stream = nullptr;
+  RETURN_IF_FAILED(FindStream(handle, &stream));
+  return ThisProcess().captures.Describe(*stream, status, id);
+}
+
+CUresult api::StreamGetCaptureInfoV2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                     CUgraph* graph, const CUgraphNode** nodes, size_t* count) {
+  return StreamGetCaptureInfo(stream, status, id, graph, nodes, nullptr, count);
+}
+
+// Note: Of a capture that is under way, it gives only the status and the id.
+CUresult api::StreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                   CUgraph* graph, const CUgraphNode** nodes,
+                                   const CUgraphEdgeData** edges, size_t* count) {
+  RETURN_IF_FAILED(StreamGetCaptureInfoV1(stream, status, id));
+  const bool more = graph != nullptr || nodes != nullptr || edges != nullptr || count != nullptr;
+  return more && *status == CU_STREAM_CAPTURE_STATUS_ACTIVE
+             ? NotSupported("looking into a graph while it is captured")
+             : CUDA_SUCCESS;
+}
+
+CUresult api::ThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  if (mode == nullptr || !IsMode(*mode)) return CUDA_ERROR_INVALID_VALUE;
+  std::swap(*mode, ThisThread().capture_mode);
+  return CUDA_SUCCESS;
+}
+
+// Note: It only counts them.
+CUresult api::GraphGetNodes(CUgraph handle, CUgraphNode* nodes, size_t* count) {
+  Graph* graph = nullptr;
+  RETURN_IF_FAILED(FindGraph(ThisProcess().graphs, handle, &graph));
+  return nodes == nullptr ? Answer(count, graph->nodes) : NotSupported("listing a graph's nodes");
+}
+
+CUresult api::GraphClone(CUgraph* clone, CUgraph handle) {
+  Graph* graph = nullptr;
+  RETURN_IF_FAILED(FindGraph(ThisProcess().graphs, handle, &graph));
+  if (clone == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  return Answer(clone, ThisProcess().graphs.Add(std::make_shared<Graph>(*graph)));
+}
+
+CUresult api::GraphDestroy(CUgraph handle) {
+  return ThisProcess().graphs.Remove(handle) != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+// Note: Not for launches from the device.
+CUresult api::GraphInstantiateWithFlags(CUgraphExec* made, CUgraph handle,
+                                        unsigned long long flags) {
+  constexpr unsigned long long kHarmless = CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH |
+                                           CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
+  Graph* graph = nullptr;
+  RETURN_IF_FAILED(FindGraph(ThisProcess().graphs, handle, &graph));
+  if ((flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH) != 0)
+    return NotSupported("a graph that the device launches");
+  if (made == nullptr || (flags & ~kHarmless) != 0) return CUDA_ERROR_INVALID_VALUE;
+  auto executable = std::make_shared<Graph>(*graph);
+  executable->flags = flags;
+  return Answer(made, ThisProcess().executable_graphs.Add(std::move(executable)));
+}
+
+CUresult api::GraphInstantiate(CUgraphExec* made, CUgraph graph, CUgraphNode* faulty, char* log,
+                               size_t log_size) {
+  AnswerIfAsked(faulty, nullptr);
+  if (log_size > 0) AnswerIfAsked(log, '\0');
+  return GraphInstantiateWithFlags(made, graph, 0);
+}
+
+CUresult api::GraphInstantiateWithParams(CUgraphExec* made, CUgraph graph,
+                                         CUDA_GRAPH_INSTANTIATE_PARAMS* parameters) {
+  if (parameters == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  const CUresult result = GraphInstantiateWithFlags(
+      made, graph, parameters->flags & ~cuuint64_t{CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD});
+  parameters->hErrNode_out = nullptr;
+  parameters->result_out =
+      result == CUDA_SUCCESS ? CUDA_GRAPH_INSTANTIATE_SUCCESS : CUDA_GRAPH_INSTANTIATE_ERROR;
+  return result;
+}
+
+CUresult api::GraphExecGetFlags(CUgraphExec handle, cuuint64_t* flags) {
+  Graph* graph = nullptr;
+  RETURN_IF_FAILED(FindGraph(ThisProcess().executable_graphs, handle, &graph));
+  return Answer(flags, graph->flags);
+}
+
+// Note: It takes any graph of the context that has as many nodes.
+CUresult api::GraphExecUpdate(CUgraphExec handle, CUgraph source,
+                              CUgraphExecUpdateResultInfo* outcome) {
+  Graph *executable = nullptr, *graph = nullptr;
+  RETURN_IF_FAILED(Answer(outcome, CUgraphExecUpdateResultInfo{CU_GRAPH_EXEC_UPDATE_ERROR}));
+  RETURN_IF_FAILED(FindGraph(ThisProcess().executable_graphs, handle, &executable));
+  RETURN_IF_FAILED(FindGraph(ThisProcess().graphs, source, &graph));
+  if (graph->owner != executable->owner || graph->nodes != executable->nodes) {
+    outcome->result = CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED;
+    return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
+  }
+  executable->steps = graph->steps;
+  executable->may_print = graph->may_print;
+  return Answer(&outcome->result, CU_GRAPH_EXEC_UPDATE_SUCCESS);
+}
+
+// The server has had its sequences since the capture.
+CUresult api::GraphUpload(CUgraphExec handle, CUstream stream_handle) {
+  Graph* graph = nullptr;
+  Stream* stream = nullptr;
+  RETURN_IF_FAILED(FindStream(stream_handle, &stream));
+  return FindGraph(ThisProcess().executable_graphs, handle, &graph);
+}
+
+// Note: A graph's branches run one after another, in the order of their capture. On another
+// stream than the last time, it also waits for all that has been queued there.
+CUresult api::GraphLaunch(CUgraphExec handle, CUstream stream_handle) {
+  Graph* graph = nullptr;
+  Stream* stream = nullptr;
+  RETURN_IF_FAILED(FindStream(stream_handle, &stream));
+  RETURN_IF_FAILED(FindGraph(ThisProcess().executable_graphs, handle, &graph));
+  if (graph->owner != &stream->instance()) return NotSupported("a graph across contexts");
+  RETURN_IF_FAILED(ThisProcess().captures.Refuse(*stream));
+  RETURN_IF_FAILED(FollowLastLaunch(*graph, *stream));
+  for (const Step& step : graph->steps) RETURN_IF_FAILED(step(*stream));
+  if (graph->may_print) stream->NotePrinter();
+  return CUDA_SUCCESS;
+}
+
+CUresult api::GraphExecDestroy(CUgraphExec handle) {
+  return ThisProcess().executable_graphs.Remove(handle) != nullptr ? CUDA_SUCCESS
+                                                                   : CUDA_ERROR_INVALID_VALUE;
+}
+
+}  // namespace outboard::cuda

@@ -1,0 +1,225 @@
+// Copies and fills. Each is the driver's most general one.
+
+#include <algorithm>
+#include <optional>
+
+#include "client/cuda/runtime/registry.h"
+#include "client/cuda/runtime/thread.h"
+#include "cudart_api.inc.h"
+
+namespace outboard::cuda::runtime {
+namespace {
+
+// A stream, or none for a call that blocks.
+using When = std::optional<cudaStream_t>;
+constexpr When kNow = std::nullopt;
+
+// A blocking call's twin for the thread's own stream has no name in cuda.h.
+template <auto kFunction>
+auto ForDefaultStream(const char* name) {
+  static void* const twin = [&] {
+    void* found = nullptr;
+    cuGetProcAddress(name, &found, CUDA_VERSION, CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM,
+                     nullptr);
+    return found;
+  }();
+  return g_thread.per_thread_default ? std::bit_cast<decltype(kFunction)>(twin) : kFunction;
+}
+
+struct Side {
+  const void* start;
+  size_t pitch = 0;
+  size_t slice_rows = 0;
+  cudaPos corner = {};
+};
+
+Result Copy(const Side& to, const Side& from, const cudaExtent& extent, const cudaMemcpyKind& kind,
+            When when) {
+  // By cudaMemcpyKind: the target's, and the source's.
+  constexpr CUmemorytype kHost = CU_MEMORYTYPE_HOST, kDevice = CU_MEMORYTYPE_DEVICE;
+  constexpr CUmemorytype kTypes[][2] = {{kHost, kHost},
+                                        {kDevice, kHost},
+                                        {kHost, kDevice},
+                                        {kDevice, kDevice},
+                                        {CU_MEMORYTYPE_UNIFIED, CU_MEMORYTYPE_UNIFIED}};
+  if (NumberOf(kind) < 0 || NumberOf(kind) > cudaMemcpyDefault)
+    return cudaErrorInvalidMemcpyDirection;
+  const CUDA_MEMCPY3D copy = {.srcXInBytes = from.corner.x,
+                              .srcY = from.corner.y,
+                              .srcZ = from.corner.z,
+                              .srcMemoryType = kTypes[kind][1],
+                              .srcHost = from.start,
+                              .srcDevice = AddressOf(from.start),
+                              .srcPitch = from.pitch,
+                              .srcHeight = from.slice_rows,
+                              .dstXInBytes = to.corner.x,
+                              .dstY = to.corner.y,
+                              .dstZ = to.corner.z,
+                              .dstMemoryType = kTypes[kind][0],
+                              .dstHost = const_cast<void*>(to.start),
+                              .dstDevice = AddressOf(to.start),
+                              .dstPitch = to.pitch,
+                              .dstHeight = to.slice_rows,
+                              .WidthInBytes = extent.width,
+                              .Height = extent.height,
+                              .Depth = extent.depth};
+  return when ? cuMemcpy3DAsync(&copy, *when) : ForDefaultStream<cuMemcpy3D>("cuMemcpy3D")(&copy);
+}
+
+Result CopyRows(const Side& to, const Side& from, const cudaExtent& extent,
+                const cudaMemcpyKind& kind, When when) {
+  const bool has_rows = extent.width > 0 && (extent.height > 1 || extent.depth > 1);
+  if (has_rows && std::min(to.pitch, from.pitch) < extent.width) return cudaErrorInvalidPitchValue;
+  return Copy(to, from, extent, kind, when);
+}
+
+CUresult CheckDevices(int first, int second) {
+  CUdevice device = 0;
+  RETURN_IF_FAILED(cuDeviceGet(&device, first));
+  return cuDeviceGet(&device, second);
+}
+
+Result CopyPeer(void* to, int to_device, const void* from, int from_device, size_t size,
+                When when) {
+  RETURN_IF_FAILED(CheckDevices(to_device, from_device));
+  return Copy({to}, {from}, {size, 1, 1}, cudaMemcpyDeviceToDevice, when);
+}
+
+template <typename Description>
+Result CopyBox(const Description* box, When when) {
+  static Unsupported arrays("a copy to or from an array");
+  if (box == nullptr) return cudaErrorInvalidValue;
+  if (box->srcArray != nullptr || box->dstArray != nullptr) return arrays.Refuse();
+  const Side to{box->dstPtr.ptr, box->dstPtr.pitch, box->dstPtr.ysize, box->dstPos};
+  const Side from{box->srcPtr.ptr, box->srcPtr.pitch, box->srcPtr.ysize, box->srcPos};
+  if constexpr (requires { box->kind; }) {
+    return CopyRows(to, from, box->extent, box->kind, when);
+  } else {
+    RETURN_IF_FAILED(CheckDevices(box->dstDevice, box->srcDevice));
+    return CopyRows(to, from, box->extent, cudaMemcpyDeviceToDevice, when);
+  }
+}
+
+// `usual` is the direction for host memory.
+Result CopySymbol(const void* symbol, size_t offset, const void* other, size_t size,
+                  const cudaMemcpyKind& kind, cudaMemcpyKind usual, When when) {
+  if (size == 0) return cudaSuccess;
+  CUdeviceptr address = 0;
+  size_t whole = 0;
+  RETURN_IF_FAILED(FindVariable(symbol, &address, &whole));
+  if (offset > whole || size > whole - offset) return cudaErrorInvalidValue;
+  if (const int given = NumberOf(kind);
+      given != usual && given != cudaMemcpyDeviceToDevice && given != cudaMemcpyDefault)
+    return cudaErrorInvalidMemcpyDirection;
+  const Side variable{reinterpret_cast<void*>(address + offset)};
+  return usual == cudaMemcpyHostToDevice ? Copy(variable, {other}, {size, 1, 1}, kind, when)
+                                         : Copy({other}, variable, {size, 1, 1}, kind, when);
+}
+
+Result Fill(CUdeviceptr to, size_t pitch, int value, size_t width, size_t rows, When when) {
+  const auto byte = static_cast<unsigned char>(value);
+  return when ? cuMemsetD2D8Async(to, pitch, byte, width, rows, *when)
+              : ForDefaultStream<cuMemsetD2D8>("cuMemsetD2D8")(to, pitch, byte, width, rows);
+}
+
+Result FillBox(const cudaPitchedPtr& to, int value, const cudaExtent& extent, When when) {
+  if (extent.width == 0 || extent.height == 0 || extent.depth == 0) return cudaSuccess;
+  if (extent.depth > 1 && extent.height > to.ysize) return cudaErrorInvalidValue;
+  if (size_t rows = 0;
+      extent.height == to.ysize && !__builtin_mul_overflow(to.ysize, extent.depth, &rows))
+    return Fill(AddressOf(to.ptr), to.pitch, value, extent.width, rows, when);
+  for (size_t z = 0; z < extent.depth; ++z) {
+    RETURN_IF_FAILED(Fill(AddressOf(to.ptr) + z * to.ysize * to.pitch, to.pitch, value,
+                          extent.width, extent.height, when));
+  }
+  return cudaSuccess;
+}
+
+}  // namespace
+
+Result api::Memcpy(void* to, const void* from, size_t size, cudaMemcpyKind kind) {
+  return Copy({to}, {from}, {size, 1, 1}, kind, kNow);
+}
+
+Result api::MemcpyAsync(void* to, const void* from, size_t size, cudaMemcpyKind kind,
+                        cudaStream_t stream) {
+  return Copy({to}, {from}, {size, 1, 1}, kind, stream);
+}
+
+Result api::MemcpyPeer(void* to, int to_device, const void* from, int from_device, size_t size) {
+  return CopyPeer(to, to_device, from, from_device, size, kNow);
+}
+
+Result api::MemcpyPeerAsync(void* to, int to_device, const void* from, int from_device, size_t size,
+                            cudaStream_t stream) {
+  return CopyPeer(to, to_device, from, from_device, size, stream);
+}
+
+Result api::Memcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width,
+                     size_t rows, cudaMemcpyKind kind) {
+  return CopyRows({to, to_pitch}, {from, from_pitch}, {width, rows, 1}, kind, kNow);
+}
+
+Result api::Memcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch,
+                          size_t width, size_t rows, cudaMemcpyKind kind, cudaStream_t stream) {
+  return CopyRows({to, to_pitch}, {from, from_pitch}, {width, rows, 1}, kind, stream);
+}
+
+Result api::Memcpy3D(const cudaMemcpy3DParms* box) { return CopyBox(box, kNow); }
+
+Result api::Memcpy3DAsync(const cudaMemcpy3DParms* box, cudaStream_t stream) {
+  return CopyBox(box, stream);
+}
+
+Result api::Memcpy3DPeer(const cudaMemcpy3DPeerParms* box) { return CopyBox(box, kNow); }
+
+Result api::Memcpy3DPeerAsync(const cudaMemcpy3DPeerParms* box, cudaStream_t stream) {
+  return CopyBox(box, stream);
+}
+
+Result api::MemcpyToSymbol(const void* symbol, const void* from, size_t size, size_t offset,
+                           cudaMemcpyKind kind) {
+  return CopySymbol(symbol, offset, from, size, kind, cudaMemcpyHostToDevice, kNow);
+}
+
+Result api::MemcpyToSymbolAsync(const void* symbol, const void* from, size_t size, size_t offset,
+                                cudaMemcpyKind kind, cudaStream_t stream) {
+  return CopySymbol(symbol, offset, from, size, kind, cudaMemcpyHostToDevice, stream);
+}
+
+Result api::MemcpyFromSymbol(void* to, const void* symbol, size_t size, size_t offset,
+                             cudaMemcpyKind kind) {
+  return CopySymbol(symbol, offset, to, size, kind, cudaMemcpyDeviceToHost, kNow);
+}
+
+Result api::MemcpyFromSymbolAsync(void* to, const void* symbol, size_t size, size_t offset,
+                                  cudaMemcpyKind kind, cudaStream_t stream) {
+  return CopySymbol(symbol, offset, to, size, kind, cudaMemcpyDeviceToHost, stream);
+}
+
+Result api::Memset(void* to, int value, size_t size) {
+  return Fill(AddressOf(to), size, value, size, 1, kNow);
+}
+
+Result api::MemsetAsync(void* to, int value, size_t size, cudaStream_t stream) {
+  return Fill(AddressOf(to), size, value, size, 1, stream);
+}
+
+Result api::Memset2D(void* to, size_t pitch, int value, size_t width, size_t rows) {
+  return Fill(AddressOf(to), pitch, value, width, rows, kNow);
+}
+
+Result api::Memset2DAsync(void* to, size_t pitch, int value, size_t width, size_t rows,
+                          cudaStream_t stream) {
+  return Fill(AddressOf(to), pitch, value, width, rows, stream);
+}
+
+Result api::Memset3D(cudaPitchedPtr to, int value, cudaExtent extent) {
+  return FillBox(to, value, extent, kNow);
+}
+
+Result api::Memset3DAsync(cudaPitchedPtr to, int value, cudaExtent extent, cudaStream_t stream) {
+  return FillBox(to, value, extent, stream);
+}
+
+}  // namespace outboard::cuda::runtime

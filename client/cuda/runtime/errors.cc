@@ -1,0 +1,61 @@
+// The last error, and the words for errors.
+
+#include <array>
+#include <cstdio>
+#include <utility>
+
+#include "client/cuda/print.h"
+#include "client/cuda/runtime/entry.h"
+
+namespace outboard::cuda::runtime {
+namespace {
+
+// Programs print these, so they are as NVIDIA's. The driver has the texts of its own failures.
+const char* OwnText(int error) {
+  switch (error) {
+    case cudaErrorInvalidConfiguration:
+      return "invalid configuration argument";
+    case cudaErrorInvalidPitchValue:
+      return "invalid pitch argument";
+    case cudaErrorInvalidSymbol:
+      return "invalid device symbol";
+    case cudaErrorInvalidMemcpyDirection:
+      return "invalid copy direction for memcpy";
+    case cudaErrorInvalidDeviceFunction:
+      return "invalid device function";
+    case cudaErrorNoDevice:
+      return "no CUDA-capable device is detected";
+    default:
+      return nullptr;
+  }
+}
+
+constexpr char kUnknown[] = "unrecognized error code";
+
+}  // namespace
+
+cudaError_t Unsupported::Refuse() {
+  if (!said_.exchange(true)) {
+    std::array<char, 200> line = {};
+    std::snprintf(line.data(), line.size(), "outboard: %s is not supported\n", what_);
+    Print(stderr, line.data());
+  }
+  return cudaErrorNotSupported;
+}
+
+EXPORTED cudaError_t cudaPeekAtLastError() { return g_thread.last_error; }
+
+EXPORTED cudaError_t cudaGetLastError() { return std::exchange(g_thread.last_error, cudaSuccess); }
+
+EXPORTED const char* cudaGetErrorName(cudaError_t error) {
+  const char* name = NameOf(NumberOf(error));
+  return name != nullptr ? name : kUnknown;
+}
+
+EXPORTED const char* cudaGetErrorString(cudaError_t error) {
+  const char* text = OwnText(NumberOf(error));
+  if (text == nullptr) cuGetErrorString(As<CUresult>(error), &text);
+  return text != nullptr ? text : cudaGetErrorName(error);
+}
+
+}  // namespace outboard::cuda::runtime
