@@ -57,3 +57,7 @@ endif()
 outboard_cuda_include(OUTBOARD_CUDA_INCLUDE "${OUTBOARD_NVCC}")
 add_library(cuda_headers INTERFACE)
 target_include_directories(cuda_headers SYSTEM INTERFACE "${OUTBOARD_CUDA_INCLUDE}")
+
+# Code for Hopper, and PTX from which the driver makes code for any other GPU since Turing.
+set(OUTBOARD_NVCC_FLAGS -std=c++20 "-gencode=arch=compute_75,code=compute_75"
+  "-gencode=arch=compute_90,code=[sm_90,compute_90]")

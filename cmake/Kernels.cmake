@@ -16,11 +16,8 @@ function(outboard_add_kernels name source dir)
     COMMENT "Building ${name}.cpu.so"
     VERBATIM)
 
-  # Code for Hopper, and PTX from which the driver makes code for any other GPU since Turing.
   add_custom_command(OUTPUT "${dir}/${name}.fatbin"
-    COMMAND "${OUTBOARD_NVCC}" --fatbin -std=c++20
-            "-gencode=arch=compute_75,code=compute_75"
-            "-gencode=arch=compute_90,code=[sm_90,compute_90]"
+    COMMAND "${OUTBOARD_NVCC}" --fatbin ${OUTBOARD_NVCC_FLAGS}
             -o "${dir}/${name}.fatbin" "${source}"
     DEPENDS "${source}"
     COMMENT "Building ${name}.fatbin"

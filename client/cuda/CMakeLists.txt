@@ -9,11 +9,13 @@ add_custom_command(OUTPUT ${generated}
   DEPENDS ${generator} ${api_sources} "${OUTBOARD_CUDA_INCLUDE}/cuda.h"
   COMMENT "Deriving the drop-in libraries' exports"
   VERBATIM)
+add_custom_target(outboard_drop_in_exports DEPENDS ${generated})
 
 # They have a folder of their own: in lib/, the worker would find ours ahead of the driver.
 function(outboard_add_drop_in name version folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cc)
   add_library(outboard_${name} SHARED ${sources} print.cc ${name}_api.inc.h ${name}_exports.inc.cc)
+  add_dependencies(outboard_${name} outboard_drop_in_exports)
   target_include_directories(outboard_${name} PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
   target_link_libraries(outboard_${name} PRIVATE layer::cuda cuda_headers)
   set(exports "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/exports.map")

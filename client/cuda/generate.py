@@ -3,8 +3,9 @@
     generate.py code INCLUDE_FOLDER COMPILER OUTPUT_FOLDER
     generate.py docs INCLUDE_FOLDER COMPILER docs/compatibility.md
 
-Each name goes to its function in a *_api.cc file, or says that it is not supported. Per-thread-stream
-names share those functions. A comment above one that starts with "Note:" goes into the manual.
+Each name goes to its function in a *_api.cc file, or says that it is not supported. The names for
+per-thread streams share those functions. A comment above one that starts with "Note:" goes into
+the manual.
 """
 
 import argparse

@@ -70,7 +70,7 @@ def definitions(symbols: list[Symbol], header: str) -> str:
     lines = ['#include "client/cuda/runtime/entry.h"', '#include "cudart_api.inc.h"']
     lines += ["using namespace outboard::cuda::runtime;", *map(definition, symbols)]
     lines += ["const char* outboard::cuda::runtime::NameOf(int error) {", "switch (error) {"]
-    lines += [f'case {name}: return "{name}";' for name in errors]
+    lines += [f'case {name}: return "{name}";' for name in dict.fromkeys(errors)]
     return "\n".join([*lines, "default: return nullptr;", "}", "}", ""])
 
 

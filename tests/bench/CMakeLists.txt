@@ -19,8 +19,19 @@ target_link_libraries(outboard-bench-drop-in PRIVATE bench_driver_backend outboa
 add_executable(outboard-bench-client client_side.cc)
 target_link_libraries(outboard-bench-client PRIVATE bench_workloads outboard::client)
 
+# It has no path to the runtime that it is linked with, so it gets whichever the loader finds.
+add_custom_command(OUTPUT nvcc_side.o
+  COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} "${OUTBOARD_NVCC}" -c -O2 ${OUTBOARD_NVCC_FLAGS}
+          -Xfatbin=-compress-all "-I${PROJECT_SOURCE_DIR}"
+          "${CMAKE_CURRENT_SOURCE_DIR}/nvcc_side.cu" -o nvcc_side.o
+  DEPENDS nvcc_side.cu poisson.h "${PROJECT_SOURCE_DIR}/kernels/poisson.cu"
+  VERBATIM)
+add_executable(outboard-bench-nvcc "${CMAKE_CURRENT_BINARY_DIR}/nvcc_side.o")
+set_target_properties(outboard-bench-nvcc PROPERTIES LINKER_LANGUAGE CXX)
+target_link_libraries(outboard-bench-nvcc PRIVATE outboard_cudart)
+
 add_executable(outboard-bench main.cc mps.cc report.cc sharing.cc)
 target_link_libraries(outboard-bench PRIVATE
   bench_workloads cuda_headers outboard::client nlohmann_json::nlohmann_json)
 add_dependencies(outboard-bench outboard-bench-native outboard-bench-client outboard-bench-drop-in
-  outboard_cuda bench_kernels poisson_kernels steps_kernels)
+  outboard-bench-nvcc outboard_cuda bench_kernels poisson_kernels steps_kernels)

@@ -45,7 +45,7 @@ The workloads:
 
 std::string Usage() {
   std::string text = kUsage;
-  for (const Workload& workload : Workloads({.quick = true})) {
+  for (const Workload& workload : Workloads({.quick = true, .gpu = true})) {
     absl::StrAppend(&text, "  ", workload.name, workload.disturbs ? " *\n" : "\n");
   }
   return text;
@@ -100,7 +100,8 @@ absl::StatusOr<Options> ParseOptions(int argc, char** argv) {
     }
   }
   std::set<std::string> unknown = options.only;
-  for (const Workload& workload : Workloads({.quick = true})) unknown.erase(workload.name);
+  for (const Workload& workload : Workloads({.quick = true, .gpu = true}))
+    unknown.erase(workload.name);
   if (unknown.empty()) return options;
   return absl::InvalidArgumentError("there is no workload " + Quote(*unknown.begin()));
 }
@@ -148,6 +149,32 @@ std::vector<std::string> CommandOf(const std::string& side, const Server& server
           side, module};
 }
 
+// Where NVIDIA's driver and runtime may be.
+std::string NativeLibraryPath(const std::string& of_driver) {
+  const char* const own = std::getenv("LD_LIBRARY_PATH");
+  return absl::StrCat(of_driver, of_driver.empty() ? "" : ":", own ? own : "", own ? ":" : "",
+                      "/usr/local/cuda/lib64");
+}
+
+// One binary, with NVIDIA's libraries or with ours.
+absl::StatusOr<Results> MeasureNvccProgram(const std::string& side, const Server& server,
+                                           const Report& report) {
+  const std::filesystem::path root = InstallRoot();
+  const std::filesystem::path driver = report.server.driver_path;
+  const Scale scale = ScaleOf(report.plan);
+  const std::string libraries =
+      side == kDropIn ? (root / "lib/outboard").string() : NativeLibraryPath(driver.parent_path());
+  ASSIGN_OR_RETURN(
+      SideProcess process,
+      SideProcess::Start(
+          {root / "bin/outboard-bench-nvcc", absl::StrCat(scale.solver_width),
+           absl::StrCat(scale.sorted_keys), report.plan.quick ? "3" : "25"},
+          report.plan, {}, /*input=*/-1,
+          {"LD_LIBRARY_PATH=" + libraries, "CUDA_VISIBLE_DEVICES=" + report.device.uuid,
+           "OUTBOARD_SERVER=" + server.address(), "OUTBOARD_TRANSPORT=ring"}));
+  return process.Finish();
+}
+
 absl::StatusOr<Results> MeasureSide(const std::string& side, const Server& server,
                                     const Report& report) {
   std::vector<std::string> tasks;
@@ -172,19 +199,35 @@ Summary Combine(const Metric& metric, const std::vector<Samples>& runs) {
   return Summarize(metric.kind == Kind::kWorst ? Samples{Quantile(medians, 1)} : medians);
 }
 
+bool Has(const Report& report, const char* workload) {
+  return std::ranges::count(report.workloads, workload, &Workload::name) > 0;
+}
+
 // Processes differ by more than the samples of one do, so each run has new ones.
 absl::Status MeasureSides(const Server& server, Report& report) {
   constexpr const char* kSides[] = {kNative, kRing, kDropIn, kGrpc};
   std::map<std::string, std::map<std::string, std::vector<Samples>>> taken;  // By side and metric.
+  const auto take = [&](const char* side, auto measure) {
+    // The last side's worker may still be ending, and a spare starting.
+    RETURN_IF_ERROR(
+        AwaitSpares(report.plan, [&] { return CountSpares(server, report.device.index); }));
+    std::this_thread::sleep_for(ScaleOf(report.plan).settle);
+    const absl::StatusOr<Results> results = measure(side, server, report);
+    if (!results.ok()) return WithContext(results.status(), side);
+    for (const auto& [id, samples] : *results) taken[side][id].push_back(samples);
+    return absl::OkStatus();
+  };
   for (int run = 0; run < report.runs; ++run) {
     for (const char* side : kSides) {
-      // The last side's worker may still be ending, and a spare starting.
-      RETURN_IF_ERROR(
-          AwaitSpares(report.plan, [&] { return CountSpares(server, report.device.index); }));
-      std::this_thread::sleep_for(ScaleOf(report.plan).settle);
-      const absl::StatusOr<Results> results = MeasureSide(side, server, report);
-      if (!results.ok()) return WithContext(results.status(), side);
-      for (const auto& [id, samples] : *results) taken[side][id].push_back(samples);
+      RETURN_IF_ERROR(take(side, MeasureSide));
+    }
+    if (!Has(report, kNvcc)) continue;
+    const absl::Status native = take(kNative, MeasureNvccProgram);
+    if (!absl::IsNotFound(native)) RETURN_IF_ERROR(native);
+    RETURN_IF_ERROR(take(kDropIn, MeasureNvccProgram));
+    if (!native.ok()) {
+      std::ranges::find(report.workloads, kNvcc, &Workload::name)->note =
+          "nvcc program: native needs NVIDIA's libcudart.so.13, which is not on LD_LIBRARY_PATH.";
     }
   }
   for (const char* side : kSides) {
@@ -202,9 +245,11 @@ absl::Status MeasureSides(const Server& server, Report& report) {
 absl::Status CheckAgreement(const Report& report) {
   for (const Workload& workload : report.workloads) {
     for (const Metric& metric : workload.metrics) {
-      if (metric.kind != Kind::kResult) continue;
-      const double native = report.columns.front().figures.at(metric.id).median;
+      const auto& natives = report.columns.front().figures;
+      if (metric.kind != Kind::kResult || !natives.contains(metric.id)) continue;
+      const double native = natives.at(metric.id).median;
       for (const Column& column : report.columns) {
+        if (!column.figures.contains(metric.id)) continue;
         const Summary& result = column.figures.at(metric.id);
         if (result.min == native && result.max == native) continue;
         return absl::DataLossError(absl::StrCat(column.side, ": ", workload.name,
@@ -231,12 +276,14 @@ absl::StatusOr<Report> Measure(const Options& options) {
                          .device_bytes = device.memory_bytes},
                 .runs = options.runs};
   ASSIGN_OR_RETURN(report.server, server.Describe());
+  if (!report.plan.gpu && options.only.contains(kNvcc))
+    return absl::FailedPreconditionError("the workload nvcc needs a GPU");
   ChooseWorkloads(options, report);
   ASSIGN_OR_RETURN(report.plan.spares, SparesAtRest(server, device.index, ScaleOf(report.plan)));
 
   RETURN_IF_ERROR(MeasureSides(server, report));
   RETURN_IF_ERROR(CheckAgreement(report));
-  if (std::ranges::count(report.workloads, kSharing, &Workload::name) > 0) {
+  if (Has(report, kSharing)) {
     if (isatty(STDERR_FILENO)) std::fputs("Measuring sharing...\n", stderr);
     const absl::StatusOr<Sharing> sharing =
         MeasureSharing({server, device, report.plan, CommandOf(kNative, server, report),

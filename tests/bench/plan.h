@@ -39,6 +39,7 @@ struct Scale {
   size_t copy_bytes;
   size_t largest_copy;  // Of those from 4 KiB up.
   size_t solver_width;  // Of its grid.
+  size_t sorted_keys;
   Seconds idle;
 
   // Each of these samples starts a context, so they are few.

@@ -22,13 +22,13 @@ def draw_speeds(axes: Axes, metrics: list[dict[str, Any]]) -> None:
     rows = [m for m in metrics if m["target"] and m["target"]["of"] == "ratio"]
     rows = [m for m in rows if m["sides"]["native"]]
     for side, shift in ("ring", -0.2), ("drop-in", 0.0), ("grpc", 0.2):
-        for place, metric in enumerate(rows):
+        own = {place + shift: m for place, m in enumerate(rows) if m["sides"][side]}
+        for place, metric in own.items():
             figure, native = metric["sides"][side], metric["sides"]["native"]["median"]
             spread = [speed(metric, figure[key] / native) for key in ("p25", "p75")]
-            axes.plot(spread, [place + shift] * 2, color=COLOURS[side])
-        speeds = [speed(m, m["sides"][side]["ratio"]) for m in rows]
-        places = [place + shift for place in range(len(rows))]
-        axes.plot(speeds, places, "o", markersize=4, color=COLOURS[side], label=side)
+            axes.plot(spread, [place] * 2, color=COLOURS[side])
+        speeds = [speed(m, m["sides"][side]["ratio"]) for m in own.values()]
+        axes.plot(speeds, list(own), "o", markersize=4, color=COLOURS[side], label=side)
     targets = [speed(m, m["target"]["limit"]) for m in rows]
     axes.plot(targets, range(len(rows)), "|", markersize=13, color="black", label="target")
     axes.axvline(1, color=COLOURS["native"], linewidth=0.8)

@@ -48,15 +48,16 @@ std::optional<double> DropInOverRing(const Report& report, const Metric& metric)
 bool HasTargets(const Report& report) { return report.plan.gpu && !report.plan.quick; }
 
 std::optional<bool> MeetsTarget(const Report& report, const Metric& metric) {
-  const Summary* const ring = Find(report, kRing, metric);
-  if (!HasTargets(report) || !metric.target || !ring) return std::nullopt;
+  const char* const side = Find(report, kRing, metric) ? kRing : kDropIn;
+  const Summary* const ours = Find(report, side, metric);
+  if (!HasTargets(report) || !metric.target || !ours) return std::nullopt;
   const auto [of, limit] = *metric.target;
   const auto within = [&, limit = limit](double figure) {
     if (!HasRatio(metric.kind)) return figure < limit;
     return metric.kind == Kind::kTime ? figure <= limit : figure >= limit;
   };
-  if (of == Target::Of::kValue) return within(ring->median);
-  const std::optional<double> ratio = Ratio(report, kRing, metric);
+  if (of == Target::Of::kValue) return within(ours->median);
+  const std::optional<double> ratio = Ratio(report, side, metric);
   if (!ratio) return std::nullopt;
   return within(*ratio) && within(Ratio(report, kDropIn, metric).value_or(*ratio));
 }

@@ -131,6 +131,7 @@ absl::StatusOr<Results> SideProcess::Finish() {
 
   const int code = WEXITSTATUS(wait_status);
   if (code == 0) return Parse(output);
+  if (code == 127) return absl::NotFoundError(program_ + " lacks a library");
   const size_t failure = output.find(kFailure);
   if (failure == std::string::npos) {
     return absl::InternalError(absl::StrCat(program_, " exited with ", code));

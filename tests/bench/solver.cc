@@ -2,23 +2,16 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <cmath>
 #include <memory>
 #include <numeric>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
 #include "proto/base/status.h"
+#include "tests/bench/poisson.h"
 #include "tests/bench/workloads.h"
 
 namespace outboard::bench {
 namespace {
-
-constexpr int kIterationsPerRead = 20;
-constexpr int kMostIterations = 1000;
-constexpr double kTolerance = 1e-8;  // For the residual's norm over the source's.
-constexpr uint32_t kThreads = 256;
 
 enum : size_t { kApply, kDot, kAdvance, kTurn };
 
@@ -28,7 +21,7 @@ class Solver {
       : backend_(side.backend),
         width_(side.scale.solver_width),
         points_(width_ * width_),
-        shape_{static_cast<uint32_t>(points_ / kThreads), kThreads} {}
+        shape_{static_cast<uint32_t>(points_ / kSolverThreads), kSolverThreads} {}
 
   absl::Status SetUp(const Side& side) {
     ASSIGN_OR_RETURN(first_, side.Load("poisson", {"apply", "dot", "advance", "turn"}));
@@ -69,7 +62,7 @@ class Solver {
     for (int done = 0; done < kMostIterations; done += kIterationsPerRead) {
       RETURN_IF_ERROR(run_round());
       RETURN_IF_ERROR(backend_.Read(*rr_[0], std::as_writable_bytes(std::span(parts))));
-      if (IsSmall(std::reduce(parts.begin(), parts.end()), kTolerance)) break;
+      if (IsSmall(std::reduce(parts.begin(), parts.end()), points_)) break;
     }
     const double milliseconds = watch.elapsed().count() * 1e3;
     RETURN_IF_ERROR(Check());
@@ -79,31 +72,11 @@ class Solver {
   uint32_t checksum() const { return checksum_; }
 
  private:
-  bool IsSmall(double squares, double tolerance) const {
-    return std::sqrt(squares / static_cast<double>(points_)) <= tolerance;
-  }
-
-  // Works the residual out again on the host.
   absl::Status Check() {
     std::vector<double> x(points_);
     RETURN_IF_ERROR(backend_.Read(*x_, std::as_writable_bytes(std::span(x))));
-    const auto at = [&](size_t row, size_t column) {
-      return row < width_ && column < width_ ? x[row * width_ + column] : 0;
-    };
-    double squares = 0;
-    uint64_t hash = 0;
-    for (size_t i = 0; i < points_; ++i) {
-      const size_t row = i / width_, column = i % width_;
-      const double residual = 1 - 4 * x[i] + at(row - 1, column) + at(row + 1, column) +
-                              at(row, column - 1) + at(row, column + 1);
-      squares += residual * residual;
-      hash = (hash ^ std::bit_cast<uint64_t>(x[i])) * 0x100000001b3;
-    }
-    if (!IsSmall(squares, 2 * kTolerance)) {
-      return absl::DataLossError(
-          absl::StrCat("wrong result: the solution leaves a residual of ", std::sqrt(squares)));
-    }
-    const auto checksum = static_cast<uint32_t>(hash >> 32) | 1;
+    const uint32_t checksum = ChecksumIfSolved(x, width_);
+    if (checksum == 0) return absl::DataLossError("wrong result: the solution leaves a residual");
     const uint32_t before = std::exchange(checksum_, checksum);
     if (before == 0 || before == checksum) return absl::OkStatus();
     return absl::DataLossError("wrong result: two solutions differ");

@@ -41,6 +41,7 @@ KINDS = {
     "idle_worker_cpu": "amount",
     "idle_server_cpu": "amount",
 }
+NVCC_KINDS = {"nvcc_solver": "time", "nvcc_solver_result": "result", "nvcc_sort": "time"}
 PARTS = ["recovery_noticing", "recovery_restoring", "recovery_first_result"]
 FULL_CARDS = ["full_card", "full_card_no_spare"]
 DISTURBING_KINDS = {
@@ -75,7 +76,8 @@ def test_names_the_device_and_the_driver(report, outboard, driver):
 
 
 def test_has_every_figure_that_a_side_can_have(metrics, driver):
-    assert {name: metric["kind"] for name, metric in metrics.items()} == KINDS | DISTURBING_KINDS
+    kinds = KINDS | DISTURBING_KINDS | (NVCC_KINDS if driver == "gpu" else {})
+    assert {name: metric["kind"] for name, metric in metrics.items()} == kinds
     assert all(list(metric["sides"]) == SIDES for metric in metrics.values())
     absent = {(m, side) for m in metrics for side in SIDES if metrics[m]["sides"][side] is None}
     expected = {("idle_worker_cpu", "native"), ("idle_server_cpu", "native")}
@@ -85,6 +87,8 @@ def test_has_every_figure_that_a_side_can_have(metrics, driver):
             expected |= {(name, "grpc"), (name, "drop-in")}
         if metric["workload"] in ("recorded", "recovery"):
             expected.add((name, "drop-in"))
+        if metric["workload"] == "nvcc":
+            expected |= {(name, "ring"), (name, "grpc")}
         if metric["workload"] == "full_card":
             expected.add((name, "native"))
     if driver == "cpu":
@@ -197,7 +201,7 @@ def rows_of(text, metrics):
 
 def test_on_a_shared_server_it_leaves_out_what_disturbs_and_says_so(outboard, metrics, driver):
     text = outboard("bench", "--quick").stdout
-    assert rows_of(text, metrics) == set(KINDS)
+    assert rows_of(text, metrics) == set(metrics) - set(DISTURBING_KINDS)
     assert ", ".join(DISTURBING) in text
     assert ("not GPU figures" in text) == (driver == "cpu")
     marked = [

@@ -118,6 +118,15 @@ std::vector<Workload> EverydayWorkloads(const Scale& scale) {
   };
 }
 
+Workload NvccWorkload(const Scale& scale) {
+  return {.name = kNvcc,
+          .metrics = {
+              {"nvcc_solver", "nvcc program: conjugate gradients", "ms", kTime, Ratio(kHalf)},
+              {"nvcc_solver_result", "- the solution's checksum", "", kResult},
+              {"nvcc_sort", absl::StrCat("nvcc program: Thrust sorts ", scale.sorted_keys, " keys"),
+               "ms", kTime, Ratio(1.02)}}};
+}
+
 Metric ManyMetric(const char* id, const Holding& holding, const Plan& plan) {
   return {id,
           absl::StrFormat("Fault to result, %d x %s, %d %s modules", holding.buffers,
@@ -191,6 +200,8 @@ std::vector<Workload> FaultingWorkloads(const Plan& plan, const Scale& scale) {
 std::vector<Workload> Workloads(const Plan& plan) {
   const Scale scale = ScaleOf(plan);
   std::vector<Workload> all = EverydayWorkloads(scale);
+  // The CPU driver runs none of nvcc's code.
+  if (plan.gpu) all.push_back(NvccWorkload(scale));
   for (Workload& workload : FaultingWorkloads(plan, scale)) {
     workload.drop_in = false;
     workload.disturbs = true;

@@ -42,7 +42,7 @@ using Figures = absl::StatusOr<std::vector<Samples>>;
 // A workload checks its results, and fails if they are wrong. It leaves no work or memory behind.
 struct Workload {
   std::string name;             // What --only takes.
-  Figures (*run)(const Side&);  // Null for kSharing.
+  Figures (*run)(const Side&);  // Null for kNvcc and kSharing.
   std::vector<Metric> metrics;
   bool native = true;  // The ring runs them all.
   bool grpc = true;
@@ -51,6 +51,7 @@ struct Workload {
   std::string note;       // What a reader of its rows must know.
 };
 
+inline constexpr char kNvcc[] = "nvcc";        // See nvcc_side.cu.
 inline constexpr char kSharing[] = "sharing";  // See sharing.h.
 
 // In the order in which they run.

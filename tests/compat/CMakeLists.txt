@@ -1,9 +1,9 @@
-# A program for NVIDIA's driver. The drop-in only stands in for that while it is linked: the program
-# has no path to it, so it gets whichever libcuda.so.1 the loader finds.
+# A program for NVIDIA's driver and runtime. The drop-ins only stand in for those while it is linked:
+# the program has no path to them, so it gets whichever the loader finds.
 file(GLOB sources CONFIGURE_DEPENDS scenarios/*.cc)
 add_executable(outboard-scenarios ${sources})
 target_link_libraries(outboard-scenarios PRIVATE
-  layer::tests cuda_headers outboard_cuda Threads::Threads ${CMAKE_DL_LIBS})
+  layer::tests cuda_headers outboard_cuda outboard_cudart Threads::Threads ${CMAKE_DL_LIBS})
 outboard_add_kernels(scenarios scenarios/scenarios.cu "${test_data}")
 add_dependencies(outboard-scenarios scenarios_kernels)
 

@@ -1,7 +1,12 @@
-"""Fixtures of the drop-in's tests."""
+"""Fixtures of the drop-ins' tests."""
 
+import os
+import re
+import shutil
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -16,3 +21,43 @@ def exports(drop_in: Path) -> list[str]:
     """The driver's functions that the drop-in exports, sorted."""
     listing = subprocess.check_output(["nm", "-D", "--defined-only", drop_in], text=True)
     return sorted(name for name in listing.split() if name.startswith("cu"))
+
+
+@pytest.fixture
+def command(root: Path, module_path: Callable[[str], Path]) -> Callable[[str], list[str | Path]]:
+    """What follows `outboard exec` to run a scenario that NVIDIA's libraries do not."""
+    scenarios = root / "bin/outboard-scenarios"
+    return lambda name: ["--", scenarios, f"Own{name}", module_path("tests/scenarios")]
+
+
+@pytest.fixture(scope="session")
+def toolkit(root: Path) -> Path:
+    """The build's toolkit; for a bundle, that of the nvcc on the PATH."""
+    cache = root / "CMakeCache.txt"
+    found = re.findall(r"OUTBOARD_NVCC:\w+=(.*)", cache.read_text()) if cache.exists() else []
+    nvcc = found[0] if found else shutil.which("nvcc")
+    if nvcc is None:
+        pytest.skip("nvcc is not on the PATH")
+    return Path(nvcc).resolve().parents[1]
+
+
+@pytest.fixture(scope="session")
+def nvcc(program: Any, toolkit: Path) -> Any:
+    return program(toolkit / "bin/nvcc")
+
+
+@pytest.fixture(scope="session")
+def nvidias_runtime(toolkit: Path) -> Path:
+    return next(toolkit.glob("lib*/libcudart.so.13"))
+
+
+@pytest.fixture
+def natively(program: Any, request: pytest.FixtureRequest) -> Callable[..., Any]:
+    """Runs a program with NVIDIA's libraries."""
+
+    def run(path: Path, *arguments: Any, **options: Any) -> Any:
+        folder = request.getfixturevalue("nvidias_runtime").parent
+        folders = filter(None, [os.environ.get("LD_LIBRARY_PATH"), str(folder)])
+        return program(path)(*arguments, env={"LD_LIBRARY_PATH": ":".join(folders)}, **options)
+
+    return run

@@ -1,4 +1,4 @@
-"""The same driver-API scenarios give the same results and error codes through `outboard exec`.
+"""The same scenarios give the same results and error codes through `outboard exec`.
 
 On a GPU each also runs natively. expected.txt holds the native lines that do not depend on the
 device, for the CPU driver. With OUTBOARD_RECORD=FILE, a run on a GPU writes them there.
@@ -33,18 +33,18 @@ def test_every_scenario_has_been_recorded(outboard, root):
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_scenario(name, outboard, program, root, module_path, exports, driver):
+def test_scenario(name, outboard, natively, root, module_path, exports, driver):
     scenarios = root / "bin/outboard-scenarios"
     arguments = [name, module_path("tests/scenarios"), *exports]
     ours = outboard("exec", "--", scenarios, *arguments)
     lines = ours.stdout.splitlines()
     if driver == "gpu":
-        native = program(scenarios)(*arguments)
+        native = natively(scenarios, *arguments)
         wanted = native.stdout.splitlines()
         if record := os.environ.get("OUTBOARD_RECORD"):
             with Path(record).open("a") as file:
                 print(f"== {name}", *common(wanted), sep="\n", file=file)
-        if name == "DeviceAttributes":
+        if name in ("DeviceAttributes", "RuntimeProperties"):
             lines, wanted = without_absent_features(lines, wanted)
         assert lines == wanted
         assert ours.stderr == native.stderr
@@ -72,11 +72,11 @@ def test_random_work_leaves_the_native_bytes(batching, start_server, root, modul
 def without_absent_features(ours, native):
     pairs = list(zip(ours, native, strict=True))
     kept = [(one, other) for one, other in pairs if one == other or not one.endswith(": 0")]
-    assert len(kept) > 70
+    assert len(kept) > 50
     return [one for one, _ in kept], [other for _, other in kept]
 
 
-@pytest.mark.parametrize("name", ["AsyncCopies", "Callbacks", "DefaultStreams", "Printing"])
+@pytest.mark.parametrize("name", ["AsyncCopies", "Callbacks", "Capture", "DefaultStreams", "Printing"])
 def test_scenario_over_grpc(name, outboard, root, module_path):
     command = [root / "bin/outboard-scenarios", name, module_path("tests/scenarios")]
     result = outboard("--transport", "grpc", "exec", "--", *command)

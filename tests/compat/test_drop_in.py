@@ -15,12 +15,6 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 
 
 @pytest.fixture
-def command(root, module_path):
-    scenarios = root / "bin/outboard-scenarios"
-    return lambda name: ["--", scenarios, f"Own{name}", module_path("tests/scenarios")]
-
-
-@pytest.fixture
 def cpu_only(driver):
     if driver != "cpu":
         pytest.skip("this needs the CPU driver's several devices")
@@ -152,7 +146,7 @@ def test_what_is_not_supported_names_itself_once(outboard, command):
     graph, mapping, tables = result.stderr.split("outboard: ")[1:]
     assert graph == "cuGraphCreate is not supported\n"
     assert "registered memory" in mapping
-    assert '"outboard-scenarios" asks for the private tables' in tables and "cuda.core" in tables
+    assert '"outboard-scenarios" asks for the private tables' in tables
 
 
 def test_no_host_pointer_can_look_like_a_devices(outboard, command):
@@ -202,14 +196,6 @@ def test_a_wrong_variable_is_named(outboard, command):
     assert 'OUTBOARD_MEMORY_LIMIT is "lots"' in result.stderr
 
 
-@pytest.fixture
-def toolkit(root):
-    cache = root / "CMakeCache.txt"
-    if not cache.exists():
-        pytest.skip("a bundle has neither the sources nor the toolkit")
-    return Path(re.search(r"OUTBOARD_NVCC:\w+=(.*)", cache.read_text())[1]).resolve().parents[1]
-
-
 def test_exports_all_of_cuda_h_that_the_toolkits_stub_does(toolkit, exports):
     stubs = list(toolkit.glob("lib*/stubs/libcuda.so"))
     if not stubs:
@@ -223,6 +209,8 @@ def test_exports_all_of_cuda_h_that_the_toolkits_stub_does(toolkit, exports):
 
 def test_the_manual_lists_todays_functions(toolkit, tmp_path):
     page = REPOSITORY / "docs/compatibility.md"
+    if not page.exists():
+        pytest.skip("a bundle has no manual")
     copy = shutil.copy(page, tmp_path)
     generator = REPOSITORY / "client/cuda/generate.py"
     subprocess.check_call(

@@ -2,7 +2,6 @@
 
 import importlib.util
 import re
-import shutil
 import sys
 from pathlib import Path
 
@@ -23,14 +22,6 @@ def need(module):
         module
     ):
         pytest.skip(f"{module} is not installed")
-
-
-@pytest.fixture
-def nvcc(program):
-    path = shutil.which("nvcc")
-    if path is None:
-        pytest.skip("nvcc is not on the PATH")
-    return program(path)
 
 
 def test_tritons_launchers_add_and_multiply(outboard, program, nvcc, root, tmp_path):
@@ -66,11 +57,3 @@ def test_cuda_core_compiles_launches_and_reads_back_without_a_word(outboard, roo
     assert int(total) == sum(i * i for i in range(1000))
     assert libraries == str(root / "lib/outboard/libcuda.so.1")
     assert result.stderr == ""
-
-
-def test_a_program_with_nvidias_runtime_fails_cleanly_and_is_told_why(outboard, nvcc, tmp_path):
-    (tmp_path / "main.cu").write_text("int main() { return cudaFree(0) == cudaSuccess ? 0 : 9; }")
-    nvcc(tmp_path / "main.cu", "-o", tmp_path / "main")
-    result = outboard("exec", "--", tmp_path / "main", expect=9)
-    assert result.stderr.count("private tables") == 1
-    assert "documented driver API" in result.stderr

@@ -2,6 +2,7 @@
 
 #include <iterator>
 
+#include "client/cuda/runtime/entry.h"
 #include "client/cuda/runtime/registry.h"
 #include "cudart_api.inc.h"
 
@@ -74,6 +75,12 @@ Result api::PointerGetAttributes(cudaPointerAttributes* all, const void* pointer
               : type == CU_MEMORYTYPE_DEVICE ? cudaMemoryTypeDevice
                                              : cudaMemoryTypeUnregistered;
   return cudaSuccess;
+}
+
+// It cannot fail, and the headers' templates call it.
+EXPORTED cudaChannelFormatDesc cudaCreateChannelDesc(int x, int y, int z, int w,
+                                                     cudaChannelFormatKind kind) {
+  return {x, y, z, w, kind};
 }
 
 }  // namespace outboard::cuda::runtime

@@ -116,10 +116,4 @@ EXPORTED cudaError_t __cudaLaunchKernel_ptsz(cudaKernel_t kernel, dim3 grid, dim
 
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 
-// It cannot fail, and the headers' templates call it.
-EXPORTED cudaChannelFormatDesc cudaCreateChannelDesc(int x, int y, int z, int w,
-                                                     cudaChannelFormatKind kind) {
-  return {x, y, z, w, kind};
-}
-
 }  // namespace outboard::cuda::runtime

@@ -1,6 +1,5 @@
-// A scenario calls the driver API, rightly and wrongly, and prints what comes of each call. It
-// asserts nothing: test_differential.py compares what it prints under NVIDIA's driver and under
-// ours.
+// A scenario calls CUDA, rightly and wrongly, and prints what comes of each call. It asserts
+// nothing: test_differential.py compares what it prints under NVIDIA's libraries and under ours.
 
 #ifndef OUTBOARD_TESTS_COMPAT_SCENARIOS_SCENARIO_H_
 #define OUTBOARD_TESTS_COMPAT_SCENARIOS_SCENARIO_H_

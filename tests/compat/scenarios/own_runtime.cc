@@ -1,0 +1,62 @@
+// Where the drop-in runtime differs from NVIDIA's on purpose. test_runtime.py says what these must
+// print.
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <thread>
+
+#include "tests/compat/scenarios/runtime.h"
+
+namespace outboard::scenario {
+namespace {
+
+// 31 * 1 + 2.
+Words Compute() {
+  uint32_t* word = ToDevice({1});
+  MUST(Run(g_on_host.mix, {}, nullptr, word, 2));
+  return ToHost(word);
+}
+
+SCENARIO(OwnRuntimeLateServer) {
+  int count = -1;
+  RegisterModule();
+  CALL(cudaGetDeviceCount(&count));
+  SHOW(count);
+  CALL(cudaFree(nullptr));
+  CALL(Run(g_on_host.greet, {}, nullptr, 1));
+  std::getchar();
+  SHOW(Compute());
+}
+
+SCENARIO(OwnRuntimeFaultAndReset) {
+  RegisterModule();
+  for (int life = 0; life < 2; ++life) {
+    MUST(Run(g_on_host.mix, {}, nullptr, PointerTo(16), 1));
+    CALL(cudaDeviceSynchronize());
+    std::thread([] { CALL(cudaDeviceReset()); }).join();
+    SHOW(Compute());
+  }
+}
+
+SCENARIO(OwnRuntimeFork) {
+  RegisterModule();
+  SHOW(Compute());
+  if (fork() == 0) {
+    SHOW(Compute());
+    _exit(0);
+  }
+  wait(nullptr);
+  SHOW(Compute());
+}
+
+SCENARIO(OwnRuntimeUnsupported) {
+  cudaGraph_t graph = nullptr;
+  CALL(cudaGraphCreate(&graph, 0));
+  CALL(cudaGraphCreate(&graph, 0));
+  CALL(cudaGetLastError());
+  CALL(Run(g_on_host.unregistered, {}, nullptr));
+}
+
+}  // namespace
+}  // namespace outboard::scenario

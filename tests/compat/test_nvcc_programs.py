@@ -1,0 +1,72 @@
+"""Programs of nvcc's print the right results, natively and through `exec`. They need a GPU."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+PROGRAMS = Path(__file__).with_name("programs")
+BUILDS = {
+    "algorithms": ["algorithms.cu"],
+    "language": ["language.cu", "--extended-lambda"],
+    "units": ["units.cu", "other_unit.cu"],
+    "separate": ["units.cu", "other_unit.cu", "-rdc=true"],
+    "loader": ["units.cu"],
+    "library.so": ["other_unit.cu", "-shared", "-Xcompiler=-fPIC"],
+    "threads": ["threads.cu", "--default-stream", "per-thread"],
+    "faults": ["faults.cu"],
+}
+UNITS = ["other 22", "own 11", "other 22", "own 22"]
+OUTPUTS = {
+    "algorithms": [
+        "histogram 10000000 10000000",
+        "sort 1 500",
+        "reduce by key 1000 100000",
+        f"scan {sum(range(1000)) * 100_000}",
+    ],
+    "language": [
+        "templates 42 2.5",
+        "lambda 505",
+        "printf text 3.0",
+        f"groups {sum(range(256))}",
+        "too large 1",
+    ],
+    "units": UNITS,
+    "separate": [*UNITS, "across 21"],
+    "loader": UNITS,
+    "threads": 8 * ["1"],
+}
+
+
+@pytest.fixture(scope="module")
+def built(driver, request, tmp_path_factory):
+    if driver != "gpu":
+        pytest.skip("this needs a GPU")
+    nvcc, folder = request.getfixturevalue("nvcc"), tmp_path_factory.mktemp("programs")
+
+    def build(name):
+        nvcc("-cudart", "shared", "-arch=native", *BUILDS[name], "-o", folder / name, cwd=PROGRAMS)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(build, BUILDS))
+    return folder
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_program(name, built, outboard, natively):
+    command = [built / name, *([built / "library.so"] if name == "loader" else [])]
+    assert natively(*command).stdout.splitlines() == OUTPUTS[name]
+    ours = outboard("exec", "--", *command)
+    assert (ours.stdout.splitlines(), ours.stderr) == (OUTPUTS[name], "")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error"), [([], "cudaErrorAssert"), (["address"], "cudaErrorIllegalAddress")]
+)
+def test_computes_again_after_a_fault_and_a_reset(arguments, error, built, outboard, natively):
+    native = natively(built / "faults", *arguments, expect=None)
+    print("Natively:", native.stdout)
+    ours = outboard("exec", "--", built / "faults", *arguments)
+    assert ours.stdout.split() == [error, "42"]
+    assert (native.stdout.split()[0], native.stderr) == (error, ours.stderr)
+    assert ("Assertion `value == 42` failed" in ours.stderr) == (error == "cudaErrorAssert")

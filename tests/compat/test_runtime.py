@@ -1,0 +1,100 @@
+"""What the drop-in runtime does where NVIDIA's has no counterpart, and how programs start and end.
+
+None of this needs a GPU. The scenarios are in own_runtime.cc.
+"""
+
+import select
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+PROGRAMS = Path(__file__).with_name("programs")
+
+
+def outcomes(text):
+    return [line.rpartition(": ")[2] for line in text.splitlines()]
+
+
+@pytest.fixture
+def socket_path():
+    with tempfile.TemporaryDirectory(prefix="outboard-") as folder:
+        yield Path(folder, "server.sock")
+
+
+def test_there_is_no_device_until_a_server_comes(serverless, start_server, command, socket_path):
+    arguments = ["--server", socket_path, "exec", *command("RuntimeLateServer")]
+    with serverless.start(*arguments) as process:
+        early = "".join(process.stdout.readline() for _ in range(4))
+        assert outcomes(early) == ["cudaErrorNoDevice", "0", *2 * ["cudaErrorNoDevice"]]
+        start_server(socket_path=socket_path)
+        assert outcomes(process.communicate("\n")[0]) == ["33"]
+
+
+def test_works_again_after_a_fault_and_a_reset_by_any_thread(outboard, command):
+    result = outboard("exec", *command("RuntimeFaultAndReset"))
+    assert outcomes(result.stdout) == 2 * ["cudaErrorIllegalAddress", "ok", "33"]
+
+
+def test_a_forked_child_runs_its_parents_kernels(outboard, command):
+    assert outcomes(outboard("exec", *command("RuntimeFork")).stdout) == 3 * ["33"]
+
+
+def test_what_is_not_supported_names_itself_once(outboard, command):
+    result = outboard("exec", *command("RuntimeUnsupported"))
+    refusals = 3 * ["cudaErrorNotSupported"]
+    assert outcomes(result.stdout) == [*refusals, "cudaErrorInvalidResourceHandle"]
+    assert result.stderr == "outboard: cudaGraphCreate is not supported\n"
+
+
+def test_exports_what_nvidias_does_under_the_same_version(nvidias_runtime, drop_in):
+    def exports_of(library):
+        listing = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
+        return {word for word in listing.split() if "@@" in word}
+
+    theirs = exports_of(nvidias_runtime)
+    assert len(theirs) > 400
+    assert theirs - exports_of(drop_in.with_name("libcudart.so.13")) == set()
+
+
+@pytest.fixture(scope="module")
+def lifetime(nvcc, nvidias_runtime, tmp_path_factory):
+    """A program that is linked with NVIDIA's library, which pip installs without a plain name."""
+    folder = tmp_path_factory.mktemp("lifetime")
+    (folder / "libcudart.so").symlink_to(nvidias_runtime)
+    libraries = ["-L", folder, "-L", nvidias_runtime.parent]
+    nvcc("-cudart", "shared", *libraries, PROGRAMS / "lifetime.cu", "-o", folder / "main")
+    return folder / "main"
+
+
+@pytest.fixture
+def _plain_build(drop_in):
+    if b"__asan_init" in drop_in.read_bytes():
+        pytest.skip("a library with sanitizers needs a program with them")
+
+
+@pytest.mark.usefixtures("_plain_build")
+def test_a_program_that_makes_no_call_contacts_no_server(lifetime, program, drop_in, socket_path):
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(socket_path))
+        listener.listen()
+        env = {"LD_LIBRARY_PATH": drop_in.parent, "OUTBOARD_SERVER": socket_path}
+        assert program(lifetime)(env=env).stdout == "main\n"
+        assert select.select([listener], [], [], 0)[0] == []
+
+
+@pytest.mark.usefixtures("_plain_build")
+def test_static_objects_can_allocate_and_free(lifetime, outboard):
+    result = outboard("exec", "--", lifetime, env={"ALLOCATE": 1})
+    assert result.stdout == "before: cudaSuccess\nmain\nafter: 7, cudaSuccess\n"
+    assert result.stderr == ""
+
+
+@pytest.mark.usefixtures("_plain_build")
+def test_a_static_program_is_told_what_to_add(outboard, nvcc, nvidias_runtime, tmp_path):
+    (tmp_path / "main.cu").write_text("int main() { return cudaFree(0) == cudaSuccess ? 0 : 9; }")
+    nvcc("-L", nvidias_runtime.parent, tmp_path / "main.cu", "-o", tmp_path / "main")
+    result = outboard("exec", "--", tmp_path / "main", expect=9)
+    assert result.stderr.count("-cudart shared") == 1
