@@ -46,7 +46,7 @@ PROFILER = "cudaError_t cudaProfilerStart(void); cudaError_t cudaProfilerStop(vo
 def interop_symbols(include: Path) -> list[Symbol]:
     """Their types would need other libraries' headers, and a refusal needs no arguments."""
     text = "".join(header.read_text() for header in include.glob("cuda_*_interop.h"))
-    names = re.findall(r"cudaError_t CUDARTAPI (cuda\w*(?:GL|VDPAU)\w*)\(", text)
+    names = re.findall(r"cudaError_t CUDARTAPI (cuda(?!WGL)\w*(?:GL|Egl|VDPAU)\w*)\(", text)
     return [Symbol(name, name, 1, False, []) for name in sorted(set(names))]
 
 
