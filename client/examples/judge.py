@@ -66,7 +66,8 @@ def judge(entry: Path, inputs: outboard.DeviceArray, expected: NDArray[np.float3
     except outboard.WorkerLost as lost:
         gpu.recover()
         return "overran" if lost.loss and lost.loss.past_time_limit else f"fault: {lost}"
-    except (ValueError, TypeError, LookupError, subprocess.TimeoutExpired) as error:
+    except (outboard.Error, ValueError, TypeError, LookupError, subprocess.TimeoutExpired) as error:
+        gpu.default_stream.clear_error()  # A launch that the driver refused would stop later ones.
         return f"refused: {str(error)!r}"
 
 

@@ -6,6 +6,7 @@ FOLDER is as transformers saves a model. For each line of token numbers on the i
 next token and a digest of the logits.
 """
 
+import contextlib
 import hashlib
 import sys
 
@@ -16,14 +17,19 @@ import outboard
 import outboard.torch
 
 
+def publish(name: str, folder: str) -> None:
+    loaded = AutoModelForCausalLM.from_pretrained(folder)
+    with contextlib.suppress(outboard.AlreadyExists):  # Another that started with us was faster.
+        # A state dict leaves out the buffers that a model computes for itself.
+        outboard.torch.publish(name, loaded.state_dict() | dict(loaded.named_buffers()))
+
+
 def main(name: str, folder: str) -> None:
     try:
         weights = outboard.torch.attach(name)
         print("attached", name, flush=True)
     except outboard.NotFound:
-        loaded = AutoModelForCausalLM.from_pretrained(folder)
-        # A state dict leaves out the buffers that a model computes for itself.
-        outboard.torch.publish(name, loaded.state_dict() | dict(loaded.named_buffers()))
+        publish(name, folder)
         weights = outboard.torch.attach(name)
         print("loaded", name, flush=True)
 

@@ -1,6 +1,7 @@
 """outboard.torch. On the CPU driver, its tensors are the CPU's."""
 
 import os
+import runpy
 import signal
 import sys
 from pathlib import Path
@@ -117,3 +118,14 @@ def test_the_model_server_gives_the_same_logits_after_it_was_killed(python):
     second = serve()
     assert first[0].startswith("loaded") and second[0].startswith("attached")
     assert first[1] == second[1]
+
+
+def test_model_servers_that_start_together_may_both_publish():
+    transformers = pytest.importorskip("transformers")
+    small = transformers.GPT2Config(n_layer=1, n_head=1, n_embd=4)
+    transformers.GPT2LMHeadModel(small).save_pretrained("model")
+    example = Path(__file__).resolve().parents[2] / "client/examples/model_server.py"
+    publish = runpy.run_path(example)["publish"]
+    publish("raced", "model")
+    publish("raced", "model")
+    assert "lm_head.weight" in weights.attach("raced")

@@ -1,6 +1,7 @@
 """outboard.triton."""
 
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -65,3 +66,10 @@ def test_the_judge_outlives_its_entries(on_gpu, python):
         "slow": "overran",
         "sound": "right",
     }
+
+
+def test_the_judge_refuses_an_entry_that_wants_too_much(session, monkeypatch):
+    example = Path(__file__).resolve().parents[2] / "client/examples/judge.py"
+    judge = runpy.run_path(example)["judge"]
+    monkeypatch.setitem(judge.__globals__, "load", lambda gpu, _: gpu.empty(1 << 45, "u1"))
+    assert judge(Path("greedy.py"), session.zeros(2), None).startswith("refused")
