@@ -157,3 +157,28 @@ def test_a_published_array_keeps_its_type_and_outlives_its_maker(transport):
         reader.server.remove("records")
         with pytest.raises(outboard.NotFound):
             reader.attach("records")
+
+
+def test_a_field_that_is_an_array_gets_the_devices_byte_order(session):
+    records = np.array([([1, 2],)], [("pair", ">i4", 2)])
+    assert session.to_device(records).view("i4").numpy().tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("to", "of"),
+    [(np.s_[1:], np.s_[:-1]), (np.s_[2::2], np.s_[:-2:2]), (np.s_[::2], np.s_[:4]), (..., ...)],
+)
+def test_views_that_overlap_are_copied_as_numpys_are(session, to, of):
+    model = np.arange(8)
+    device = session.to_device(model)
+    device[to], model[to] = device[of], model[of].copy()
+    assert_array_equal(device.numpy(), model)
+
+
+def test_only_a_whole_array_is_published(session):
+    whole = session.empty(8, "f4", publishable=True)
+    for part in (whole[:2], whole[:4].reshape(2, 2), whole[2:], whole[::2]):
+        with pytest.raises(outboard.InvalidArgument, match="whole"):
+            part.publish("whole")
+    whole[:].reshape(2, 4).publish("whole")
+    session.server.remove("whole")

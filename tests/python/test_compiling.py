@@ -69,3 +69,11 @@ with outboard.connect() as gpu:
     maps = open("/proc/self/maps").read()
 assert not any(name in maps for name in ("libcuda", "libnvrtc", "libgrpc")), maps""",
     )
+
+
+@pytest.mark.parametrize("before", ["", "/* A comment. */ "])
+def test_the_cache_sees_a_header_with_an_absolute_path(session, before):
+    header = Path("a.h").absolute()
+    for value in (1, 2):
+        header.write_text(f"#define ANSWER {value}\n")
+        assert answer(session, f'{before}#include "{header}"\n{SOURCE}') == value

@@ -164,3 +164,11 @@ def test_a_pause_holds_work_back(gpu, kernels):
         assert word[0] == 0
     gpu.synchronize()
     assert word[0] == 5
+
+
+def test_a_reference_is_an_address(session):
+    twice = session.compile("__global__ void twice(double& x) { x *= 2; }")["twice"][1, 1]
+    with pytest.raises(outboard.ArgumentError, match="pass an array"):
+        twice(1.5)
+    twice(x := session.to_device([1.5]))
+    assert x.numpy() == 3

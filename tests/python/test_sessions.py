@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -73,7 +74,7 @@ def later(action):
     return timer
 
 
-@pytest.mark.parametrize("wait", ["session", "stream", "event", "read"])
+@pytest.mark.parametrize("wait", ["session", "stream", "event", "read", "limit"])
 def test_a_wait_lets_threads_run_and_answers_ctrl_c(gpu, kernels, wait):
     flag, x = gpu.pinned(1, "i4"), gpu.to_device([7])
     kernels["hold"][1, 1](flag)
@@ -82,6 +83,7 @@ def test_a_wait_lets_threads_run_and_answers_ctrl_c(gpu, kernels, wait):
         "stream": gpu.default_stream.synchronize,
         "event": gpu.default_stream.record().synchronize,
         "read": x.numpy,
+        "limit": lambda: (time.sleep(0.05), gpu.set_limit("stack", 4096)),  # Once it runs.
     }
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:

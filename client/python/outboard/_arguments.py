@@ -48,8 +48,8 @@ class Declared(NamedTuple):
 
 def _declared(text: str) -> Declared:
     if re.search(r"[<(]", text):  # A template, or something of a function's.
-        return Declared(text, bool(re.search(r"\*[\w\s]*$", text)), None)
-    stars = text.count("*") + text.count("[")
+        return Declared(text, bool(re.search(r"[*&][\w\s]*$", text)), None)
+    stars = text.count("*") + text.count("[") + ("&" in text)  # A reference is an address.
     words = re.findall(r"[\w:]+", text.partition("*")[0].replace("std::", ""))
     words = [word for word in words if word not in _QUALIFIERS]
     number = _NUMBERS.get(words[0]) if words else None

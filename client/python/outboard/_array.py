@@ -29,6 +29,8 @@ class DeviceArray(_native.Pointer):
     published: Published | None = None
     """What Session.attach() found."""
 
+    _whole = True  # It covers its buffer.
+
     def __init__(self, session: Session, owner: _native.Handle, address: int, layout: Layout):
         self.session = session
         self.contiguous = layout.contiguous
@@ -88,7 +90,7 @@ class DeviceArray(_native.Pointer):
 
     def __getitem__(self, key: object) -> DeviceArray:
         offset, layout = _layout.select(self._layout, key)
-        return DeviceArray(self.session, self._handle, self._address + offset, layout)
+        return self._view(offset, layout)
 
     def __setitem__(self, key: object, value: object) -> None:
         view = self[key]
@@ -210,7 +212,7 @@ class DeviceArray(_native.Pointer):
             (unsigned("a user's id", user, 32), bool(choice("a grant", right, ("r", "rw"))))
             for user, right in (grants or {}).items()
         ]
-        if self._start() != buffer.address() or not self.contiguous:
+        if not self._whole:
             raise InvalidArgument("only a whole array can be published")
         self.session.synchronize()
         header = _layout.to_header(self._layout) if metadata is None else metadata
@@ -231,7 +233,12 @@ class DeviceArray(_native.Pointer):
             raise InvalidArgument(f"{self!r} is not contiguous; use its copy()")
         if layout.nbytes != self.nbytes:
             raise InvalidArgument(f"{self!r} cannot be seen as {layout.shape} of {layout.dtype}")
-        return DeviceArray(self.session, self._handle, self._address, layout)
+        return self._view(0, layout)
+
+    def _view(self, offset: int, layout: Layout) -> DeviceArray:
+        view = DeviceArray(self.session, self._handle, self._address + offset, layout)
+        view._whole = self._whole and layout.nbytes == self.nbytes
+        return view
 
     def _check_match(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         if (shape, dtype) != (self.shape, self.dtype):
@@ -257,6 +264,11 @@ class DeviceArray(_native.Pointer):
 
     def _copy(self, target: DeviceArray, source: DeviceArray, stream: Stream | None) -> None:
         queue, to, of = self.session._on(stream, target, source), target._start(), source._start()
+        if (
+            target._handle is source._handle
+            and -target._layout.span < to - of < source._layout.span
+        ):
+            return self._copy(target, source.copy(stream), stream)  # They may overlap.
         if self.size == 0 or (target.contiguous and source.contiguous):
             return queue.copy(to, of, self.nbytes)
         for rows in _layout.plan_copy(to, target._layout, of, source._layout):

@@ -21,7 +21,7 @@ from outboard._errors import CompileError, InvalidArgument, NotFound, Timeout, U
 
 _MAX_SOURCE_BYTES = 256 << 20
 _NO_NVRTC = 3  # How _nvrtc.py exits without its compiler.
-_INCLUDE = re.compile(rb'^[^\S\n]*#[^\S\n]*include\s*(?:["<]([^">\n]+)[">])?', re.MULTILINE)
+_INCLUDE = re.compile(rb'(?:^|[\r\n]|\*/)[^\S\r\n]*#[^\S\r\n]*include\s*(?:["<]([^">\n]+)[">])?')
 
 
 def _decode(content: bytes) -> str:
@@ -106,7 +106,7 @@ def _headers(job: Job) -> dict[str, bytes] | None:
         for name in _INCLUDE.findall(text.removeprefix(codecs.BOM_UTF8)):
             if not name:
                 return None  # A macro names it.
-            for folder in (*beside, *job.include_dirs):
+            for folder in ("/",) if name.startswith(b"/") else (*beside, *job.include_dirs):
                 path = Path(folder, os.fsdecode(name))
                 if (key := os.path.realpath(path)) not in found and path.is_file():
                     found[key] = path.read_bytes()

@@ -24,6 +24,12 @@ class Layout(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
     @property
+    def span(self) -> int:
+        """The bytes from the start of the first item to the end of the last."""
+        last = sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
+        return 0 if 0 in self.shape else last + self.dtype.itemsize
+
+    @property
     def contiguous(self) -> bool:
         expected = self.dtype.itemsize
         for size, stride in zip(self.shape[::-1], self.strides[::-1], strict=True):
@@ -43,7 +49,8 @@ def device_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     found = np.dtype(dtype)
     if found.hasobject or found.itemsize == 0:
         raise InvalidArgument(f"a device cannot hold items of the type {found}")
-    return found if found.isnative else found.newbyteorder("=")
+    native = found.newbyteorder("=")  # `isnative` does not look into a field that is an array.
+    return found if found == native else native
 
 
 def dense(shape: Shape, dtype: DTypeLike) -> Layout:
@@ -129,7 +136,8 @@ def from_header(metadata: bytes, size: int) -> Layout:
     try:
         if np.lib.format.read_magic(header) == (2, 0):
             shape, fortran, dtype = np.lib.format.read_array_header_2_0(header)
-            if not fortran and dtype.isnative and (layout := dense(shape, dtype)).nbytes == size:
+            layout = dense(shape, dtype)
+            if not fortran and dtype == device_dtype(dtype) and layout.nbytes == size:
                 return layout
     except Exception:  # It is anybody's text, and NumPy's parser fails in many ways.
         pass

@@ -79,7 +79,8 @@ class Session:
 
     def set_limit(self, limit: Literal["stack", "heap", "printf"], size: int) -> None:
         number = choice("a limit", limit, ("stack", "heap", "printf")) + 1
-        self._handle.set_limit(number, unsigned("a limit", size, 64))
+        size = unsigned("a limit", size, 64)
+        interruptibly(lambda: self._handle.set_limit(number, size))  # It waits for running kernels.
 
     def read_output(self) -> Output:
         """What finished kernels have printed since the last call. It works after a loss too."""
