@@ -38,6 +38,7 @@ NOT_FOR_KERNELS = [
     "misc-use-anonymous-namespace",
     "readability-identifier-naming",
 ]
+KERNEL_CHECKS = "--checks=" + ",".join(f"-{name}" for name in NOT_FOR_KERNELS)
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,25 @@ def kernel_unit(source: Path, build: Path) -> Unit:
     """CUDA C++ as the CPU driver's compiler sees it, which also covers kernels/cpu/."""
     folders = (f"-I{ROOT}", f"-I{build}/share/outboard/include")
     flags = ("-std=gnu++20", *folders, "-include", "kernels/cpu/language.h", "-xc++")
-    checks = "--checks=" + ",".join(f"-{name}" for name in NOT_FOR_KERNELS)
-    return Unit(source, ROOT, ("g++", *flags, "-c", str(source)), (checks,))
+    return Unit(source, ROOT, ("g++", *flags, "-c", str(source)), (KERNEL_CHECKS,))
+
+
+def program_unit(source: Path, build: Path) -> Unit:
+    """A whole program for nvcc. Clang reads its host's side, and sees its kernels too."""
+    nvcc = re.findall(r"OUTBOARD_NVCC:\w+=(.*)", (build / "CMakeCache.txt").read_text())[0]
+    toolkit = Path(nvcc).resolve().parents[1]
+    # Clang asks for this header of cuRAND's, which a toolkit need not have.
+    (build / "tidy").mkdir(exist_ok=True)
+    (build / "tidy/curand_mtgp32_kernel.h").touch()
+    clang = ("-xcuda", "--cuda-host-only", "-nocudalib", f"--cuda-path={toolkit}")
+    folders = (f"-isystem{toolkit}/include/cccl", f"-idirafter{build}/tidy")
+    options = (*(f"--extra-arg-before={flag}" for flag in clang + folders), KERNEL_CHECKS)
+    return Unit(source, ROOT, (nvcc, "-std=c++20", f"-I{ROOT}", str(source)), options)
+
+
+def cuda_unit(source: Path, build: Path) -> Unit:
+    is_program = re.search(r"<<<|^int main\(", source.read_text(), re.MULTILINE)
+    return (program_unit if is_program else kernel_unit)(source, build)
 
 
 @functools.cache
@@ -147,7 +165,7 @@ def main() -> int:
     build, *files = (Path(argument).resolve() for argument in sys.argv[1:])
     if not (build / "compile_commands.json").exists():
         sys.exit(f"clang-tidy needs a finished build in {build}; tests/run makes one")
-    known = load_units(build) + [kernel_unit(f, build) for f in files if f.suffix == ".cu"]
+    known = load_units(build) + [cuda_unit(f, build) for f in files if f.suffix == ".cu"]
 
     PASSES.mkdir(parents=True, exist_ok=True)
     for mark in PASSES.iterdir():

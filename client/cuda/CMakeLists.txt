@@ -36,4 +36,4 @@ target_link_libraries(outboard_cuda PRIVATE outboard absl::inlined_vector $<LINK
 
 outboard_add_drop_in(cudart 13 runtime)
 target_compile_definitions(outboard_cudart PRIVATE CUDA_ENABLE_DEPRECATED)
-target_link_libraries(outboard_cudart PRIVATE outboard_cuda)
+target_link_libraries(outboard_cudart PRIVATE outboard_cuda $<LINK_ONLY:outboard_ipc>)

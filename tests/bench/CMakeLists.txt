@@ -22,7 +22,7 @@ target_link_libraries(outboard-bench-client PRIVATE bench_workloads outboard::cl
 # It has no path to the runtime that it is linked with, so it gets whichever the loader finds.
 add_custom_command(OUTPUT nvcc_side.o
   COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} "${OUTBOARD_NVCC}" -c -O2 ${OUTBOARD_NVCC_FLAGS}
-          -Xfatbin=-compress-all "-I${PROJECT_SOURCE_DIR}"
+          "-I${PROJECT_SOURCE_DIR}"
           "${CMAKE_CURRENT_SOURCE_DIR}/nvcc_side.cu" -o nvcc_side.o
   DEPENDS nvcc_side.cu poisson.h "${PROJECT_SOURCE_DIR}/kernels/poisson.cu"
   VERBATIM)

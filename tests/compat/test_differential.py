@@ -76,7 +76,9 @@ def without_absent_features(ours, native):
     return [one for one, _ in kept], [other for _, other in kept]
 
 
-@pytest.mark.parametrize("name", ["AsyncCopies", "Callbacks", "Capture", "DefaultStreams", "Printing"])
+@pytest.mark.parametrize(
+    "name", ["AsyncCopies", "Callbacks", "Capture", "DefaultStreams", "Printing"]
+)
 def test_scenario_over_grpc(name, outboard, root, module_path):
     command = [root / "bin/outboard-scenarios", name, module_path("tests/scenarios")]
     result = outboard("--transport", "grpc", "exec", "--", *command)

@@ -111,6 +111,11 @@ def test_the_memory_limit_is_the_devices_size(outboard, command):
     assert "cuMemAlloc_v2 gives CUDA_ERROR_OUT_OF_MEMORY" in result.stderr
 
 
+def test_a_freed_block_is_reused_but_stands_in_no_allocations_way(outboard, command):
+    result = outboard("exec", "--memory-limit", "1 GiB", *command("FreedBlocks"))
+    assert outcomes(result.stdout) == ["7", "ok"]
+
+
 @pytest.mark.parametrize(
     ("victim", "error"), [("worker", "UNKNOWN"), ("server", "DEVICE_UNAVAILABLE")]
 )

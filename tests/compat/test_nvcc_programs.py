@@ -11,6 +11,7 @@ BUILDS = {
     "language": ["language.cu", "--extended-lambda"],
     "units": ["units.cu", "other_unit.cu"],
     "separate": ["units.cu", "other_unit.cu", "-rdc=true"],
+    "separate_from_ptx": ["units.cu", "other_unit.cu", "-rdc=true", "-arch=sm_75"],
     "loader": ["units.cu"],
     "library.so": ["other_unit.cu", "-shared", "-Xcompiler=-fPIC"],
     "threads": ["threads.cu", "--default-stream", "per-thread"],
@@ -33,6 +34,7 @@ OUTPUTS = {
     ],
     "units": UNITS,
     "separate": [*UNITS, "across 21"],
+    "separate_from_ptx": [*UNITS, "across 21"],
     "loader": UNITS,
     "threads": 8 * ["1"],
 }
@@ -45,7 +47,8 @@ def built(driver, request, tmp_path_factory):
     nvcc, folder = request.getfixturevalue("nvcc"), tmp_path_factory.mktemp("programs")
 
     def build(name):
-        nvcc("-cudart", "shared", "-arch=native", *BUILDS[name], "-o", folder / name, cwd=PROGRAMS)
+        target = [] if "ptx" in name else ["-arch=native"]
+        nvcc("-cudart", "shared", *target, *BUILDS[name], "-o", folder / name, cwd=PROGRAMS)
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(build, BUILDS))

@@ -35,7 +35,13 @@ def test_there_is_no_device_until_a_server_comes(serverless, start_server, comma
 
 def test_works_again_after_a_fault_and_a_reset_by_any_thread(outboard, command):
     result = outboard("exec", *command("RuntimeFaultAndReset"))
-    assert outcomes(result.stdout) == 2 * ["cudaErrorIllegalAddress", "ok", "33"]
+    fault = "cudaErrorIllegalAddress"
+    assert outcomes(result.stdout) == [fault, "33", "ok", fault, "33", fault]
+
+
+def test_a_graph_holds_up_neither_its_caller_nor_another_stream(outboard, command):
+    result = outboard("exec", *command("GraphBesideHeldStream"))
+    assert outcomes(result.stdout) == ["cudaErrorNotReady", "2"]
 
 
 def test_a_forked_child_runs_its_parents_kernels(outboard, command):

@@ -124,12 +124,12 @@ def test_a_pinned_array_outlives_its_session(gpu):
 
 
 def test_memory_goes_back_with_the_last_view():
-    with outboard.connect(device_memory_limit=100 << 20) as gpu:
-        view = gpu.empty(60 << 20, "u1")[5:9]
+    with outboard.connect(device_memory_limit=2 << 30) as gpu:
+        view = gpu.empty(1100 << 20, "u1")[5:9]
         with pytest.raises(outboard.ResourceExhausted):
-            gpu.empty(60 << 20, "u1")
+            gpu.empty(1100 << 20, "u1")
         del view
-        assert gpu.empty(60 << 20, "u1").nbytes == 60 << 20
+        assert gpu.empty(1100 << 20, "u1").nbytes == 1100 << 20
 
 
 def test_a_freed_array_and_its_views_are_refused(gpu, kernels):

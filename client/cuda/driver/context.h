@@ -12,7 +12,7 @@
 #include <mutex>
 #include <vector>
 
-#include "client/cuda/driver/last_freed.h"
+#include "client/cuda/driver/freed_blocks.h"
 #include "client/cuda/driver/process.h"
 #include "client/cuda/driver/result.h"
 #include "outboard/session.h"
@@ -35,7 +35,7 @@ class Instance : public std::enable_shared_from_this<Instance> {
   uint64_t id() const { return id_; }
   const Session& session() const { return session_; }
   uint64_t memory_bytes() const { return memory_bytes_; }
-  LastFreed& last_freed() { return last_freed_; }
+  FreedBlocks& freed_blocks() { return freed_blocks_; }
   Stream& legacy_stream() const { return *legacy_stream_; }
 
   // Not CUDA_SUCCESS from the first fault on.
@@ -87,7 +87,7 @@ class Instance : public std::enable_shared_from_this<Instance> {
   const Session session_;
   const uint64_t memory_bytes_;
   std::shared_ptr<Stream> legacy_stream_;
-  LastFreed last_freed_;
+  FreedBlocks freed_blocks_{memory_bytes_};
   std::atomic<CUresult> error_ = CUDA_SUCCESS;
   std::atomic<bool> busy_ = false;
   std::atomic<int> synchronizing_ = 0;

@@ -212,6 +212,16 @@ CUresult CopyIn(Stream* stream, Side target, Side source, Extent extent, Manner 
     return stream->Synchronize();
   };
 
+  const auto count_as_staged = [&] {
+    ++instance.staged_copies;
+    return std::shared_ptr<Instance>(&instance, [](Instance* owner) { --owner->staged_copies; });
+  };
+
+  if (to.on_host() && from.on_host() && manner == Manner::kInGraph) {
+    return stream->SubmitToHost([=, counted = count_as_staged()](CUresult before, const Queue&) {
+      if (before == CUDA_SUCCESS) CopyOnHost(to, from, extent);
+    });
+  }
   if (to.on_host() && from.on_host()) {
     RETURN_IF_FAILED(drain());
     CopyOnHost(to, from, extent);
@@ -234,15 +244,13 @@ CUresult CopyIn(Stream* stream, Side target, Side source, Extent extent, Manner 
       (manner == Manner::kAsync && (to.on_host() ? to : from).range.has_value())) {
     const auto staging = std::make_shared<Staging>(Staging{to, from, extent});
     RETURN_IF_FAILED(instance.Check(staging->Prepare(instance, stream->queue())));
-    ++instance.staged_copies;
-    const std::shared_ptr<Instance> counted(&instance,
-                                            [](Instance* owner) { --owner->staged_copies; });
-    return stream->SubmitToHost([=](CUresult before, const Queue& side) {
-      if (before != CUDA_SUCCESS) return;
-      absl::Status status = staging->Run(side);
-      status.Update(side.Synchronize());
-      counted->CheckWait(status);
-    });
+    return stream->SubmitToHost(
+        [=, counted = count_as_staged()](CUresult before, const Queue& side) {
+          if (before != CUDA_SUCCESS) return;
+          absl::Status status = staging->Run(side);
+          status.Update(side.Synchronize());
+          counted->CheckWait(status);
+        });
   }
   // Ordinary memory is read at once, but the stream may be waiting for a task that writes it.
   if (from.on_host() && stream->MayFollowHostTask()) RETURN_IF_FAILED(drain());

@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "client/cuda/driver/captures.h"
@@ -25,7 +26,12 @@ struct Graph {
 
   // Of an executable one.
   cuuint64_t flags = 0;
-  std::shared_ptr<Stream> last_stream;
+  struct LastLaunch {
+    std::mutex mutex;
+    uint64_t stream = 0;
+    outboard::Event end;
+  };
+  std::shared_ptr<LastLaunch> last_launch;
 };
 
 }  // namespace outboard::cuda

@@ -17,16 +17,18 @@ CUresult FindGraph(const Handles<Handle, Graph>& graphs, Handle handle, Graph** 
   return *graph != nullptr ? found : CUDA_ERROR_INVALID_VALUE;
 }
 
-// Launches of one graph never overlap. Most stay on one stream, and so need no event.
-CUresult FollowLastLaunch(Graph& graph, Stream& stream) {
-  if (graph.last_stream.get() == &stream) return CUDA_SUCCESS;
-  if (const std::shared_ptr<Stream> last = graph.last_stream) {
-    const absl::StatusOr<outboard::Event> end = stream.instance().session().CreateEvent();
-    RETURN_IF_FAILED(stream.instance().Check(end.ok() ? last->queue().Record(*end) : end.status()));
+// Launches of one graph never overlap.
+CUresult Launch(const Graph& graph, Stream& stream) {
+  Graph::LastLaunch& last = *graph.last_launch;
+  const std::lock_guard lock(last.mutex);
+  if (last.stream != 0 && last.stream != stream.id()) {
     stream.NoteWait();
-    RETURN_IF_FAILED(stream.Submit([&](const Queue& queue) { return queue.Wait(*end); }));
+    RETURN_IF_FAILED(stream.Submit([&](const Queue& queue) { return queue.Wait(last.end); }));
   }
-  graph.last_stream = stream.shared_from_this();
+  for (const Step& step : graph.steps) RETURN_IF_FAILED(step(stream));
+  RETURN_IF_FAILED(stream.instance().Check(stream.queue().Record(last.end)));
+  last.stream = stream.id();
+  if (graph.may_print) stream.NotePrinter();
   return CUDA_SUCCESS;
 }
 
@@ -112,7 +114,11 @@ CUresult api::GraphInstantiateWithFlags(CUgraphExec* made, CUgraph handle,
     return NotSupported("a graph that the device launches");
   if (made == nullptr || (flags & ~kHarmless) != 0) return CUDA_ERROR_INVALID_VALUE;
   auto executable = std::make_shared<Graph>(*graph);
+  absl::StatusOr<outboard::Event> end = graph->owner->session().CreateEvent();
+  RETURN_IF_FAILED(graph->owner->Check(end.status()));
   executable->flags = flags;
+  executable->last_launch = std::make_shared<Graph::LastLaunch>();
+  executable->last_launch->end = *std::move(end);
   return Answer(made, ThisProcess().executable_graphs.Add(std::move(executable)));
 }
 
@@ -164,8 +170,7 @@ CUresult api::GraphUpload(CUgraphExec handle, CUstream stream_handle) {
   return FindGraph(ThisProcess().executable_graphs, handle, &graph);
 }
 
-// Note: A graph's branches run one after another, in the order of their capture. On another
-// stream than the last time, it also waits for all that has been queued there.
+// Note: A graph's branches run one after another, in the order of their capture.
 CUresult api::GraphLaunch(CUgraphExec handle, CUstream stream_handle) {
   Graph* graph = nullptr;
   Stream* stream = nullptr;
@@ -173,10 +178,7 @@ CUresult api::GraphLaunch(CUgraphExec handle, CUstream stream_handle) {
   RETURN_IF_FAILED(FindGraph(ThisProcess().executable_graphs, handle, &graph));
   if (graph->owner != &stream->instance()) return NotSupported("a graph across contexts");
   RETURN_IF_FAILED(ThisProcess().captures.Refuse(*stream));
-  RETURN_IF_FAILED(FollowLastLaunch(*graph, *stream));
-  for (const Step& step : graph->steps) RETURN_IF_FAILED(step(*stream));
-  if (graph->may_print) stream->NotePrinter();
-  return CUDA_SUCCESS;
+  return Launch(*graph, *stream);
 }
 
 CUresult api::GraphExecDestroy(CUgraphExec handle) {

@@ -115,7 +115,15 @@ CUresult api::GetExportTable(const void** table, const CUuuid*) {
   dladdr(ThisThread().caller, &caller);
   std::string file = caller.dli_fname != nullptr ? caller.dli_fname : "";
   file.erase(0, file.rfind('/') + 1);
-  if (!IsCompiler(file) && ThisProcess().IsFirstTime("cuGetExportTable")) {
+  if (IsCompiler(file) || !ThisProcess().IsFirstTime("cuGetExportTable"))
+    return CUDA_ERROR_NOT_SUPPORTED;
+  if (file.starts_with("libcudart.so")) {
+    Say("this program has loaded NVIDIA's " + Quote(caller.dli_fname) +
+        ", which needs the private tables of NVIDIA's driver.\n  To get Outboard's runtime, it "
+        "must "
+        "be built with CUDA 13, and name no other by a path or a DT_RPATH (link with "
+        "--enable-new-dtags).");
+  } else {
     Say(absl::StrCat(
         file.empty() ? "this program" : Quote(file),
         " asks for the private tables of NVIDIA's driver (cuGetExportTable), which "

@@ -112,11 +112,9 @@ CUresult ReadExtra(void** extra, size_t needed, std::string& packed) {
   return CUDA_SUCCESS;
 }
 
-CUresult Launch(CUfunction handle, const LaunchOptions& options, CUstream stream_handle,
-                void** values, void** extra) {
-  Stream* stream = nullptr;
+CUresult LaunchIn(Stream* stream, CUfunction handle, const LaunchOptions& options, void** values,
+                  void** extra) {
   Function* function = nullptr;
-  RETURN_IF_FAILED(FindStream(stream_handle, &stream));
   Instance& instance = stream->instance();
   RETURN_IF_FAILED(FindFunction(handle, &instance, &function));
   if (&function->instance() != &instance) return CUDA_ERROR_INVALID_HANDLE;
@@ -140,6 +138,16 @@ CUresult Launch(CUfunction handle, const LaunchOptions& options, CUstream stream
   }));
   if (function->info().may_print) stream->NotePrinter();
   return CUDA_SUCCESS;
+}
+
+CUresult Launch(CUfunction function, const LaunchOptions& options, CUstream handle, void** values,
+                void** extra) {
+  Stream* stream = nullptr;
+  RETURN_IF_FAILED(FindStream(handle, &stream));
+  const CUresult result = LaunchIn(stream, function, options, values, extra);
+  // A graph must not come to lack a kernel.
+  if (result != CUDA_SUCCESS) ThisProcess().captures.Refuse(*stream);
+  return result;
 }
 
 }  // namespace

@@ -10,6 +10,15 @@ namespace {
 
 using Kind = Range::Kind;
 
+template <typename Allocate>
+absl::StatusOr<Buffer> Reuse(Instance& instance, size_t size, Allocate allocate) {
+  if (Buffer freed = instance.freed_blocks().Take(size); freed.size() == size) return freed;
+  absl::StatusOr<Buffer> buffer = allocate();
+  if (absl::IsResourceExhausted(buffer.status()) && instance.freed_blocks().Release())
+    return allocate();
+  return buffer;
+}
+
 // `range` has all but the address.
 CUresult Keep(absl::StatusOr<Buffer>&& buffer, Range range, CUdeviceptr* address) {
   RETURN_IF_FAILED(range.instance->Check(buffer.status()));
@@ -34,7 +43,7 @@ CUresult Free(CUdeviceptr address, Kind kind, bool async = false) {
   // A copy that a task has yet to make is not in the session's queues.
   if (async && owner.staged_copies == 0) return owner.error();
   RETURN_IF_FAILED(owner.SynchronizeIfBusy());
-  if (kind == Kind::kDevice) owner.last_freed().Keep(std::move(entry->buffer));
+  if (kind == Kind::kDevice) owner.freed_blocks().Keep(std::move(entry->buffer));
   return CUDA_SUCCESS;
 }
 
@@ -50,6 +59,7 @@ CUresult CheckNotCapturing(const Stream& stream) {
 CUresult api::MemGetInfo(size_t* free, size_t* total) {
   Instance* instance = nullptr;
   RETURN_IF_FAILED(CurrentInstance(&instance));
+  instance->freed_blocks().Release();
   const absl::StatusOr<uint64_t> bytes = instance->session().FreeMemory();
   RETURN_IF_FAILED(instance->Check(bytes.status()));
   AnswerIfAsked(free, std::min(*bytes, instance->memory_bytes()));
@@ -62,8 +72,7 @@ CUresult api::MemAlloc(CUdeviceptr* address, size_t size) {
   RETURN_IF_FAILED(CurrentInstance(&instance));
   if (address == nullptr || size == 0) return CUDA_ERROR_INVALID_VALUE;
   RETURN_IF_FAILED(ThisProcess().captures.CheckUnsafeCall());
-  Buffer freed = instance->last_freed().Take(size);
-  return Keep(freed.size() == size ? std::move(freed) : instance->session().Allocate(size),
+  return Keep(Reuse(*instance, size, [&] { return instance->session().Allocate(size); }),
               {.size = size, .instance = instance}, address);
 }
 
@@ -81,6 +90,8 @@ CUresult api::MemAllocPitch(CUdeviceptr* address, size_t* pitch, size_t width, s
   return Answer(pitch, RoundUp(width, kAlignment));
 }
 
+// Note: The context keeps the last eight blocks for reuse, up to 1 GiB and a 32nd of its memory. It
+// gives them up when an allocation fails, or the program asks what is free.
 CUresult api::MemFree(CUdeviceptr address) {
   return address == 0 ? CUDA_SUCCESS : Free(address, Kind::kDevice);
 }
@@ -97,9 +108,8 @@ CUresult api::MemAllocFromPoolAsync(CUdeviceptr* address, size_t size, CUmemoryP
   if (&pool->device != &instance.device())
     return NotSupported("allocating from another device's pool");
   if (size == 0) return Answer(address, 0);
-  Buffer freed = instance.last_freed().Take(size);
   absl::StatusOr<Buffer> buffer =
-      freed.size() == size ? std::move(freed) : instance.session().Allocate(size, stream->queue());
+      Reuse(instance, size, [&] { return instance.session().Allocate(size, stream->queue()); });
   if (buffer.ok() && !pool->Take(size)) return CUDA_ERROR_OUT_OF_MEMORY;
   return Keep(std::move(buffer), {.size = size, .instance = &instance, .pool = handle}, address);
 }

@@ -68,8 +68,10 @@ Result Copy(const Side& to, const Side& from, const cudaExtent& extent, const cu
 
 Result CopyRows(const Side& to, const Side& from, const cudaExtent& extent,
                 const cudaMemcpyKind& kind, When when) {
-  const bool has_rows = extent.width > 0 && (extent.height > 1 || extent.depth > 1);
-  if (has_rows && std::min(to.pitch, from.pitch) < extent.width) return cudaErrorInvalidPitchValue;
+  if (const size_t pitch = std::min(to.pitch, from.pitch); pitch < extent.width) {
+    if (extent.height > 1 || extent.depth > 1) return cudaErrorInvalidPitchValue;
+    if (pitch != 0 && extent.height == 1) return cudaErrorInvalidValue;
+  }
   return Copy(to, from, extent, kind, when);
 }
 

@@ -77,10 +77,12 @@ Result api::GetDeviceFlags(unsigned* flags) {
   return Answer(flags, *flags | cudaDeviceMapHost);
 }
 
-// Note: The program can use the device again afterwards, even after a fault.
+// Note: The program can use the device again afterwards, even after a fault. The calling thread's
+// last error is cleared.
 Result api::DeviceReset() {
   CUdevice device = 0;
   RETURN_IF_FAILED(CurrentDevice(&device));
+  g_thread.last_error = cudaSuccess;
   return cuDevicePrimaryCtxReset(device);
 }
 

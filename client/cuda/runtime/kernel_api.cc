@@ -108,9 +108,15 @@ Result api::FuncGetAttributes(cudaFuncAttributes* all, const void* kernel) {
   });
 }
 
+// What is set for a library's kernel outlasts a reset.
 Result api::FuncSetAttribute(const void* kernel, cudaFuncAttribute which, int value) {
+  const auto attribute = As<CUfunction_attribute>(which);
+  CUdevice device = 0;
+  RETURN_IF_FAILED(CurrentDevice(&device));
   return With(kernel, [&](CUfunction function) {
-    return cuFuncSetAttribute(function, As<CUfunction_attribute>(which), value);
+    return function == kernel
+               ? cuFuncSetAttribute(function, attribute, value)
+               : cuKernelSetAttribute(attribute, value, std::bit_cast<CUkernel>(function), device);
   });
 }
 

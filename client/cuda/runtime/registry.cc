@@ -1,5 +1,6 @@
 #include "client/cuda/runtime/registry.h"
 
+#include <fatbinary_section.h>
 #include <pthread.h>
 
 #include <cstdlib>
@@ -9,12 +10,15 @@
 #include <unordered_map>
 #include <utility>
 
+#include "proto/image/image.h"
+
 namespace outboard::cuda::runtime {
 
 struct Binary {
   const void* wrapper;
   CUlibrary library = nullptr;
   bool has_managed_variable = false;
+  bool is_relinked = false;
 };
 
 namespace {
@@ -45,7 +49,10 @@ Registry& TheRegistry();
 // The driver starts afresh in a child.
 void ForgetHandles() {
   Registry& registry = TheRegistry();
-  for (Binary& binary : registry.binaries) binary.library = nullptr;
+  for (Binary& binary : registry.binaries) {
+    binary.library = nullptr;
+    binary.is_relinked = false;
+  }
   for (auto& [on_host, symbol] : registry.symbols) symbol.kernel = nullptr;
   registry.mutex.unlock();
 }
@@ -69,6 +76,44 @@ Result Load(Binary& binary) {
   if (std::atexit([] { TheRegistry().exiting = true; }) != 0) return cudaErrorMemoryAllocation;
   return cuLibraryLoadData(&binary.library, binary.wrapper, nullptr, nullptr, 0, nullptr, nullptr,
                            0);
+}
+
+// A program that was built with -rdc has linked code only for the architectures that it named. For
+// any other, its parts come with their PTX.
+CUresult LinkParts(const void* wrapper, CUlibrary* library) {
+  const auto& whole = *static_cast<const __fatBinC_Wrapper_t*>(wrapper);
+  if (whole.version != FATBINC_LINK_VERSION) return CUDA_ERROR_NO_BINARY_FOR_GPU;
+  CUlinkState link = nullptr;
+  RETURN_IF_FAILED(cuLinkCreate(0, nullptr, nullptr, &link));
+  const std::unique_ptr<CUlinkState_st, CUresult (*)(CUlinkState)> destroy(link, cuLinkDestroy);
+  for (auto* part = static_cast<char**>(whole.filename_or_fatbins); *part != nullptr; ++part) {
+    RETURN_IF_FAILED(cuLinkAddData(link, CU_JIT_INPUT_FATBINARY, *part, image::SizeAt(*part),
+                                   "a part of the program", 0, nullptr, nullptr));
+  }
+  void* code = nullptr;
+  size_t size = 0;
+  RETURN_IF_FAILED(cuLinkComplete(link, &code, &size));
+  return cuLibraryLoadData(library, code, nullptr, nullptr, 0, nullptr, nullptr, 0);
+}
+
+// Calls `use` with the binary's library, and without the lock.
+template <typename Use>
+Result InLibrary(std::unique_lock<std::mutex>& lock, Binary& binary, Use use) {
+  RETURN_IF_FAILED(Load(binary));
+  const Binary before = binary;
+  lock.unlock();
+  const CUresult result = use(before.library);
+  if (result != CUDA_ERROR_NO_BINARY_FOR_GPU || before.is_relinked) return result;
+
+  CUlibrary linked = nullptr;
+  RETURN_IF_FAILED(LinkParts(before.wrapper, &linked));
+  lock.lock();
+  const bool is_first = !std::exchange(binary.is_relinked, true);
+  if (is_first) binary.library = linked;  // Another thread may still be asking the old one.
+  CUlibrary library = binary.library;
+  lock.unlock();
+  if (!is_first) cuLibraryUnload(linked);
+  return use(library);
 }
 
 }  // namespace
@@ -108,11 +153,10 @@ Result FindKernel(const void* on_host, CUkernel* kernel) {
   *kernel = symbol != nullptr ? symbol->kernel : nullptr;
   if (symbol == nullptr || *kernel != nullptr) return cudaSuccess;
 
-  RETURN_IF_FAILED(Load(*symbol->binary));
   const Symbol wanted = *symbol;
-  CUlibrary library = wanted.binary->library;
-  lock.unlock();
-  RETURN_IF_FAILED(cuLibraryGetKernel(kernel, library, wanted.name));
+  RETURN_IF_FAILED(InLibrary(lock, *wanted.binary, [&](CUlibrary library) {
+    return cuLibraryGetKernel(kernel, library, wanted.name);
+  }));
   lock.lock();
   symbol = registry.Find(on_host, SymbolKind::kKernel);
   if (symbol != nullptr && symbol->binary == wanted.binary) symbol->kernel = *kernel;
@@ -124,10 +168,10 @@ Result FindVariable(const void* on_host, CUdeviceptr* address, size_t* size) {
   std::unique_lock lock(registry.mutex);
   const Symbol* symbol = registry.Find(on_host, SymbolKind::kVariable);
   if (symbol == nullptr) return cudaErrorInvalidSymbol;
-  RETURN_IF_FAILED(Load(*symbol->binary));
-  const auto [library, name] = std::pair(symbol->binary->library, symbol->name);
-  lock.unlock();
-  const CUresult found = cuLibraryGetGlobal(address, size, library, name);
+  const Result found =
+      InLibrary(lock, *symbol->binary, [&, name = symbol->name](CUlibrary library) {
+        return cuLibraryGetGlobal(address, size, library, name);
+      });
   return found == CUDA_ERROR_NOT_FOUND ? Result(cudaErrorInvalidSymbol) : found;
 }
 

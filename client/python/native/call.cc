@@ -1,7 +1,6 @@
 #include "client/python/native/call.h"
 
 #include <algorithm>
-#include <chrono>
 
 #include "client/python/native/info.h"
 
@@ -14,22 +13,6 @@ nb::module_ Errors() { return nb::module_::import_("outboard._errors"); }
   PyErr_SetObject(error.type().ptr(), error.ptr());
   throw nb::python_error();
 }
-
-class Countdown {
- public:
-  explicit Countdown(int64_t timeout_ns) : timeout_ns_(timeout_ns) {}
-
-  int64_t left() const {
-    return std::max<int64_t>(0,
-                             timeout_ns_ - (Clock::now() - start_) / std::chrono::nanoseconds(1));
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-
-  const int64_t timeout_ns_;
-  const Clock::time_point start_ = Clock::now();
-};
 
 // False if the slice has passed and there is time for another.
 bool TrySlice(const AnyHandle& on, const Countdown& countdown, int64_t slice_ns, const Call& call) {

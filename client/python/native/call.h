@@ -6,6 +6,8 @@
 
 #include <nanobind/nanobind.h>
 
+#include <algorithm>
+#include <chrono>
 #include <cstdint>
 #include <functional>
 
@@ -20,6 +22,22 @@ using Call = std::function<outboard_code(int64_t timeout_ns)>;
 // The library's waits go on through signals, so we wait in slices. Each starts with some spinning,
 // which shorter slices would pay for more often.
 inline constexpr int64_t kSliceNs = 200'000'000;
+
+class Countdown {
+ public:
+  explicit Countdown(int64_t timeout_ns) : timeout_ns_(timeout_ns) {}
+
+  int64_t left() const {
+    return std::max<int64_t>(0,
+                             timeout_ns_ - (Clock::now() - start_) / std::chrono::nanoseconds(1));
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  const int64_t timeout_ns_;
+  const Clock::time_point start_ = Clock::now();
+};
 
 // `family` knows the cause of a loss.
 [[noreturn]] void Raise(outboard_code code, const Family* family);

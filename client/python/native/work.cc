@@ -75,12 +75,13 @@ template <bool kRead>
 void Move(const Stream& stream, outboard_address address, nb::handle host, int64_t timeout_ns) {
   const View view(host, kRead ? PyBUF_WRITABLE : PyBUF_SIMPLE);
   const auto held = stream.Hold();
+  const Countdown countdown(timeout_ns);
   size_t done = 0;
   do {
     const size_t size = std::min(view.size() - done, kPiece);
     char* const bytes = view.data() + done;
     Transfer(
-        stream, timeout_ns,
+        stream, countdown.left(),
         [&](int64_t slice) {
           return kRead ? outboard_stream_read(held.get(), bytes, address + done, size, slice)
                        : outboard_stream_write(held.get(), address + done, bytes, size, slice);

@@ -63,7 +63,7 @@ class _DeviceMapping:
         access, flags = cu.CUmemAccessDesc(), cu.CUmemAccess_flags
         access.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         access.location.id = index
-        access.flags = flags[f"CU_MEM_ACCESS_FLAGS_PROT_READ{'WRITE' * writable}"]
+        access.flags = getattr(flags, f"CU_MEM_ACCESS_FLAGS_PROT_READ{'WRITE' * writable}")
         _checked("open the mapping", cu.cuMemSetAccess(address, size, [access], 1))
         self.__cuda_array_interface__ = {
             "version": 3,

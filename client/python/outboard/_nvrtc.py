@@ -34,7 +34,8 @@ def main(request: dict[str, Any]) -> None:
             options.append(f"-I{folder}")
 
     source = Path(request["source"])
-    program = checked(nvrtc.nvrtcCreateProgram(source.read_bytes(), bytes(source), 0, [], []))
+    file = b"./" * source.name.startswith("-") + bytes(source)  # Or it is taken for an option.
+    program = checked(nvrtc.nvrtcCreateProgram(source.read_bytes(), file, 0, [], []))
     for name in request["instantiate"]:
         checked(nvrtc.nvrtcAddNameExpression(program, name.encode()))
     compiled = nvrtc.nvrtcCompileProgram(program, len(options), list(map(os.fsencode, options)))

@@ -34,8 +34,9 @@ int main() {
   thrust::sort(keys.begin(), keys.end());
   std::printf("sort %d %d\n", thrust::is_sorted(keys.begin(), keys.end()), int{keys[kItems / 2]});
 
-  const auto ends = thrust::reduce_by_key(keys.begin(), keys.end(), thrust::constant_iterator(1),
-                                          distinct.begin(), counts.begin());
+  const auto ends =
+      thrust::reduce_by_key(keys.begin(), keys.end(), thrust::make_constant_iterator(1),
+                            distinct.begin(), counts.begin());
   std::printf("reduce by key %td %d\n", ends.first - distinct.begin(), int{counts[123]});
 
   thrust::device_vector<long long> sums(keys.begin(), keys.end());

@@ -50,6 +50,20 @@ SCENARIO(OwnDevices) {
   }
 }
 
+SCENARIO(OwnFreedBlocks) {
+  const Setup setup;
+  CUdeviceptr first = 0, again = 0;
+  size_t free = 0;
+  MUST(cuMemGetInfo(&free, nullptr));
+  MUST(cuMemAlloc(&first, 16 << 20));
+  MUST(cuMemsetD32(first, 7, 1));
+  MUST(cuMemFree(first));
+  MUST(cuMemAlloc(&again, 16 << 20));
+  SHOW(Download(again));
+  MUST(cuMemFree(again));
+  CALL(cuMemAlloc(&again, free - (8 << 20)));
+}
+
 SCENARIO(OwnFaultAndReset) {
   const Setup setup;
   CUfunction mix = setup["mix"];

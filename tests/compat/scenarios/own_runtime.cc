@@ -34,9 +34,34 @@ SCENARIO(OwnRuntimeFaultAndReset) {
   for (int life = 0; life < 2; ++life) {
     MUST(Run(g_on_host.mix, {}, nullptr, PointerTo(16), 1));
     CALL(cudaDeviceSynchronize());
-    std::thread([] { CALL(cudaDeviceReset()); }).join();
+    if (life == 0) MUST(cudaDeviceReset());
+    if (life == 1) std::thread([] { MUST(cudaDeviceReset()); }).join();
     SHOW(Compute());
+    CALL(cudaGetLastError());
   }
+}
+
+SCENARIO(OwnGraphBesideHeldStream) {
+  const Setup setup;
+  Gate gate(setup);
+  CUstream held = NewStream(), other = NewStream();
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  Words from = {1}, to = {0};
+  MUST(cudaStreamBeginCapture(held, cudaStreamCaptureModeGlobal));
+  MUST(cudaMemcpyAsync(to.data(), from.data(), 4, cudaMemcpyHostToHost, held));
+  MUST(cudaStreamEndCapture(held, &graph));
+  MUST(cudaGraphInstantiate(&executable, graph, 0));
+  MUST(cudaGraphLaunch(executable, held));
+  gate.Close(held);
+  MUST(cudaGraphLaunch(executable, other));
+  MUST(cudaStreamSynchronize(other));
+  MUST(cudaGraphLaunch(executable, held));
+  CALL(cudaStreamQuery(held));
+  from[0] = 2;
+  gate.Open();
+  MUST(cudaStreamSynchronize(held));
+  SHOW(to);
 }
 
 SCENARIO(OwnRuntimeFork) {

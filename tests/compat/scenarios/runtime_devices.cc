@@ -1,5 +1,6 @@
 // The runtime's devices and errors, and how it shares a context with the driver.
 
+#include <bit>
 #include <cstddef>
 #include <cstring>
 #include <thread>
@@ -85,11 +86,14 @@ SCENARIO(RuntimeErrors) {
   CALL(cudaGetLastError());
   CALL(cuMemFree(16));
   CALL(cudaGetLastError());
-  for (const int error : {0,   1,   2,   9,   12,  13,  21,  98,  100, 101, 209,
-                          400, 600, 700, 701, 710, 719, 801, 900, 901, 999, 4321}) {
-    const auto code = static_cast<cudaError_t>(error);
-    Report(cudaGetErrorName(code), cudaGetErrorString(code));
-  }
+  const auto show = [](std::initializer_list<int> errors) {
+    for (const int error : errors) {
+      const auto code = std::bit_cast<cudaError_t>(error);
+      Report(cudaGetErrorName(code), cudaGetErrorString(code));
+    }
+  };
+  show({9, 12, 13, 21, 98, 100, 4321});
+  if (GoOnWithGpu()) show({0, 1, 2, 101, 209, 400, 600, 700, 701, 710, 719, 801, 900, 901, 999});
 }
 
 SCENARIO(RuntimeWithTheDriver) {
