@@ -58,8 +58,9 @@ Thread::~Thread() {
 // Under `start_mutex_`.
 absl::Status Process::Connect(Deadline deadline) {
   absl::StatusOr<Server> server = Server::Connect("", deadline);
-  if (server.ok()) server_ = std::make_shared<const Server>(*std::move(server));
-  return server.status();
+  if (!server.ok()) return server.status();
+  server_ = std::make_shared<const Server>(*std::move(server));
+  return absl::OkStatus();
 }
 
 const Host* Process::ReachHost(Deadline deadline) {

@@ -23,7 +23,7 @@ auto ForDefaultStream(const char* name) {
                      nullptr);
     return found;
   }();
-  return g_thread.per_thread_default ? std::bit_cast<decltype(kFunction)>(twin) : kFunction;
+  return g_thread.per_thread_default ? reinterpret_cast<decltype(kFunction)>(twin) : kFunction;
 }
 
 struct Side {

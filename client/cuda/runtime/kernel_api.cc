@@ -17,7 +17,7 @@ Result With(const void* given, Use use) {
   if (given == nullptr) return cudaErrorInvalidDeviceFunction;
   CUkernel kernel = nullptr;
   RETURN_IF_FAILED(FindKernel(given, &kernel));
-  return use(std::bit_cast<CUfunction>(kernel != nullptr ? kernel : given));
+  return use(static_cast<CUfunction>(kernel != nullptr ? kernel : const_cast<void*>(given)));
 }
 
 unsigned Narrow(size_t shared_bytes) { return std::min<size_t>(shared_bytes, UINT_MAX); }
@@ -114,9 +114,9 @@ Result api::FuncSetAttribute(const void* kernel, cudaFuncAttribute which, int va
   CUdevice device = 0;
   RETURN_IF_FAILED(CurrentDevice(&device));
   return With(kernel, [&](CUfunction function) {
-    return function == kernel
-               ? cuFuncSetAttribute(function, attribute, value)
-               : cuKernelSetAttribute(attribute, value, std::bit_cast<CUkernel>(function), device);
+    return function == kernel ? cuFuncSetAttribute(function, attribute, value)
+                              : cuKernelSetAttribute(attribute, value,
+                                                     reinterpret_cast<CUkernel>(function), device);
   });
 }
 

@@ -98,7 +98,7 @@ EXPORTED cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t*
 // The caller asks once, and keeps the answer through failures and forks. The host's address does
 // for all of those.
 EXPORTED cudaError_t __cudaGetKernel(cudaKernel_t* kernel, const void* on_host) {
-  *kernel = std::bit_cast<cudaKernel_t>(on_host);
+  *kernel = static_cast<cudaKernel_t>(const_cast<void*>(on_host));
   return cudaSuccess;
 }
 

@@ -42,9 +42,13 @@ const char* NameOf(int error);
 // The driver's twin of one of the runtime's enums or pointers.
 template <typename Twin, typename Own>
 Twin As(const Own& own) {
-  if constexpr (std::is_pointer_v<Twin> && std::is_object_v<std::remove_pointer_t<Twin>>)
-    static_assert(sizeof(*Twin{}) == sizeof *own);
-  return std::bit_cast<Twin>(own);
+  if constexpr (std::is_pointer_v<Twin>) {
+    if constexpr (std::is_object_v<std::remove_pointer_t<Twin>>)
+      static_assert(sizeof(*Twin{}) == sizeof *own);
+    return reinterpret_cast<Twin>(own);
+  } else {
+    return std::bit_cast<Twin>(own);
+  }
 }
 
 inline CUdeviceptr AddressOf(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }

@@ -1,7 +1,6 @@
 // Eight threads, each on its own default stream, with plain launches and then with a graph.
 
 #include <thread>
-#include <vector>
 
 #include "check.cuh"
 
@@ -31,8 +30,8 @@ static bool Work(unsigned seed) {
 
 int main() {
   bool right[8] = {};
-  std::vector<std::thread> threads;
-  for (unsigned i = 0; i < 8; ++i) threads.emplace_back([&, i] { right[i] = Work(i); });
+  std::thread threads[8];
+  for (unsigned i = 0; i < 8; ++i) threads[i] = std::thread([&, i] { right[i] = Work(i); });
   for (std::thread& thread : threads) thread.join();
   for (const bool each : right) std::printf("%d\n", each);
 }
