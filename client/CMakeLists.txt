@@ -18,6 +18,7 @@ add_library(outboard SHARED
   src/api/stream.cc
   src/chunks.cc
   src/connect.cc
+  src/discovery.cc
   src/dropped_work.cc
   src/encode.cc
   src/feed.cc
@@ -34,7 +35,8 @@ add_library(outboard SHARED
   src/remote.cc
   src/ring_transport.cc
   src/session.cc
-  src/shadow.cc)
+  src/shadow.cc
+  src/tcp_server.cc)
 add_library(outboard::client ALIAS outboard)
 target_include_directories(outboard PUBLIC include)
 set_source_files_properties(src/api/boundary.cc PROPERTIES
@@ -48,3 +50,10 @@ target_link_libraries(outboard
 set(exports "${CMAKE_CURRENT_SOURCE_DIR}/src/exports.map")
 target_link_options(outboard PRIVATE "LINKER:--version-script=${exports},-z,nodelete,-z,defs")
 set_target_properties(outboard PROPERTIES SOVERSION 0 LINK_DEPENDS "${exports}")
+outboard_use_private_protobuf(outboard)
+
+add_library(outboard_tls MODULE src/tls.cc)
+target_link_libraries(outboard_tls PRIVATE layer::client outboard_ipc OpenSSL::SSL)
+set_target_properties(outboard_tls PROPERTIES
+  PREFIX "" OUTPUT_NAME tls LIBRARY_OUTPUT_DIRECTORY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/outboard")
+add_dependencies(outboard outboard_tls)

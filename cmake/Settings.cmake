@@ -35,6 +35,10 @@ if(OUTBOARD_SANITIZE)
   add_compile_options(-fsanitize=${OUTBOARD_SANITIZE} -fno-sanitize=vptr -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${OUTBOARD_SANITIZE})
 endif()
+if(OUTBOARD_FUZZ)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -DNDEBUG")
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
 
 # The build folder has the layout of an install, so that a copy of it runs anywhere.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")

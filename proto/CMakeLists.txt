@@ -14,6 +14,7 @@ add_library(outboard_ipc STATIC
   ipc/socket_path.cc
   ipc/spawn.cc
   ipc/staging.cc
+  ipc/tcp.cc
   ipc/unique_fd.cc)
 target_include_directories(outboard_ipc PRIVATE ${Protobuf_INCLUDE_DIRS})
 target_link_libraries(outboard_ipc PUBLIC
@@ -56,7 +57,8 @@ target_link_libraries(outboard_rules PUBLIC outboard_messages_lite absl::int128)
 
 if(NOT OUTBOARD_CLIENT_ONLY)
   pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET GLOBAL grpc++)
-  outboard_generate(outboard_messages_full full "PkgConfig::GRPC;protobuf::libprotobuf" ${protos})
+  outboard_generate(outboard_messages_full full "PkgConfig::GRPC;protobuf::libprotobuf"
+    ${protos} outboard/v1/config)
   # The supervisor is not on the fast path, and this is the largest code that we build.
   if(NOT OUTBOARD_SANITIZE)
     target_compile_options(outboard_messages_full PRIVATE -O1)

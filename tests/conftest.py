@@ -8,12 +8,13 @@ sys.path, so a test can start with `from outboard.v1 import outboard_pb2`.
 import contextlib
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,9 @@ def environment(changes: Environment | None) -> dict[str, str]:
         "OUTBOARD_GROUP": None,
         "OUTBOARD_MPS_CONTROL": None,
         "OUTBOARD_SPARE_WORKERS": None,
+        "OUTBOARD_TLS": None,
+        "OUTBOARD_DEBUGGABLE": 1,  # Tests look into /proc.
+        "NOTIFY_SOCKET": None,
         "OUTBOARD_DRIVER": "cpu" if DRIVER == "cpu" else "auto",
         **(changes or {}),
     }
@@ -152,15 +156,20 @@ class Server:
         """Ends it, unless the test did. It must end cleanly: sanitizers report by exit code."""
         if self.process.poll() is not None:
             return
-        self.process.terminate()
+        self.process.send_signal(signal.SIGINT)
         if (code := self.process.wait(PATIENCE_SECONDS)) != 0:
             pytest.fail(f"the server exited with {code}:\n{self.log.read_text(errors='replace')}")
 
 
 @contextlib.contextmanager
 def running_server(
-    *flags: Argument, env: Environment | None = None, socket_path: Path | None = None
+    *flags: Argument,
+    env: Environment | None = None,
+    socket_path: Path | None = None,
+    through: Sequence[str | Path] = (),
+    keep: Sequence[int] = (),
 ) -> Iterator[Server]:
+    """`through` is a command that becomes the server, which inherits the descriptors in `keep`."""
     # Not in tmp_path, which can be longer than a socket's path may be.
     with tempfile.TemporaryDirectory(prefix="outboard-") as folder:
         path, log = socket_path or Path(folder, "server.sock"), Path(folder, "server.log")
@@ -168,7 +177,8 @@ def running_server(
             flags = ("--driver", "cpu" if DRIVER == "cpu" else "auto", *flags)
         with log.open("wb") as sink:
             process = subprocess.Popen(
-                [ROOT / "bin/outboard-server", "--socket", path, *map(str, flags)],
+                [*through, ROOT / "bin/outboard-server", "--socket", path, *map(str, flags)],
+                pass_fds=keep,
                 env=environment(env),
                 stdin=subprocess.DEVNULL,
                 stdout=sink,

@@ -62,7 +62,8 @@ void WarnIfNoDevice() {
   // The program may change its folder.
   std::error_code ignored;
   if (const std::string whole = std::filesystem::absolute(address, ignored);
-      !address.empty() && whole.size() <= 107)
+      !address.empty() && whole.size() <= 107 &&
+      (address.find_first_of(":,") == std::string::npos || std::filesystem::exists(whole, ignored)))
     Set("OUTBOARD_SERVER", whole);
   const Deadline soon = std::chrono::seconds(1);
   const absl::StatusOr<Server> server = Server::Connect("", soon);

@@ -25,6 +25,7 @@ Json ToJson(const SessionInfo& session) {
   const std::chrono::duration<double> limit = session.kernel_time_limit;
   return {{"id", session.id},
           {"user", session.user},
+          {"tenant", session.tenant},
           {"pid", session.pid},
           {"program", session.program},
           {"worker_pid", session.worker_pid},
@@ -51,6 +52,7 @@ Json ToJson(const std::vector<PublishedInfo>& buffers) {
   for (const PublishedInfo& buffer : buffers) {
     list.push_back({{"name", buffer.name},
                     {"owner", buffer.owner},
+                    {"tenant", buffer.tenant},
                     {"device", buffer.device},
                     {"address", buffer.address},
                     {"size", buffer.size},

@@ -36,7 +36,7 @@ class CommandLine {
     app_.require_subcommand(0, 1);
     app_.fallthrough();  // The options below may also follow a command.
     app_.footer(kExitCodeHelp);
-    AddVariable("--server", "OUTBOARD_SERVER", "PATH|private",
+    AddVariable("--server", "OUTBOARD_SERVER", "PATH|HOST:PORT|private",
                 "The server's socket, or a server for this command alone");
     AddVariable("--transport", "OUTBOARD_TRANSPORT", "ring|grpc",
                 "How work reaches the device; the default is ring");

@@ -133,9 +133,10 @@ void PrintTable(const Table& rows) {
 void PrintBuffers(const std::vector<PublishedInfo>& buffers) {
   Table rows = {{"BUFFER", "OWNER", "DEVICE", "SIZE", "SESSIONS", "ADDRESS"}};
   for (const PublishedInfo& buffer : buffers) {
-    rows.push_back({buffer.name, std::to_string(buffer.owner), std::to_string(buffer.device),
-                    FormatBytes(buffer.size), std::to_string(buffer.sessions),
-                    absl::StrFormat("%#x", buffer.address)});
+    rows.push_back({buffer.name,
+                    buffer.tenant.empty() ? std::to_string(buffer.owner) : buffer.tenant,
+                    std::to_string(buffer.device), FormatBytes(buffer.size),
+                    std::to_string(buffer.sessions), absl::StrFormat("%#x", buffer.address)});
   }
   PrintTable(rows);
 }

@@ -6,6 +6,7 @@ namespace outboard::client {
 
 absl::StatusOr<std::unique_ptr<Allocation>> Allocation::Create(Remote& remote, Kind kind,
                                                                uint64_t size, Time deadline) {
+  if (kind != Kind::kDevice) RETURN_IF_ERROR(remote.link().CheckSharesMemory("pinned memory"));
   // A server does not know what else is in this process, such as another server's buffers. Each
   // try jumps twice as far.
   uint64_t hint = 0;

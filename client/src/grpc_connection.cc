@@ -105,14 +105,21 @@ GrpcConnection::GrpcConnection(PrivateFd socket, const std::string& token)
   broken_.Update(Check(nghttp2_session_set_local_window_size(session_.get(), 0, 0, kWindow)));
 }
 
+GrpcConnection::GrpcConnection(PrivateFd socket, std::unique_ptr<Tls> tls, std::string_view early)
+    : GrpcConnection(std::move(socket), /*token=*/"none") {
+  tls_ = std::move(tls);
+  broken_.Update(Take(early));
+}
+
 bool GrpcConnection::idle() const {
-  return ended_ && broken_.ok() && nghttp2_session_check_request_allowed(session_.get()) != 0;
+  return ended_ && broken_.ok() && !(tls_ && tls_->expires_soon()) &&
+         nghttp2_session_check_request_allowed(session_.get()) != 0;
 }
 
 absl::Status GrpcConnection::Begin(std::string_view method) {
   const std::string path = "/outboard.v1.Outboard/" + std::string(method);
   const nghttp2_nv headers[] = {Header(":method", "POST"),
-                                Header(":scheme", "http"),
+                                Header(":scheme", tls_ ? "https" : "http"),
                                 Header(":path", path),
                                 Header(":authority", "localhost"),
                                 Header("te", "trailers"),
@@ -202,16 +209,24 @@ absl::Status GrpcConnection::RunUntil(absl::FunctionRef<bool()> done, Time deadl
 
 absl::Status GrpcConnection::Write() {
   for (;;) {
-    for (ssize_t size = 1; size > 0 && unsent_.size() < kBatchSize;) {
+    std::string plain;
+    std::string& frames = tls_ ? plain : unsent_;
+    for (ssize_t size = 1; size > 0 && unsent_.size() + plain.size() < kBatchSize;) {
       const uint8_t* frame = nullptr;
       RETURN_IF_ERROR(Check(size = nghttp2_session_mem_send(session_.get(), &frame)));
-      unsent_ += Text(frame, size);
+      frames += Text(frame, size);
     }
+    if (!plain.empty()) RETURN_IF_ERROR(tls_->Encrypt(plain, unsent_));
     if (unsent_.empty()) return absl::OkStatus();
     const ssize_t sent = send(socket(), unsent_.data(), unsent_.size(), MSG_NOSIGNAL);
     if (sent < 0) return errno == EAGAIN || errno == EINTR ? absl::OkStatus() : Closed();
     unsent_.erase(0, sent);
   }
+}
+
+absl::Status GrpcConnection::Take(std::string_view frames) {
+  return Check(nghttp2_session_mem_recv(
+      session_.get(), reinterpret_cast<const uint8_t*>(frames.data()), frames.size()));
 }
 
 absl::Status GrpcConnection::Read() {
@@ -220,8 +235,10 @@ absl::Status GrpcConnection::Read() {
   const ssize_t size = recv(socket(), input_.data(), input_.size(), 0);
   if (size < 0 && (errno == EAGAIN || errno == EINTR)) return absl::OkStatus();
   if (size <= 0) return Closed();
-  RETURN_IF_ERROR(Check(
-      nghttp2_session_mem_recv(session_.get(), reinterpret_cast<uint8_t*>(input_.data()), size)));
+  const std::string_view received(input_.data(), size);
+  std::string plain;
+  if (tls_) RETURN_IF_ERROR(tls_->Decrypt(received, plain, unsent_));
+  RETURN_IF_ERROR(Take(tls_ ? plain : received));
   if (static_cast<size_t>(size) == input_.size()) input_.resize(kBatchSize);
   if (nghttp2_session_want_read(session_.get()) == 0 && !ended_) return Closed();
   return absl::OkStatus();

@@ -13,6 +13,7 @@
 #include "absl/functional/function_ref.h"
 #include "client/src/fork.h"
 #include "client/src/grpc_response.h"
+#include "client/src/tls.h"
 #include "proto/base/status.h"
 #include "proto/base/time.h"
 
@@ -30,6 +31,8 @@ using Message = google::protobuf::MessageLite;
 class GrpcConnection {
  public:
   GrpcConnection(PrivateFd socket, const std::string& token);
+  // After the handshake. `early` is what the server has said so far.
+  GrpcConnection(PrivateFd socket, std::unique_ptr<Tls> tls, std::string_view early);
   GrpcConnection(const GrpcConnection&) = delete;
 
   int socket() const { return socket_.get(); }
@@ -60,12 +63,14 @@ class GrpcConnection {
   absl::Status RunUntil(absl::FunctionRef<bool()> done, Time deadline);
   absl::Status Write();
   absl::Status Read();
+  absl::Status Take(std::string_view frames);
 
   const PrivateFd socket_;
+  std::unique_ptr<Tls> tls_;
   const std::string authorization_;
   std::unique_ptr<nghttp2_session, void (*)(nghttp2_session*)> session_;
   absl::Status broken_;
-  std::string unsent_;  // HTTP/2 frames that the socket had no room for.
+  std::string unsent_;  // What the socket had no room for.
   std::string input_;
 
   // The call.

@@ -1,11 +1,10 @@
 #include "client/src/link.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 
-#include "absl/strings/str_cat.h"
 #include "client/src/connect.h"
+#include "outboard/v1/outboard.pb.h"
 #include "proto/base/host.h"
 #include "proto/base/text.h"
 #include "proto/ipc/socket_path.h"
@@ -14,44 +13,39 @@
 namespace outboard::client {
 namespace {
 
-// A program that can do without a GPU must not hang at start because a server does.
-constexpr Duration kGreetingTime = std::chrono::seconds(10);
-
 // Enough for a large copy's threads.
 constexpr size_t kMaxIdle = 8;
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Link>> Link::Connect(std::string address, Time deadline) {
-  if (const char* named = secure_getenv("OUTBOARD_SERVER"); address.empty() && named != nullptr) {
-    address = named;
-  }
-  const Time patience = std::min(deadline, In(kGreetingTime));
-  const auto connect = [&]() -> absl::StatusOr<std::shared_ptr<Link>> {
-    if (address == "private") {
-      ASSIGN_OR_RETURN(auto server, PrivateServer::Start(patience));
-      ASSIGN_OR_RETURN(auto link, Greet(server->socket_path(), patience));
-      link->private_server_ = std::move(server);
-      return link;
-    }
-    if (!address.empty()) return Greet(address, patience);
-    std::string failures;
-    for (const std::string& path : ipc::DefaultSocketPaths()) {
-      absl::StatusOr<std::shared_ptr<Link>> link = Greet(path, patience);
-      if (!absl::IsUnavailable(link.status())) return link;
-      absl::StrAppend(&failures, link.status().message(), "; ");
-    }
-    return absl::UnavailableError(failures +
-                                  "start outboard-server, or set OUTBOARD_SERVER=private");
-  };
-  absl::StatusOr<std::shared_ptr<Link>> link = connect();
-  if (absl::IsDeadlineExceeded(link.status()) && patience < deadline) {
-    return absl::UnavailableError(link.status().message());
-  }
+absl::StatusOr<std::shared_ptr<Link>> Link::ToPrivateServer(Time deadline) {
+  ASSIGN_OR_RETURN(auto server, PrivateServer::Start(deadline));
+  ASSIGN_OR_RETURN(auto link, ToSocket(server->socket_path(), deadline));
+  link->private_server_ = std::move(server);
   return link;
 }
 
-absl::StatusOr<std::shared_ptr<Link>> Link::Greet(const std::string& path, Time deadline) {
+absl::StatusOr<std::shared_ptr<Link>> Link::ToTcpServer(const std::string& address,
+                                                        const TcpServer& server, Time deadline) {
+  auto link = std::make_shared<Link>(address, PrivateFd());
+  v1::HoldResponse held;
+  const auto hold = [&] {
+    ASSIGN_OR_RETURN(link->hold_, server.Connect(deadline));
+    RETURN_IF_ERROR(link->hold_->Begin("Hold"));
+    const absl::StatusOr<bool> answered = link->hold_->Receive(held, deadline);
+    if (absl::IsUnavailable(answered.status()))
+      return WithContext(answered.status(), "it may not trust our certificate");
+    return answered.status();
+  };
+  RETURN_IF_ERROR(WithContext(hold(), "no Outboard server answers at " + Quote(address)));
+  link->holder_ = held.holder();
+  link->tcp_ = server;
+  link->tcp_->silence = std::chrono::milliseconds(held.network_timeout_ms());
+  ipc::TuneTcp(link->lifeline(), link->tcp_->silence);
+  return link;
+}
+
+absl::StatusOr<std::shared_ptr<Link>> Link::ToSocket(const std::string& path, Time deadline) {
   ASSIGN_OR_RETURN(PrivateFd side, ConnectTo(path, deadline));
   // We connect again and again, and the program may change its folder.
   std::error_code ignored;
@@ -73,8 +67,23 @@ absl::StatusOr<std::shared_ptr<Link>> Link::Greet(const std::string& path, Time 
   return link;
 }
 
-Link::Link(std::string path, PrivateFd side)
-    : path_(std::move(path)), side_(std::move(side)), side_reader_(side_.get(), 1 * kMiB) {}
+Link::Link(std::string address, PrivateFd side)
+    : address_(std::move(address)), side_(std::move(side)), side_reader_(side_.get(), 1 * kMiB) {}
+
+absl::Status Link::CheckSharesMemory(std::string_view for_what) const {
+  if (!tcp_) return absl::OkStatus();
+  return absl::UnimplementedError(std::string(for_what) +
+                                  " needs shared memory, and the server at " + Quote(address_) +
+                                  " is reached over TCP");
+}
+
+absl::StatusOr<std::unique_ptr<GrpcConnection>> Link::Connect(Time deadline) const {
+  // Whatever listens there after our server has died is not our server.
+  RETURN_IF_ERROR(Explain(absl::OkStatus()));
+  if (tcp_) return tcp_->Connect(deadline);
+  ASSIGN_OR_RETURN(PrivateFd socket, ConnectTo(address_, deadline));
+  return std::make_unique<GrpcConnection>(std::move(socket), token_);
+}
 
 absl::StatusOr<wire::SideReply> Link::Ask(wire::SideRequest request,
                                           std::vector<ipc::UniqueFd>& descriptors, Time deadline) {
@@ -92,6 +101,7 @@ absl::StatusOr<wire::SideReply> Link::Ask(wire::SideRequest request,
 
 absl::StatusOr<std::vector<ipc::UniqueFd>> Link::Fetch(wire::SideRequest request, size_t count,
                                                        Time deadline, wire::SideReply* answer) {
+  RETURN_IF_ERROR(CheckSharesMemory("a descriptor"));
   std::vector<ipc::UniqueFd> descriptors;
   const absl::StatusOr<wire::SideReply> reply = Ask(std::move(request), descriptors, deadline);
   if (!reply.ok()) return Explain(reply.status());
@@ -103,12 +113,11 @@ absl::StatusOr<std::vector<ipc::UniqueFd>> Link::Fetch(wire::SideRequest request
 
 absl::StatusOr<std::unique_ptr<GrpcConnection>> Link::Begin(std::string_view method,
                                                             Time deadline) {
+  // After a silence, each idle connection would take its own time to fail.
+  if (tcp_) RETURN_IF_ERROR(Explain(absl::OkStatus()));
   std::unique_ptr<GrpcConnection> connection = TakeIdle();
   if (connection == nullptr) {
-    // Whatever listens there after our server has died is not our server.
-    RETURN_IF_ERROR(Explain(absl::OkStatus()));
-    ASSIGN_OR_RETURN(PrivateFd socket, ConnectTo(path_, deadline));
-    connection = std::make_unique<GrpcConnection>(std::move(socket), token_);
+    ASSIGN_OR_RETURN(connection, Connect(deadline));
   }
   RETURN_IF_ERROR(connection->Begin(method));
   return connection;
@@ -142,6 +151,7 @@ std::unique_ptr<GrpcConnection> Link::TakeIdle() {
   std::erase_if(posted_, [](const std::unique_ptr<GrpcConnection>& connection) {
     return !absl::IsDeadlineExceeded(connection->Finish(nullptr, kAtOnce));
   });
+  if (tcp_) std::erase_if(idle_, [](const auto& connection) { return !connection->idle(); });
   if (idle_.empty()) return nullptr;
   std::unique_ptr<GrpcConnection> connection = std::move(idle_.back());
   idle_.pop_back();
@@ -154,8 +164,9 @@ void Link::Keep(std::unique_ptr<GrpcConnection> connection) {
 }
 
 absl::Status Link::Explain(absl::Status failure) const {
-  if (!ipc::Poll(side_.get(), POLLRDHUP, kAtOnce)) return failure;
-  return absl::UnavailableError("the server at " + Quote(path_) + " has gone");
+  if (!ipc::Poll(lifeline(), POLLRDHUP, kAtOnce)) return failure;
+  return absl::UnavailableError("the server at " + Quote(address_) +
+                                (tcp_ ? " has gone, or the network to it" : " has gone"));
 }
 
 }  // namespace outboard::client

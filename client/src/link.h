@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,6 +14,7 @@
 #include "client/src/fork.h"
 #include "client/src/grpc_connection.h"
 #include "client/src/private_server.h"
+#include "client/src/tcp_server.h"
 #include "outboard/wire/side.pb.h"
 #include "proto/base/status.h"
 #include "proto/base/time.h"
@@ -20,21 +22,26 @@
 
 namespace outboard::client {
 
-// The side connection proves who we are, and holds our sessions for as long as it is open. Each
-// gRPC call borrows a connection of its own, so no thread reads for another, and one that waits
-// holds up nobody. Safe from many threads.
+// The side connection proves who we are, and holds our sessions for as long as it is open. Over
+// TCP, a certificate does the one, and a Hold call the other. Each gRPC call borrows a connection
+// of its own, so no thread reads for another, and one that waits holds up nobody. Safe from many
+// threads.
 class Link {
  public:
-  // See outboard_server_connect().
-  static absl::StatusOr<std::shared_ptr<Link>> Connect(std::string address, Time deadline);
+  static absl::StatusOr<std::shared_ptr<Link>> ToSocket(const std::string& path, Time deadline);
+  static absl::StatusOr<std::shared_ptr<Link>> ToPrivateServer(Time deadline);
+  static absl::StatusOr<std::shared_ptr<Link>> ToTcpServer(const std::string& address,
+                                                           const TcpServer& server, Time deadline);
 
-  Link(std::string path, PrivateFd side);
+  Link(std::string address, PrivateFd side);
 
-  const std::string& path() const { return path_; }
+  const std::string& address() const { return address_; }
+  // UNIMPLEMENTED over TCP.
+  absl::Status CheckSharesMemory(std::string_view for_what) const;
   const std::string& token() const { return token_; }
   const std::string& holder() const { return holder_; }
   // It hangs up when the server dies.
-  int lifeline() const { return side_.get(); }
+  int lifeline() const { return hold_ ? hold_->socket() : side_.get(); }
 
   // Asks the side connection for exactly `count` descriptors.
   absl::StatusOr<std::vector<ipc::UniqueFd>> Fetch(wire::SideRequest request, size_t count,
@@ -56,14 +63,16 @@ class Link {
   absl::Status Explain(absl::Status failure) const;
 
  private:
-  static absl::StatusOr<std::shared_ptr<Link>> Greet(const std::string& path, Time deadline);
+  absl::StatusOr<std::unique_ptr<GrpcConnection>> Connect(Time deadline) const;
   absl::StatusOr<wire::SideReply> Ask(wire::SideRequest request,
                                       std::vector<ipc::UniqueFd>& descriptors, Time deadline);
   std::unique_ptr<GrpcConnection> TakeIdle();
   void Keep(std::unique_ptr<GrpcConnection> connection);
 
   std::unique_ptr<PrivateServer> private_server_;  // It goes last.
-  const std::string path_;
+  const std::string address_;
+  std::optional<TcpServer> tcp_;
+  std::unique_ptr<GrpcConnection> hold_;
   std::string token_;
   std::string holder_;
 

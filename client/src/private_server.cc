@@ -21,6 +21,8 @@ const std::filesystem::path& kInstallRoot = *new std::filesystem::path(InstallRo
 
 }  // namespace
 
+const std::filesystem::path& OwnTree() { return kInstallRoot; }
+
 absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Start(Time deadline) {
   if (kInstallRoot.empty())
     return absl::UnavailableError(

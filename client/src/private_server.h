@@ -5,6 +5,7 @@
 
 #include <sys/types.h>
 
+#include <filesystem>
 #include <memory>
 #include <string>
 
@@ -13,6 +14,9 @@
 #include "proto/base/time.h"
 
 namespace outboard::client {
+
+// The folder with the bin/ and lib/ that this library belongs to. Empty if there is no telling.
+const std::filesystem::path& OwnTree();
 
 // It ends when this is destroyed, or when our process ends in any way.
 class PrivateServer {

@@ -125,7 +125,7 @@ struct StatusPage {
   } fences[kMaxStreams];
 
   // The supervisor sets it when the worker is lost or the session ends, and then shuts both bells
-  // down, which wakes every sleeper for good.
+  // down, which wakes every sleeper for good. A group's worker does the same to a corrupt ring.
   alignas(kCacheLine) std::atomic<uint32_t> closed;
 
   // The worker writes the rest. Bytes ever taken from the ring:

@@ -1,5 +1,7 @@
 #include "proto/ipc/consumer.h"
 
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -57,6 +59,11 @@ absl::StatusOr<Consumer::Record> Consumer::Take(uint64_t head) {
 
   return Record{header.stream, (header.flags & RecordHeader::kFence) != 0,
                 (header.flags & RecordHeader::kCommand) != 0 ? &command_ : nullptr};
+}
+
+void Consumer::Close() {
+  status().closed.store(1);
+  for (const UniqueFd* bell : {&bell_, &event_loop_bell_}) shutdown(bell->get(), SHUT_RDWR);
 }
 
 uint32_t Consumer::TakeWakes(uint32_t wakes) {

@@ -38,6 +38,9 @@ class Consumer {
   // For a ring from which nothing will be taken any more, whatever is written to it.
   void SkipTo(uint64_t head) { tail_ = head; }
 
+  // Fails all of the producer's calls, for good.
+  void Close();
+
   // Tells the producer of the room that Take has made.
   void AnnounceRoom();
   // Wakes those who wait for a stream to reach a fence.

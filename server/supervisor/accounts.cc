@@ -1,26 +1,25 @@
 #include "server/supervisor/accounts.h"
 
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
-
 namespace outboard::supervisor {
 namespace {
-
-// Each of these takes a thread.
-constexpr uint64_t kMostCalls = 4096;
-constexpr uint64_t kMostConnections = 4096;
 
 constexpr char kSession[] = "the session";
 constexpr char kDeviceBytes[] = "bytes of device memory";
 constexpr char kHostBytes[] = "bytes of pinned host memory";
 constexpr char kModuleBytes[] = "bytes of modules";
 constexpr char kDescriptors[] = "of the server's descriptors (ulimit -n)";
+
+std::shared_ptr<Meter> MakeMeter(const std::string& holder, const char* unit,
+                                 uint64_t limit = kNoLimit) {
+  return std::make_shared<Meter>(holder, unit, limit);
+}
+
+}  // namespace
 
 uint64_t HostMemory() { return sysconf(_SC_PHYS_PAGES) * PageSize(); }
 
@@ -30,70 +29,83 @@ uint64_t ShareOfDescriptors(uint64_t divisor) {
   return std::max<uint64_t>(limit.rlim_cur / divisor, 64);
 }
 
-std::shared_ptr<Meter> MakeMeter(const std::string& holder, const char* unit,
-                                 uint64_t limit = kNoLimit) {
-  return std::make_shared<Meter>(holder, unit, limit);
+Account::Account(const Policy& policy, const User& user)
+    : user_(user),
+      host_(MakeMeter(name_, kHostBytes)),
+      modules_(MakeMeter(name_, kModuleBytes)),
+      descriptors_(MakeMeter(name_, kDescriptors, ShareOfDescriptors(2))),
+      sessions_(MakeMeter(name_, "sessions")),
+      calls_(MakeMeter(name_, "calls in progress", kMostCalls)),
+      releases_(MakeMeter(name_, "releases in progress", kMostCalls)) {
+  Follow(policy);
 }
 
-}  // namespace
+void Account::Follow(const Policy& policy) {
+  const Allowance allowance = policy.Of(user_);
+  host_->set_limit(allowance.limits.host_memory.Of(HostMemory()));
+  modules_->set_limit(allowance.limits.module_memory.Of(HostMemory()));
+  sessions_->set_limit(allowance.sessions);
+  const std::lock_guard lock(mutex_);
+  device_limit_ = allowance.limits.device_memory;
+  for (auto& [index, device] : devices_) device.meter->set_limit(device_limit_.Of(device.size));
+}
 
-bool IsAdministrator(uid_t user) { return user == 0 || user == geteuid(); }
-
-Account::Account(const Options& options, uid_t user)
-    : options_(options),
-      name_(absl::StrCat("user ", user)),
-      host_(MakeMeter(name_, kHostBytes, options.user.host_memory.Of(HostMemory()))),
-      modules_(MakeMeter(name_, kModuleBytes, options.user.module_memory.Of(HostMemory()))),
-      descriptors_(MakeMeter(name_, kDescriptors, ShareOfDescriptors(2))),
-      sessions_(MakeMeter(name_, "sessions", options.user_sessions)),
-      calls_(MakeMeter(name_, "calls in progress", kMostCalls)),
-      releases_(MakeMeter(name_, "releases in progress", kMostCalls)) {}
+Account::Use Account::Describe() {
+  Use use{user_, sessions_->used(), host_->used()};
+  const std::lock_guard lock(mutex_);
+  for (const auto& [index, device] : devices_) {
+    use.devices.push_back(
+        {index, device.meter->used(), std::min(device.meter->limit(), device.size)});
+  }
+  return use;
+}
 
 std::shared_ptr<Meter> Account::DeviceMemory(const v1::Device& device) {
   const std::lock_guard lock(mutex_);
-  std::shared_ptr<Meter>& meter = devices_[device.index()];
-  if (meter == nullptr)
-    meter = MakeMeter(name_, kDeviceBytes, options_.user.device_memory.Of(device.memory_bytes()));
-  return meter;
+  Device& known = devices_[device.index()];
+  const uint64_t size = device.memory_bytes();
+  if (known.meter == nullptr)
+    known = {size, MakeMeter(name_, kDeviceBytes, device_limit_.Of(size))};
+  return known.meter;
 }
 
-// gRPC does not say when it closes a connection, so we look, but only once it matters.
-absl::Status Account::AdmitConnection(int socket) {
-  const auto inode = [](int descriptor) {
-    struct stat file = {};
-    return fstat(descriptor, &file) == 0 && S_ISSOCK(file.st_mode) ? file.st_ino : 0;
-  };
-  const uint64_t limit = std::min(ShareOfDescriptors(4), kMostConnections);
+Account& Accounts::Of(const User& user) {
   const std::lock_guard lock(mutex_);
-  if (connections_.size() >= limit && HasPassed(next_count_)) {
-    const Time began = Clock::now();
-    std::erase_if(connections_, [&](const auto& each) { return inode(each.first) != each.second; });
-    // A user who keeps knocking must not keep the listener counting.
-    if (connections_.size() >= limit) next_count_ = In(4 * (Clock::now() - began));
-  }
-  if (connections_.size() >= limit) {
-    return absl::ResourceExhaustedError(
-        absl::StrFormat("%s has %d connections to the server, and its limit is %d", name_,
-                        connections_.size(), limit));
-  }
-  connections_[socket] = inode(socket);
-  return absl::OkStatus();
+  return accounts_.try_emplace(user, *policy_, user).first->second;
 }
 
-Budget::Budget(Account& account, const v1::Device& device, std::shared_ptr<Meter> device_total,
-               uint64_t device_limit)
+std::vector<Account::Use> Accounts::Uses() {
+  const std::lock_guard lock(mutex_);
+  std::vector<Account::Use> uses;
+  uses.reserve(accounts_.size());
+  for (auto& [user, account] : accounts_) uses.push_back(account.Describe());
+  return uses;
+}
+
+std::shared_ptr<const Policy> Accounts::policy() const {
+  const std::lock_guard lock(mutex_);
+  return policy_;
+}
+
+void Accounts::SetPolicy(const Policy& policy) {
+  const std::lock_guard lock(mutex_);
+  policy_ = std::make_shared<Policy>(policy);
+  for (auto& [user, account] : accounts_) account.Follow(policy);
+}
+
+Budget::Budget(Account& account, const Limits& limits, const v1::Device& device,
+               std::shared_ptr<Meter> device_total, uint64_t device_limit)
     : account_(account),
       device_size_(device.memory_bytes()),
       device_total_(std::move(device_total)),
       users_device_(account.DeviceMemory(device)),
       device_(MakeMeter(kSession, kDeviceBytes,
                         std::min(device_limit != 0 ? device_limit : kNoLimit,
-                                 account.options_.session.device_memory.Of(device_size_)))),
+                                 limits.device_memory.Of(device_size_)))),
       buffers_(MakeMeter(kSession, kDeviceBytes)),
       overhead_(MakeMeter(kSession, kDeviceBytes)),
-      host_(MakeMeter(kSession, kHostBytes, account.options_.session.host_memory.Of(HostMemory()))),
-      modules_(MakeMeter(kSession, kModuleBytes,
-                         account.options_.session.module_memory.Of(HostMemory()))),
+      host_(MakeMeter(kSession, kHostBytes, limits.host_memory.Of(HostMemory()))),
+      modules_(MakeMeter(kSession, kModuleBytes, limits.module_memory.Of(HostMemory()))),
       descriptors_(MakeMeter(kSession, kDescriptors, ShareOfDescriptors(3))) {}
 
 absl::StatusOr<Charge> Budget::TakeMemory(v1::MemoryKind kind, uint64_t bytes) const {

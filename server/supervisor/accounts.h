@@ -3,8 +3,6 @@
 #ifndef OUTBOARD_SERVER_SUPERVISOR_ACCOUNTS_H_
 #define OUTBOARD_SERVER_SUPERVISOR_ACCOUNTS_H_
 
-#include <sys/types.h>
-
 #include <map>
 #include <memory>
 #include <mutex>
@@ -12,19 +10,34 @@
 
 #include "outboard/v1/types.pb.h"
 #include "proto/base/status.h"
-#include "proto/base/time.h"
 #include "server/supervisor/meter.h"
-#include "server/supervisor/options.h"
+#include "server/supervisor/policy.h"
 
 namespace outboard::supervisor {
 
-// The server's own user and root see, and can end, what is anybody's.
-bool IsAdministrator(uid_t user);
+uint64_t HostMemory();
+// That part of the process's limit on descriptors.
+uint64_t ShareOfDescriptors(uint64_t divisor);
 
 // One user's. Safe from many threads.
 class Account {
  public:
-  Account(const Options& options, uid_t user);
+  static constexpr uint64_t kMostCalls = 4096;  // Each takes a thread.
+
+  struct Use {
+    struct OfDevice {
+      uint32_t index;
+      uint64_t bytes, limit;
+    };
+    User user;
+    uint64_t sessions, host_bytes;
+    std::vector<OfDevice> devices;
+  };
+
+  Account(const Policy& policy, const User& user);
+
+  void Follow(const Policy& policy);
+  Use Describe();
 
   absl::StatusOr<Charge> TakeSession() const { return Charge::Take({sessions_}, 1); }
   // Releases are counted apart, so that a user at the limit has a way out.
@@ -36,45 +49,52 @@ class Account {
   // Held while a group is given a device, so that members that start together come to the same.
   std::timed_mutex& placing_group() { return placing_group_; }
 
-  // Counts a connection for as long as the descriptor stays open.
-  absl::Status AdmitConnection(int socket);
+  // For what an earlier server has left.
+  Charge ForceDescriptor() const { return Charge::Force({descriptors_}, 1); }
+  Charge ForceModule(uint64_t bytes) const { return Charge::Force({modules_}, bytes); }
 
  private:
   friend class Budget;
 
-  const Options& options_;
-  const std::string name_;
+  struct Device {
+    uint64_t size;
+    std::shared_ptr<Meter> meter;
+  };
+
+  const User user_;
+  const std::string name_ = user_.name();
   const std::shared_ptr<Meter> host_, modules_, descriptors_, sessions_, calls_, releases_;
   std::timed_mutex placing_group_;
 
   std::mutex mutex_;
-  std::map<uint32_t, std::shared_ptr<Meter>> devices_;
-  std::map<int, ino_t> connections_;
-  Time next_count_;
+  Size device_limit_;
+  std::map<uint32_t, Device> devices_;
 };
 
 // Safe from many threads.
 class Accounts {
  public:
-  explicit Accounts(const Options& options) : options_(options) {}
+  explicit Accounts(const Policy& policy) : policy_(std::make_shared<Policy>(policy)) {}
 
-  Account& Of(uid_t user) {
-    const std::lock_guard lock(mutex_);
-    return accounts_.try_emplace(user, options_, user).first->second;
-  }
+  Account& Of(const User& user);
+  std::vector<Account::Use> Uses();
+
+  // The one in force. A new one applies to each user at once, and to new sessions.
+  std::shared_ptr<const Policy> policy() const;
+  void SetPolicy(const Policy& policy);
 
  private:
-  const Options& options_;
-  std::mutex mutex_;
-  std::map<uid_t, Account> accounts_;
+  mutable std::mutex mutex_;
+  std::shared_ptr<const Policy> policy_;
+  std::map<User, Account> accounts_;
 };
 
 // One session's. Each charge goes on its user's meter too. Safe from many threads.
 class Budget {
  public:
   // `device_total` counts for all users. `device_limit` is the client's own wish, or 0.
-  Budget(Account& account, const v1::Device& device, std::shared_ptr<Meter> device_total,
-         uint64_t device_limit);
+  Budget(Account& account, const Limits& limits, const v1::Device& device,
+         std::shared_ptr<Meter> device_total, uint64_t device_limit);
 
   absl::StatusOr<Charge> TakeMemory(v1::MemoryKind kind, uint64_t bytes) const;
   // Device memory that is in no buffer.

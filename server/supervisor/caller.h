@@ -3,20 +3,19 @@
 #ifndef OUTBOARD_SERVER_SUPERVISOR_CALLER_H_
 #define OUTBOARD_SERVER_SUPERVISOR_CALLER_H_
 
-#include <sys/types.h>
-
 #include <functional>
 #include <mutex>
 
 #include "proto/base/status.h"
 #include "proto/base/time.h"
+#include "server/supervisor/user.h"
 
 namespace outboard::supervisor {
 
 inline absl::Status CallerHasGone() { return absl::DeadlineExceededError("the caller has gone"); }
 
 struct Caller {
-  uid_t user;
+  User user;
   // Whether the call was cancelled or is past its deadline.
   std::function<bool()> has_gone;
 

@@ -6,6 +6,7 @@
 #include "server/supervisor/accounts.h"
 #include "server/supervisor/address_window.h"
 #include "server/supervisor/launcher.h"
+#include "server/supervisor/metrics.h"
 #include "server/supervisor/options.h"
 #include "server/supervisor/publications.h"
 
@@ -14,7 +15,8 @@ namespace outboard::supervisor {
 struct Commons {
   explicit Commons(const Options& options)
       : options(options),
-        accounts(options),
+        accounts(options.first_policy),
+        launcher(options.debuggable),
         device_window(options.device_window_base, kWindowSize),
         host_window(options.host_window_base, kWindowSize) {}
 
@@ -23,7 +25,8 @@ struct Commons {
   Launcher launcher;
   AddressWindow device_window;
   AddressWindow host_window;
-  Publications publications;
+  Publications publications{accounts, device_window};
+  const std::unique_ptr<Metrics> metrics = Metrics::Create();
 };
 
 }  // namespace outboard::supervisor

@@ -20,7 +20,8 @@ void Devices::AddPools(const DriverSearch::Result& found) {
   for (v1::Device device : found.devices) {
     device.set_window_base(commons_.options.device_window_base);
     device.set_window_size(kWindowSize);
-    pools_.emplace_back(commons_, device, found.library, hooks);
+    const WorkerPool& pool = pools_.emplace_back(commons_, device, found.library, hooks);
+    commons_.publications.NoteDevice(device, pool.memory());
   }
   available_ = static_cast<int>(pools_.size());
 }
@@ -43,9 +44,10 @@ absl::StatusOr<v1::Driver> Devices::DescribeDriver(const Caller& caller) {
 absl::StatusOr<std::vector<WorkerPool*>> Devices::Allowed(const Caller& caller) {
   ASSIGN_OR_RETURN(const auto found, AwaitSearch(caller));
   RETURN_IF_ERROR(found->status);
+  const Allowance allowance = commons_.accounts.policy()->Of(caller.user);
   std::vector<WorkerPool*> allowed;
   for (WorkerPool& pool : pools_) {
-    if (commons_.options.Allows(caller.user, pool.device().index())) allowed.push_back(&pool);
+    if (allowance.Allows(pool.device().index())) allowed.push_back(&pool);
   }
   return allowed;
 }
@@ -69,8 +71,8 @@ absl::StatusOr<WorkerPool*> Devices::Find(const Caller& caller, uint32_t index) 
       absl::StrJoin(allowed, ", ", [](std::string* out, const WorkerPool* pool) {
         absl::StrAppend(out, pool->device().index());
       });
-  return absl::PermissionDeniedError(absl::StrFormat("user %d may not use device %d; it may use %s",
-                                                     caller.user, index,
+  return absl::PermissionDeniedError(absl::StrFormat("%s may not use device %d; it may use %s",
+                                                     caller.user.name(), index,
                                                      allowed.empty() ? "none" : others));
 }
 
@@ -87,7 +89,7 @@ absl::StatusOr<WorkerPool*> Devices::FindByUuid(const Caller& caller, const std:
 absl::StatusOr<WorkerPool*> Devices::FindEmptiest(const Caller& caller) {
   ASSIGN_OR_RETURN(const auto allowed, Allowed(caller));
   if (allowed.empty())
-    return absl::PermissionDeniedError(absl::StrFormat("user %d may use no device", caller.user));
+    return absl::PermissionDeniedError(caller.user.name() + " may use no device");
   // If all have a problem, the first will say what it is.
   WorkerPool* best = allowed.front();
   std::optional<uint64_t> most;
@@ -97,6 +99,14 @@ absl::StatusOr<WorkerPool*> Devices::FindEmptiest(const Caller& caller) {
       std::tie(best, most) = std::pair(pool, free);
   }
   return best;
+}
+
+std::vector<v1::Device> Devices::DescribeAll() {
+  const std::lock_guard lock(mutex_);
+  std::vector<v1::Device> all;
+  all.reserve(pools_.size());
+  for (const WorkerPool& pool : pools_) all.push_back(pool.Describe());
+  return all;
 }
 
 void Devices::Shutdown() {

@@ -33,6 +33,9 @@ class Devices {
   absl::StatusOr<WorkerPool*> FindByUuid(const Caller& caller, const std::string& uuid);
   absl::StatusOr<WorkerPool*> FindEmptiest(const Caller& caller);
 
+  // Those that have been found so far.
+  std::vector<v1::Device> DescribeAll();
+
   void Shutdown();
 
  private:

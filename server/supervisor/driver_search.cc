@@ -151,7 +151,8 @@ absl::StatusOr<std::vector<v1::Device>> DriverSearch::Probe(const std::string& l
   if (const auto stuck = departures.First()) return WillNotDie(stuck->pid);
 
   ASSIGN_OR_RETURN(const auto worker,
-                   Worker::Start(launcher_, departures, library, options_.timeouts));
+                   Worker::Start(launcher_, departures, {.driver = library, .only_probes = true},
+                                 options_.timeouts));
   wire::WorkerRequest request;
   request.mutable_probe()->set_driver(library);
   const absl::StatusOr<Worker::Reply> reply = worker->Exchange(request);

@@ -1,14 +1,14 @@
-// The command line of outboard-server.
+// The server's command line.
 
 #ifndef OUTBOARD_SERVER_SUPERVISOR_FLAGS_H_
 #define OUTBOARD_SERVER_SUPERVISOR_FLAGS_H_
 
-#include "server/supervisor/options.h"
+#include "server/supervisor/settings.h"
 
 namespace outboard::supervisor {
 
-// For --help and --version it exits with 0, and for wrong usage with 2.
-Options ParseFlags(int argc, char** argv);
+// For --help, --version and wrong usage, it prints and exits. ReadOptions checks the values.
+Given ParseFlags(int argc, char** argv);
 
 }  // namespace outboard::supervisor
 

@@ -23,7 +23,7 @@ Groups::Groups(Commons& commons) : commons_(commons) {
   std::thread([this] { EndLingering(); }).detach();
 }
 
-absl::StatusOr<std::shared_ptr<Group>> Groups::Join(uid_t user, const std::string& name,
+absl::StatusOr<std::shared_ptr<Group>> Groups::Join(const User& user, const std::string& name,
                                                     WorkerPool& pool) {
   const v1::Device& device = pool.device();
   const Key key(user, name, device.index());
@@ -61,14 +61,14 @@ void Groups::Leave(const Key& key) {
   EndIdle(std::get<0>(key), kMostIdlePerUser);
 }
 
-std::optional<uint32_t> Groups::DeviceOf(uid_t user, const std::string& name) const {
+std::optional<uint32_t> Groups::DeviceOf(const User& user, const std::string& name) const {
   const std::lock_guard lock(mutex_);
   const auto found = entries_.lower_bound({user, name, 0});
   if (found == entries_.upper_bound({user, name, UINT32_MAX})) return std::nullopt;
   return std::get<2>(found->first);
 }
 
-bool Groups::EndIdle(uid_t user, size_t keep) {
+bool Groups::EndIdle(const User& user, size_t keep) {
   std::vector<decltype(entries_)::node_type> ending;
   const std::lock_guard lock(mutex_);
   std::vector<std::pair<Time, Key>> idle;

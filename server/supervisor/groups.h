@@ -3,8 +3,6 @@
 #ifndef OUTBOARD_SERVER_SUPERVISOR_GROUPS_H_
 #define OUTBOARD_SERVER_SUPERVISOR_GROUPS_H_
 
-#include <sys/types.h>
-
 #include <condition_variable>
 #include <map>
 #include <memory>
@@ -53,18 +51,18 @@ class Groups {
   explicit Groups(Commons& commons);
 
   // The caller is a member for as long as it holds the pointer.
-  absl::StatusOr<std::shared_ptr<Group>> Join(uid_t user, const std::string& name,
+  absl::StatusOr<std::shared_ptr<Group>> Join(const User& user, const std::string& name,
                                               WorkerPool& pool);
 
-  std::optional<uint32_t> DeviceOf(uid_t user, const std::string& name) const;
+  std::optional<uint32_t> DeviceOf(const User& user, const std::string& name) const;
 
   // Ends all but `keep` of a user's idle groups, and returns whether that were any.
-  bool EndIdle(uid_t user, size_t keep = 0);
+  bool EndIdle(const User& user, size_t keep = 0);
 
   void Shutdown();
 
  private:
-  using Key = std::tuple<uid_t, std::string, uint32_t>;
+  using Key = std::tuple<User, std::string, uint32_t>;
   struct Entry {
     std::shared_ptr<Group> group;
     size_t members = 0;

@@ -33,8 +33,11 @@ class Gate {
   grpc::Status InRelay(Context* context, const std::string& id, uint32_t epoch,
                        Handler<Relay> handler);
 
+  // For a long call: a reload may have removed its certificate's name.
+  absl::Status CheckStillListed(const Context& context) const;
+
  private:
-  absl::StatusOr<uid_t> Authenticate(const Context& context) const;
+  absl::StatusOr<User> Authenticate(const Context& context) const;
 
   Accounts& accounts_;
   Tokens& tokens_;

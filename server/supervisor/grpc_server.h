@@ -21,8 +21,13 @@ class GrpcServer {
                                                            Devices& devices, Sessions& sessions);
   virtual ~GrpcServer() = default;
 
-  virtual void Serve(ipc::UniqueFd connection) = 0;
+  enum class Port { kTls, kHealth };
+  virtual void ServeLocal(ipc::UniqueFd connection, const User& user) = 0;
+  virtual void Serve(ipc::UniqueFd connection, Port port) = 0;
+
+  // It is SERVING while it is healthy and not draining.
   virtual void SetHealthy(bool healthy) = 0;
+  virtual void SetDraining(bool draining) = 0;
 };
 
 }  // namespace outboard::supervisor

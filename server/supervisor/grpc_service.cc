@@ -41,6 +41,7 @@ class Service final : public v1::Outboard::Service {
  public:
   Service(Commons& commons, Tokens& tokens, Devices& devices, Sessions& sessions)
       : gate_(commons.accounts, tokens, sessions),
+        network_timeout_(commons.options.network_timeout),
         publications_(commons.publications),
         devices_(devices),
         sessions_(sessions) {}
@@ -60,6 +61,10 @@ class Service final : public v1::Outboard::Service {
     return gate_.Handle(context, [&](const Caller& caller) {
       ASSIGN_OR_RETURN(const auto list, devices_.List(caller));
       response->mutable_devices()->Add(list.begin(), list.end());
+      if (const absl::Status admitting = sessions_.CheckAdmitting(); !admitting.ok()) {
+        for (v1::Device& device : *response->mutable_devices())
+          device.set_problem(std::string(admitting.message()));
+      }
       return absl::OkStatus();
     });
   }
@@ -80,6 +85,18 @@ class Service final : public v1::Outboard::Service {
         context,
         [&](const Caller& caller) { return sessions_.Kill(caller.user, request->session()); },
         /*release=*/true);
+  }
+
+  grpc::Status Hold(Context* context,
+                    grpc::ServerReaderWriter<v1::HoldResponse, v1::HoldRequest>* call) override {
+    return gate_.Handle(context, [&](const Caller& caller) {
+      v1::HoldResponse response;
+      response.set_holder(sessions_.AddHolder(caller.user, /*pid=*/0));
+      response.set_network_timeout_ms(network_timeout_ / std::chrono::milliseconds(1));
+      if (v1::HoldRequest end; call->Write(response)) call->Read(&end);
+      sessions_.RemoveHolder(response.holder());
+      return absl::OkStatus();
+    });
   }
 
   grpc::Status OpenSession(Context* context, const v1::OpenSessionRequest* request,
@@ -174,7 +191,7 @@ class Service final : public v1::Outboard::Service {
                           [&](const Caller& caller, Session& session, Seat&) {
                             ASSIGN_OR_RETURN(const auto allocation,
                                              session.buffers().FindPublishable(request->buffer()));
-                            return publications_.Publish(caller.user, session.device().index(),
+                            return publications_.Publish(caller.user, session.device(),
                                                          session.budget(), allocation, *request);
                           });
   }
@@ -194,10 +211,11 @@ class Service final : public v1::Outboard::Service {
         context, request->session(), [&](const Caller& caller, Session& session, Seat& seat) {
           ASSIGN_OR_RETURN(auto found,
                            publications_.Find(caller.user, request->name(), request->writable()));
-          if (found.info.device() != session.device().index()) {
+          if (found.device_uuid != session.device().uuid()) {
             return absl::FailedPreconditionError(absl::StrFormat(
-                "%s is on device %d, and the session on device %d", Quote(found.info.name()),
-                found.info.device(), session.device().index()));
+                "%s is on device %d, and the session on device %d (%s and %s)",
+                Quote(found.info.name()), found.info.device(), session.device().index(),
+                found.device_uuid, session.device().uuid()));
           }
           RETURN_IF_ERROR(session.buffers().Attach(caller, seat, request->buffer(),
                                                    found.allocation, request->writable()));
@@ -326,6 +344,7 @@ class Service final : public v1::Outboard::Service {
     return gate_.Handle(context, [&](const Caller& caller) {
       v1::SubmitResponse response;
       for (v1::SubmitRequest request; call->Read(&request);) {
+        RETURN_IF_ERROR(gate_.CheckStillListed(*context));
         RETURN_IF_ERROR(Take(caller, request, &response));
         if (request.commands().empty() && !call->Write(response)) break;
       }
@@ -377,6 +396,7 @@ class Service final : public v1::Outboard::Service {
   }
 
   Gate gate_;
+  const Duration network_timeout_;
   Publications& publications_;
   Devices& devices_;
   Sessions& sessions_;

@@ -23,15 +23,17 @@ std::vector<std::string> EnvironmentFor(const std::filesystem::path& driver) {
 
 }  // namespace
 
-Launcher::Launcher() : program_(InstallRoot() / "bin/outboard-worker") {
+Launcher::Launcher(bool debuggable)
+    : program_(InstallRoot() / "bin/outboard-worker"), debuggable_(debuggable) {
   std::thread([this] { Run(); }).detach();
 }
 
-absl::StatusOr<pid_t> Launcher::Launch(const std::string& driver, uint32_t queues,
-                                       int control_socket, int output) {
-  ipc::SpawnOptions options{{program_}, EnvironmentFor(driver), control_socket, output};
-  if (queues != 0)
-    options.environment.push_back("CUDA_DEVICE_MAX_CONNECTIONS=" + std::to_string(queues));
+absl::StatusOr<pid_t> Launcher::Launch(const Job& job, int control_socket, int output) {
+  ipc::SpawnOptions options{{program_}, EnvironmentFor(job.driver), control_socket, output};
+  if (job.queues != 0)
+    options.environment.push_back("CUDA_DEVICE_MAX_CONNECTIONS=" + std::to_string(job.queues));
+  if (job.only_probes) options.arguments.emplace_back("--probe");
+  if (debuggable_) options.arguments.emplace_back("--debuggable");
   std::unique_lock lock(mutex_);
   auto result = launches_.emplace_back([&] { return ipc::Spawn(options); }).get_future();
   changed_.notify_all();

@@ -20,11 +20,15 @@ namespace outboard::supervisor {
 // thread starts them all, and it lasts as long as the process. Safe from many threads.
 class Launcher {
  public:
-  Launcher();
+  struct Job {
+    std::string driver;   // What the worker will be told to load.
+    uint32_t queues = 0;  // 0 for the usual number.
+    bool only_probes = false;
+  };
 
-  // `driver` is what the worker will be told to load. With `queues` 0, it has the usual number.
-  absl::StatusOr<pid_t> Launch(const std::string& driver, uint32_t queues, int control_socket,
-                               int output);
+  explicit Launcher(bool debuggable);
+
+  absl::StatusOr<pid_t> Launch(const Job& job, int control_socket, int output);
 
   // Of all the workers that it has started.
   Departures& departures() { return departures_; }
@@ -33,6 +37,7 @@ class Launcher {
   [[noreturn]] void Run();
 
   const std::string program_;
+  const bool debuggable_;
   Departures departures_;
   std::mutex mutex_;
   std::condition_variable changed_;

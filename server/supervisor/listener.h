@@ -1,9 +1,8 @@
-// The server's one socket. Both gRPC and the side protocol come in through it.
+// A socket that the server listens on.
 
 #ifndef OUTBOARD_SERVER_SUPERVISOR_LISTENER_H_
 #define OUTBOARD_SERVER_SUPERVISOR_LISTENER_H_
 
-#include <atomic>
 #include <functional>
 #include <memory>
 #include <string>
@@ -11,6 +10,7 @@
 
 #include "proto/base/status.h"
 #include "proto/ipc/unique_fd.h"
+#include "server/supervisor/options.h"
 
 namespace outboard::supervisor {
 
@@ -18,35 +18,38 @@ namespace outboard::supervisor {
 // set its permissions, and stops for good when it runs out of descriptors.
 class Listener {
  public:
+  // Neither may block, and the connection's socket does not.
   struct Handlers {
-    // Each connection has a thread of its own, which these may keep. The socket does not block.
-    std::function<void(ipc::UniqueFd)> grpc;
-    std::function<void(int)> side;
-    // These must not block.
-    std::function<absl::Status(int)> admit;
+    std::function<void(ipc::UniqueFd)> serve;
     std::function<void(int, const absl::Status&)> refuse;
   };
 
   // Takes over a stale socket, but never a live one or another kind of file. The socket is open to
-  // our user and to `group`, or else our own group.
-  static absl::StatusOr<std::unique_ptr<Listener>> Bind(const std::string& path,
-                                                        const std::string& group);
+  // our user and to its group, or else our own group.
+  static absl::StatusOr<std::unique_ptr<Listener>> Bind(const SocketOptions& socket);
+  static absl::StatusOr<std::unique_ptr<Listener>> BindTcp(const std::string& address);
 
-  // Stops accepting, and removes the socket. Connections go on.
+  // Stops accepting, and removes its files. Connections go on.
   ~Listener();
 
-  void Start(Handlers handlers);
+  absl::Status Start(Handlers handlers);
 
  private:
-  absl::Status ClearPath(const std::string& path);
-  void Accept(const std::shared_ptr<const Handlers>& handlers);
+  absl::Status Lock(const std::string& path);
+  void Accept(const Handlers& handlers);
 
-  std::string path_;
+  std::string path_, lock_path_;
   ipc::UniqueFd lock_;
   ipc::UniqueFd socket_;
   ipc::UniqueFd stop_;
   std::thread acceptor_;
 };
+
+// -1 if it names none.
+absl::StatusOr<gid_t> GroupOf(const SocketOptions& socket);
+
+// A connection to the server that listens there. NOT_FOUND if there is none.
+absl::StatusOr<ipc::UniqueFd> ConnectToListener(const std::string& path);
 
 }  // namespace outboard::supervisor
 

@@ -1,6 +1,7 @@
 // outboard-server: the supervisor. It holds all that must last, and never loads the driver.
 
 #include <fcntl.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
@@ -20,10 +21,8 @@
 #include "proto/ipc/spawn.h"
 #include "proto/rules/error.h"
 #include "server/supervisor/flags.h"
-#include "server/supervisor/grpc_server.h"
-#include "server/supervisor/listener.h"
 #include "server/supervisor/log.h"
-#include "server/supervisor/side_service.h"
+#include "server/supervisor/supervisor.h"
 
 namespace outboard::supervisor {
 namespace {
@@ -32,7 +31,7 @@ namespace fs = std::filesystem;
 
 constexpr rlim_t kFewestDescriptors = 32;
 
-// Call it before any thread starts. The descriptor turns readable when it is time to stop.
+// Call it before any thread starts. The descriptor has the signals that we act on.
 absl::StatusOr<ipc::UniqueFd> PrepareProcess() {
   // No socket of ours may take the place of a closed standard stream.
   for (ipc::UniqueFd null; (null = ipc::UniqueFd(open("/dev/null", O_RDWR)));) {
@@ -58,8 +57,7 @@ absl::StatusOr<ipc::UniqueFd> PrepareProcess() {
   std::signal(SIGCHLD, SIG_DFL);  // If our parent ignored it, workers' statuses would be lost.
   sigset_t signals;
   sigemptyset(&signals);
-  sigaddset(&signals, SIGTERM);
-  sigaddset(&signals, SIGINT);
+  for (const int each : {SIGHUP, SIGINT, SIGTERM}) sigaddset(&signals, each);
   sigprocmask(SIG_BLOCK, &signals, nullptr);
   return ipc::Own(signalfd(-1, &signals, SFD_CLOEXEC), "cannot wait for signals");
 }
@@ -83,61 +81,33 @@ void TellParent(const absl::Status& status, const std::string& socket_path) {
   ipc::SendMessage(ipc::kInheritedSocket, message, {}, kAtOnce).IgnoreError();
 }
 
-// Its threads run until the process ends, so it is never destroyed.
-struct Supervisor {
-  explicit Supervisor(const Options& options)
-      : commons(options),
-        devices(commons),
-        sessions(commons, devices),
-        side(commons, tokens, sessions,
-             UsesCpuDriver(options) ? std::optional(geteuid()) : std::nullopt) {}
-
-  Commons commons;
-  Tokens tokens;
-  Devices devices;
-  Sessions sessions;
-  SideService side;
-  std::unique_ptr<GrpcServer> grpc;
-};
-
-absl::Status Serve(const Options& options, const std::string& socket_path, int stop_signal) {
-  ASSIGN_OR_RETURN(auto listener, Listener::Bind(socket_path, options.socket_group));
-  static Supervisor server(options);
-  ASSIGN_OR_RETURN(server.grpc, GrpcServer::Start(server.commons, server.tokens, server.devices,
-                                                  server.sessions));
-  server.devices.Start([](bool healthy) { server.grpc->SetHealthy(healthy); });
-  listener->Start({[](ipc::UniqueFd connection) { server.grpc->Serve(std::move(connection)); },
-                   [](int connection) { server.side.Serve(connection); },
-                   [](int connection) { return server.side.Admit(connection); },
-                   SideService::Refuse});
-  LogInfo("listening on " + socket_path);
-  if (options.is_private) TellParent(absl::OkStatus(), socket_path);
-
-  pollfd stop[] = {{stop_signal, POLLIN, 0},
-                   {options.is_private ? ipc::kInheritedSocket : -1, POLLIN, 0}};
-  ipc::Poll(stop, kNever);
-
-  LogInfo("shutting down");
-  listener.reset();
-  server.sessions.Shutdown();
-  server.devices.Shutdown();
-  server.commons.launcher.departures().Await(In(std::chrono::seconds(5)));
+absl::Status Serve(const Given& given, const Options& options, int signals,
+                   systemd::Heritage heritage) {
+  static Supervisor server(given, options, signals,
+                           options.is_private ? ipc::kInheritedSocket : -1);
+  RETURN_IF_ERROR(server.Start(std::move(heritage)));
+  if (options.is_private) TellParent(absl::OkStatus(), options.socket.path);
+  server.ServeUntilStopped();
   return absl::OkStatus();
 }
 
-absl::Status Run(const Options& options) {
-  ASSIGN_OR_RETURN(const ipc::UniqueFd stop_signal, PrepareProcess());
-  std::error_code ignored;
-  if (options.is_private) {
-    SilenceLog();
-    ASSIGN_OR_RETURN(const fs::path folder, MakePrivateFolder());
-    const absl::Cleanup remove = [&] { fs::remove_all(folder, ignored); };
-    return Serve(options, folder / "socket", stop_signal.get());
+absl::Status Run(const Given& given, Options options) {
+  if (options.logs_json) LogAsJson();
+  if (!options.debuggable) prctl(PR_SET_DUMPABLE, 0);  // Or a worker could trace us.
+  ASSIGN_OR_RETURN(const ipc::UniqueFd signals, PrepareProcess());
+  if (!options.is_private) {
+    ASSIGN_OR_RETURN(systemd::Heritage heritage, systemd::ConnectToManager());
+    return Serve(given, options, signals.get(), std::move(heritage));
   }
-  if (!options.socket.empty()) return Serve(options, options.socket, stop_signal.get());
-  const fs::path path = ipc::DefaultSocketPaths().front();
-  fs::create_directory(path.parent_path(), ignored);
-  return Serve(options, path, stop_signal.get());
+  // Any manager that its environment names is its parent's.
+  SilenceLog();
+  ASSIGN_OR_RETURN(const fs::path folder, MakePrivateFolder());
+  const absl::Cleanup remove = [&] {
+    std::error_code ignored;
+    fs::remove_all(folder, ignored);
+  };
+  options.socket.path = folder / "socket";
+  return Serve(given, options, signals.get(), {});
 }
 
 }  // namespace
@@ -145,14 +115,16 @@ absl::Status Run(const Options& options) {
 
 int main(int argc, char** argv) {
   using namespace outboard::supervisor;  // NOLINT(google-build-using-namespace)
-  const Options options = ParseFlags(argc, argv);
-  const absl::Status status = Run(options);
-  if (!status.ok() && options.is_private) {
+  const Given given = ParseFlags(argc, argv);
+  const absl::StatusOr<Options> options = ReadOptions(given);
+  const absl::Status status =
+      options.ok() && !given.check_only ? Run(given, *options) : options.status();
+  if (!status.ok() && given.is_private) {
     TellParent(status, "");
   } else if (!status.ok()) {
     std::fprintf(stderr, "outboard-server: %s\n", std::string(status.message()).c_str());
   }
   // Calls that are still open end with their connections, and a worker that is still starting dies
   // with us.
-  std::quick_exit(status.ok() ? 0 : 1);
+  std::quick_exit(status.ok() ? 0 : options.ok() ? 1 : 2);
 }

@@ -41,7 +41,7 @@ absl::StatusOr<Charge> Charge::Take(Meters meters, uint64_t amount) {
     if (!meter.Fits(meter.used_ - meter.returning_, amount) || HasPassed(deadline)) {
       return absl::ResourceExhaustedError(absl::StrFormat("%s has %d %s, and its limit is %d",
                                                           meter.holder_, meter.used_, meter.unit_,
-                                                          meter.limit_));
+                                                          meter.limit()));
     }
     g_returned.wait_until(lock, deadline);
   }

@@ -3,6 +3,7 @@
 #ifndef OUTBOARD_SERVER_SUPERVISOR_METER_H_
 #define OUTBOARD_SERVER_SUPERVISOR_METER_H_
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -22,6 +23,8 @@ class Meter {
       : holder_(std::move(holder)), unit_(std::move(unit)), limit_(limit) {}
 
   uint64_t limit() const { return limit_; }
+  // What is past a new limit stays.
+  void set_limit(uint64_t limit) { limit_ = limit; }
   uint64_t used() const;
   // The part of that which has been given up, but is still in use.
   uint64_t returning() const;
@@ -30,12 +33,13 @@ class Meter {
   friend class Charge;
 
   bool Fits(uint64_t used, uint64_t amount) const {
-    return used <= limit_ && amount <= limit_ - used;
+    const uint64_t limit = limit_;
+    return used <= limit && amount <= limit - used;
   }
 
   const std::string holder_;
   const std::string unit_;
-  const uint64_t limit_;
+  std::atomic<uint64_t> limit_;
   uint64_t used_ = 0;
   uint64_t returning_ = 0;
 };

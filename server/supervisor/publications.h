@@ -3,8 +3,6 @@
 #ifndef OUTBOARD_SERVER_SUPERVISOR_PUBLICATIONS_H_
 #define OUTBOARD_SERVER_SUPERVISOR_PUBLICATIONS_H_
 
-#include <sys/types.h>
-
 #include <map>
 #include <memory>
 #include <mutex>
@@ -15,6 +13,7 @@
 #include "proto/base/status.h"
 #include "server/supervisor/accounts.h"
 #include "server/supervisor/allocation.h"
+#include "server/supervisor/hand_over.h"
 
 namespace outboard::supervisor {
 
@@ -24,36 +23,56 @@ class Publications {
   struct Found {
     std::shared_ptr<Allocation> allocation;
     v1::Published info;
+    std::string device_uuid;
   };
 
+  Publications(Accounts& accounts, AddressWindow& window) : accounts_(accounts), window_(window) {}
+
   // `budget` is that of the session that has allocated it.
-  absl::Status Publish(uid_t owner, uint32_t device, const Budget& budget,
+  absl::Status Publish(const User& owner, const v1::Device& device, const Budget& budget,
                        const std::shared_ptr<Allocation>& allocation,
                        const v1::PublishRequest& request);
 
   // One that was not granted to the user is as good as none.
-  absl::StatusOr<Found> Find(uid_t user, const v1::PublishedName& name, bool for_writing) const;
+  absl::StatusOr<Found> Find(const User& user, const v1::PublishedName& name,
+                             bool for_writing) const;
 
-  std::vector<v1::Published> List(uid_t user) const;
-  absl::Status Remove(uid_t user, const v1::PublishedName& name);
+  std::vector<v1::Published> List(const User& user) const;
+  absl::Status Remove(const User& user, const v1::PublishedName& name);
+
+  // Takes an earlier server's in, before there is any session or device. Limits do not hold them
+  // back. With no `last_serial`, they are not in systemd's store yet.
+  absl::Status Inherit(std::vector<Heirloom> buffers, std::optional<uint64_t> last_serial);
+  // Counts those of them that are on this device.
+  void NoteDevice(const v1::Device& device, const std::shared_ptr<Meter>& total);
+
+  // Gives all to the next server. If that works, nothing can be changed any more.
+  absl::Status HandOver(int connection);
 
  private:
   enum class Access { kNone, kRead, kWrite };
-  using Key = std::pair<uid_t, std::string>;
+  using Key = std::pair<User, std::string>;
   struct Entry {
     std::shared_ptr<Allocation> allocation;
-    uint32_t device;
-    std::string metadata;
-    std::vector<v1::PublishRequest::Grant> grants;
+    wire::HandOverRecord record;
     Charge metadata_charge;
   };
   using Entries = std::map<Key, Entry>;
 
-  static Access AccessOf(uid_t user, const Entries::value_type& entry);
+  static Access AccessOf(const User& user, const Entries::value_type& entry);
   static v1::Published Describe(const Entries::value_type& entry, Access access);
+  absl::Status CheckRoom(const Key& key, const Allocation& allocation) const;
+
+  Accounts& accounts_;
+  AddressWindow& window_;
+
+  // Held through a whole change, so that systemd hears of them in order. Readers never wait for it.
+  std::mutex change_mutex_;
+  uint64_t last_serial_ = 0;
+  bool handed_over_ = false;
 
   mutable std::mutex mutex_;
-  Entries entries_;
+  Entries entries_;  // Either lock is enough to read it.
 };
 
 }  // namespace outboard::supervisor

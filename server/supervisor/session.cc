@@ -25,12 +25,23 @@ absl::Status CheckBegun(uint32_t number, const Epoch& latest) {
       "the call is for epoch %d, but the session is in epoch %d", number, latest.number()));
 }
 
-void LogLoss(const std::string& session, const v1::Loss& loss) {
-  if (loss.cause() == v1::Loss::CAUSE_CANCELLED) return;
+LogFields FieldsOf(const char* event, const std::string& id, const Session::Setup& setup) {
+  return {{"event", event},
+          {"session", id},
+          {"user", setup.user.label()},
+          {"pid", std::to_string(setup.pid)},
+          {"program", setup.program}};
+}
+
+void LogLoss(const std::string& id, const Session::Setup& setup, const v1::Loss& loss) {
+  LogFields fields = FieldsOf("loss", id, setup);
+  fields.emplace_back("cause", WordFor(loss.cause()));
   // The other lines are what the worker printed, which is its client's business.
   const std::string& text = loss.message();
-  LogWarning(
-      absl::StrCat("session ", session, " lost its worker: ", text.substr(0, text.find('\n'))));
+  LogWarning(absl::StrFormat("session %s lost its worker: %s (%s, process %d, program %s)", id,
+                             text.substr(0, text.find('\n')), setup.user.name(), setup.pid,
+                             Quote(setup.program)),
+             fields);
 }
 
 }  // namespace
@@ -56,10 +67,11 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Open(const Caller& caller, Com
         CudaErrorOf(begun));
   }
   RETURN_IF_ERROR(begun);
-  LogInfo(absl::StrFormat("session %s opened by user %d, process %d, with worker %d on device %d%s",
-                          session->id(), setup.user, setup.pid, session->epoch()->worker().pid(),
-                          pool.device().index(),
-                          setup.group.empty() ? "" : " in group " + Quote(setup.group)));
+  LogInfo(absl::StrFormat("session %s opened by %s, process %d, with worker %d on device %d%s",
+                          session->id(), setup.user.name(), setup.pid,
+                          session->epoch()->worker().pid(), pool.device().index(),
+                          setup.group.empty() ? "" : " in group " + Quote(setup.group)),
+          FieldsOf("open", session->id(), setup));
   return session;
 }
 
@@ -67,9 +79,10 @@ Session::Session(Commons& commons, WorkerPool& pool, std::shared_ptr<Group> grou
                  const Setup& setup)
     : id_(RandomId()),
       setup_(setup),
+      metrics_(*commons.metrics),
       pool_(pool),
-      budget_(commons.accounts.Of(setup.user), pool.device(), pool.memory(),
-              setup.device_memory_limit),
+      budget_(commons.accounts.Of(setup.user), commons.accounts.policy()->session, pool.device(),
+              pool.memory(), setup.device_memory_limit),
       placement_(commons.options, pool, budget_, {id_, setup.program, setup.group},
                  std::move(group)),
       limits_(pool.device(), budget_),
@@ -95,7 +108,8 @@ std::shared_ptr<Epoch> Session::epoch() const {
 v1::Session Session::Describe() const {
   v1::Session session;
   session.set_id(id_);
-  session.set_user(setup_.user);
+  session.set_user(setup_.user.id);
+  session.set_tenant(setup_.user.tenant);
   session.set_pid(setup_.pid);
   session.set_device(device().index());
   session.set_program(setup_.program);
@@ -118,6 +132,16 @@ v1::Session Session::Describe() const {
     session.set_worker_pid(epoch_->worker().pid());
   }
   return session;
+}
+
+void Session::CountWork() {
+  const std::lock_guard lock(mutex_);
+  const Channel::Counts counts = earlier_counts_ + epoch_->seat().channel().counts();
+  const auto more = [](uint64_t now, uint64_t& before) {
+    return now > before ? now - std::exchange(before, now) : 0;
+  };
+  metrics_.CountWork(user(), more(counts.launches, counted_.launches),
+                     more(counts.bytes_moved, counted_.bytes_moved));
 }
 
 absl::Status Session::CheckLive(const Epoch& epoch) const {
@@ -201,8 +225,10 @@ absl::Status Session::Replace(const Epoch& lost) {
   if (closed_) return Closed();
   if (!begun.ok() && session.has_gone()) return absl::AbortedError("the client cancelled its work");
   RETURN_IF_ERROR(begun);
+  metrics_.CountRecovery(Clock::now() - began);
   LogInfo(absl::StrFormat("session %s recovered in %.0f ms, with worker %d", id_,
-                          1000 * Seconds(Clock::now() - began), epoch()->worker().pid()));
+                          1000 * Seconds(Clock::now() - began), epoch()->worker().pid()),
+          FieldsOf("recovery", id_, setup_));
   return absl::OkStatus();
 }
 
@@ -218,9 +244,11 @@ absl::Status Session::BeginEpoch(const Caller& caller, uint32_t number) {
 // Gives a new worker all that the session has, and makes it the session's.
 absl::Status Session::TakeOver(const Caller& caller, uint32_t number, const Spare& spare) {
   ASSIGN_OR_RETURN(const std::shared_ptr<Channel> channel, Channel::Create(number));
-  const auto on_loss = [channel, id = id_](const v1::Loss& loss) {
+  const auto on_loss = [channel, id = id_, setup = setup_,
+                        &metrics = metrics_](const v1::Loss& loss) {
+    if (loss.cause() != v1::Loss::CAUSE_CANCELLED) metrics.CountLoss(loss.cause());
     channel->Close();
-    LogLoss(id, loss);
+    if (loss.cause() != v1::Loss::CAUSE_CANCELLED) LogLoss(id, setup, loss);
   };
   const std::chrono::milliseconds limit(setup_.epochs.kernel_time_limit_ms);
   const auto seat = std::make_shared<Seat>(spare, channel, Worker::Guest{on_loss, output_, limit});
@@ -291,7 +319,8 @@ void Session::Close(const std::string& reason, bool killed) {
     place_ = Charge();
     descriptors_ = Charge();
   }
-  LogInfo(absl::StrCat("session ", id_, " ended: ", reason));
+  CountWork();
+  LogInfo(absl::StrCat("session ", id_, " ended: ", reason), FieldsOf("end", id_, setup_));
 }
 
 }  // namespace outboard::supervisor

@@ -31,7 +31,7 @@ namespace outboard::supervisor {
 class Session {
  public:
   struct Setup {
-    uid_t user;
+    User user;
     pid_t pid;
     std::string program;
     std::string group;
@@ -47,9 +47,11 @@ class Session {
   Session(Commons& commons, WorkerPool& pool, std::shared_ptr<Group> group, const Setup& setup);
 
   const std::string& id() const { return id_; }
-  uid_t user() const { return setup_.user; }
+  const User& user() const { return setup_.user; }
   const v1::Device& device() const { return pool_.device(); }
   v1::Session Describe() const;
+  // Tells the metrics what it has done since the last time.
+  void CountWork();
 
   const Budget& budget() const { return budget_; }
   ContextLimits& limits() { return limits_; }
@@ -97,6 +99,7 @@ class Session {
 
   const std::string id_;
   const Setup setup_;
+  Metrics& metrics_;
   const WorkerPool& pool_;
   const Budget budget_;
   Placement placement_;
@@ -120,6 +123,7 @@ class Session {
   Charge place_;  // Among its user's sessions.
   Charge descriptors_;
   Channel::Counts earlier_counts_;
+  Channel::Counts counted_;
   std::shared_ptr<Seat> newest_seat_;  // The epoch's, or one that a recovery has taken since.
   std::optional<v1::Loss> previous_loss_;
   std::optional<std::vector<Releaser>> put_off_;  // Set while a worker takes over.

@@ -43,7 +43,7 @@ Sessions::Sessions(Commons& commons, Devices& devices)
   std::thread([this] { EndLeases(); }).detach();
 }
 
-std::string Sessions::AddHolder(uid_t user, pid_t pid) {
+std::string Sessions::AddHolder(const User& user, pid_t pid) {
   std::string name;
   if (pid != 0) std::getline(std::ifstream(absl::StrFormat("/proc/%d/comm", pid)), name, '\0');
   if (name.ends_with('\n')) name.pop_back();
@@ -52,20 +52,20 @@ std::string Sessions::AddHolder(uid_t user, pid_t pid) {
 }
 
 void Sessions::RemoveHolder(const std::string& holder) {
-  {
-    const std::lock_guard lock(mutex_);
-    holders_.erase(holder);
-  }
-  CloseIf([&](const Entry& entry) { return entry.holder == holder; }, "its client has gone");
+  std::unique_lock lock(mutex_);
+  const auto gone = holders_.extract(holder);
+  lock.unlock();
+  for (const std::string& id : gone.mapped().sessions) Close(id, "its client has gone");
 }
 
 // Call it with the lock held.
-absl::StatusOr<Sessions::Holder> Sessions::CheckHolder(uid_t user,
+absl::StatusOr<Sessions::Holder> Sessions::CheckHolder(const User& user,
                                                        const std::string& holder) const {
-  RETURN_IF_ERROR(CheckServing());
+  RETURN_IF_ERROR(CheckAdmitting());
   if (holder.empty()) return Holder{user, 0};
   const auto found = holders_.find(holder);
-  if (found != holders_.end() && found->second.user == user) return found->second;
+  if (found != holders_.end() && found->second.user == user)
+    return Holder{user, found->second.pid, found->second.program};
   return absl::NotFoundError("the holder is not connected");
 }
 
@@ -85,8 +85,9 @@ absl::StatusOr<std::shared_ptr<Session>> Sessions::Open(const Caller& caller,
   }
   const std::chrono::seconds lease(request.lease_seconds() != 0 ? request.lease_seconds()
                                                                 : kDefaultLeaseSeconds);
+  const Duration cap = commons_.accounts.policy()->max_kernel_time;
   ASSIGN_OR_RETURN(const uint32_t time_limit,
-                   KernelTimeLimit(request, commons_.options.max_kernel_time_ms));
+                   KernelTimeLimit(request, cap / std::chrono::milliseconds(1)));
 
   std::unique_lock lock(mutex_);
   ASSIGN_OR_RETURN(const Holder holder, CheckHolder(caller.user, request.holder()));
@@ -109,6 +110,8 @@ absl::StatusOr<std::shared_ptr<Session>> Sessions::Open(const Caller& caller,
   const absl::Status wanted =
       caller.has_gone() ? CallerHasGone() : CheckHolder(caller.user, request.holder()).status();
   if (wanted.ok()) entries_[session->id()] = {session, request.holder(), lease, Clock::now()};
+  if (wanted.ok() && !request.holder().empty())
+    holders_.at(request.holder()).sessions.insert(session->id());
   lock.unlock();
   if (wanted.ok()) return Use(caller.user, session->id());
   session->Close(std::string(wanted.message()));
@@ -139,7 +142,7 @@ absl::StatusOr<std::shared_ptr<Session>> Sessions::Place(const Caller& caller,
   return Session::Open(caller, commons_, *pool, std::move(group), setup);
 }
 
-absl::StatusOr<std::shared_ptr<Session>> Sessions::Use(uid_t user, const std::string& id) {
+absl::StatusOr<std::shared_ptr<Session>> Sessions::Use(const User& user, const std::string& id) {
   const std::lock_guard lock(mutex_);
   RETURN_IF_ERROR(CheckServing());
   const auto found = entries_.find(id);
@@ -168,8 +171,8 @@ void Sessions::EndUse(const std::string& id) {
   }
 }
 
-std::vector<v1::Session> Sessions::List(uid_t user) const {
-  const bool sees_all = IsAdministrator(user);
+std::vector<v1::Session> Sessions::List(const User& user) const {
+  const bool sees_all = user.is_administrator();
   std::vector<v1::Session> list;
   const std::lock_guard lock(mutex_);
   for (const auto& [id, entry] : entries_) {
@@ -178,35 +181,61 @@ std::vector<v1::Session> Sessions::List(uid_t user) const {
   return list;
 }
 
-void Sessions::Close(const std::string& id, const std::string& reason) {
-  std::unique_lock lock(mutex_);
-  const auto entry = entries_.extract(id);
-  lock.unlock();
-  if (entry) entry.mapped().session->Close(reason);
+size_t Sessions::count() const {
+  const std::lock_guard lock(mutex_);
+  return entries_.size();
 }
 
-absl::Status Sessions::Kill(uid_t user, const std::string& id) {
+void Sessions::CountWork() const {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, entry] : entries_) entry.session->CountWork();
+}
+
+// Call it with the lock held. Null if there is no such session.
+std::shared_ptr<Session> Sessions::Remove(const std::string& id) {
+  const auto entry = entries_.extract(id);
+  if (!entry) return nullptr;
+  if (const auto holder = holders_.find(entry.mapped().holder); holder != holders_.end())
+    holder->second.sessions.erase(id);
+  return entry.mapped().session;
+}
+
+void Sessions::Close(const std::string& id, const std::string& reason) {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Session> session = Remove(id);
+  lock.unlock();
+  if (session != nullptr) session->Close(reason);
+}
+
+absl::Status Sessions::Kill(const User& user, const std::string& id) {
   constexpr size_t kMostRemembered = 1024;
   std::unique_lock lock(mutex_);
   const auto found = entries_.find(id);
-  if (found == entries_.end() || (found->second.session->user() != user && !IsAdministrator(user)))
+  if (found == entries_.end() ||
+      (found->second.session->user() != user && !user.is_administrator()))
     return NoSuchSession(id);
-  const auto entry = entries_.extract(found);
-  if (const auto holder = holders_.find(entry.mapped().holder);
+  if (const auto holder = holders_.find(found->second.holder);
       holder != holders_.end() && holder->second.killed.size() < kMostRemembered) {
     holder->second.killed.insert(id);
   }
+  const std::shared_ptr<Session> session = Remove(id);
   lock.unlock();
-  entry.mapped().session->Close(absl::StrFormat("user %d killed it", user), /*killed=*/true);
+  session->Close(user.name() + " killed it", /*killed=*/true);
   return absl::OkStatus();
 }
 
 absl::Status Sessions::CheckServing() const {
-  return shutting_down_ ? absl::UnavailableError("the server is shutting down") : absl::OkStatus();
+  return state_ == State::kClosed ? CheckAdmitting() : absl::OkStatus();
 }
 
-void Sessions::Shutdown() {
-  shutting_down_ = true;
+absl::Status Sessions::CheckAdmitting() const {
+  return state_ == State::kServing ? absl::OkStatus()
+                                   : absl::UnavailableError("the server is shutting down");
+}
+
+void Sessions::SetState(State state) {
+  state_ = state;
+  if (state != State::kClosed) return;
   CloseIf([](const Entry&) { return true; }, "the server is shutting down");
   groups_.Shutdown();
 }
@@ -215,11 +244,10 @@ void Sessions::CloseIf(absl::FunctionRef<bool(const Entry&)> condition, const st
   std::vector<std::shared_ptr<Session>> ending;
   {
     const std::lock_guard lock(mutex_);
-    std::erase_if(entries_, [&](const auto& item) {
-      if (!condition(item.second)) return false;
-      ending.push_back(item.second.session);
-      return true;
-    });
+    for (const auto& [id, entry] : entries_) {
+      if (condition(entry)) ending.push_back(entry.session);
+    }
+    for (const std::shared_ptr<Session>& session : ending) Remove(session->id());
   }
   for (const std::shared_ptr<Session>& session : ending) session->Close(reason);
 }

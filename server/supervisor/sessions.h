@@ -24,37 +24,44 @@
 
 namespace outboard::supervisor {
 
-// A session with a holder ends with that side connection. One with none ends when it has had no
-// call, finished or not, for the length of its lease. Safe from many threads.
+// A session with a holder ends with that side connection or call. One with none ends when it has
+// had no call, finished or not, for the length of its lease. Safe from many threads.
 class Sessions {
  public:
   // Starts the thread that ends leases, which lasts as long as the process.
   Sessions(Commons& commons, Devices& devices);
 
   // Returns the holder's id.
-  std::string AddHolder(uid_t user, pid_t pid);
+  std::string AddHolder(const User& user, pid_t pid);
   void RemoveHolder(const std::string& holder);
 
   absl::StatusOr<std::shared_ptr<Session>> Open(const Caller& caller,
                                                 const v1::OpenSessionRequest& request);
 
   // Another user's session is as good as none. The lease does not run while the pointer is held.
-  absl::StatusOr<std::shared_ptr<Session>> Use(uid_t user, const std::string& id);
+  absl::StatusOr<std::shared_ptr<Session>> Use(const User& user, const std::string& id);
 
-  std::vector<v1::Session> List(uid_t user) const;
+  std::vector<v1::Session> List(const User& user) const;
 
   void Close(const std::string& id, const std::string& reason);
-  absl::Status Kill(uid_t user, const std::string& id);
+  absl::Status Kill(const User& user, const std::string& id);
 
-  // Ends every session, and refuses new ones.
-  void Shutdown();
+  size_t count() const;
+  // Brings the metrics up to date.
+  void CountWork() const;
+
+  // While draining it refuses new sessions. Closing ends them all.
+  enum class State { kServing, kDraining, kClosed };
+  void SetState(State state);
   absl::Status CheckServing() const;
+  absl::Status CheckAdmitting() const;
 
  private:
   struct Holder {
-    uid_t user;
+    User user;
     pid_t pid;
     std::string program;
+    std::set<std::string> sessions;
     std::set<std::string> killed;  // Its sessions that it may not know to be gone.
   };
   struct Entry {
@@ -67,12 +74,13 @@ class Sessions {
     Time expiry() const { return holder.empty() && uses == 0 ? last_used + lease : kNever; }
   };
 
-  absl::StatusOr<Holder> CheckHolder(uid_t user, const std::string& holder) const;
+  absl::StatusOr<Holder> CheckHolder(const User& user, const std::string& holder) const;
   absl::StatusOr<std::shared_ptr<Session>> Place(const Caller& caller,
                                                  const v1::OpenSessionRequest& request,
                                                  const Session::Setup& setup);
   absl::StatusOr<WorkerPool*> ChooseDevice(const Caller& caller,
                                            const v1::OpenSessionRequest& request);
+  std::shared_ptr<Session> Remove(const std::string& id);
   void EndUse(const std::string& id);
   void CloseIf(absl::FunctionRef<bool(const Entry&)> condition, const std::string& reason);
   [[noreturn]] void EndLeases();
@@ -83,7 +91,7 @@ class Sessions {
   mutable std::mutex mutex_;
   std::map<std::string, Holder> holders_;
   std::map<std::string, Entry> entries_;
-  std::atomic<bool> shutting_down_ = false;
+  std::atomic<State> state_ = State::kServing;
   Time next_expiry_ = kNever;  // No later than the earliest.
   std::condition_variable expiry_moved_;
 };

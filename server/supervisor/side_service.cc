@@ -20,20 +20,14 @@ absl::Status Reply(int socket, const wire::SideReply& reply,
   return ipc::SendMessage(socket, reply, descriptors, In(std::chrono::seconds(10)));
 }
 
-absl::StatusOr<ucred> PeerOf(int socket) {
-  ucred peer;
-  socklen_t size = sizeof peer;
-  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0) return peer;
-  return SystemError(errno, "the server cannot tell who you are");
-}
-
-absl::Status CheckExport(const Options& options, uid_t user, uint32_t device) {
-  if (!options.Allows(user, device)) {
+absl::Status CheckExport(const Policy& policy, const User& user, uint32_t device) {
+  const Allowance allowance = policy.Of(user);
+  if (!allowance.Allows(device)) {
     return absl::PermissionDeniedError(
-        absl::StrFormat("user %d may not use device %d", user, device));
+        absl::StrFormat("%s may not use device %d", user.name(), device));
   }
   // A descriptor keeps its memory after the buffer is removed, and nobody sees it closed.
-  if (!options.user.has_device_limit() || options.allow_export || IsAdministrator(user)) {
+  if (!allowance.limits.has_device_limit() || policy.allow_export || user.is_administrator()) {
     return absl::OkStatus();
   }
   return absl::PermissionDeniedError(
@@ -43,28 +37,29 @@ absl::Status CheckExport(const Options& options, uid_t user, uint32_t device) {
 
 }  // namespace
 
+absl::StatusOr<Peer> PeerOf(int socket, const std::string& tenant) {
+  ucred peer;
+  socklen_t size = sizeof peer;
+  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0)
+    return SystemError(errno, "the server cannot tell who you are");
+  return Peer{tenant.empty() ? User{peer.uid} : User::OfTenant(tenant), peer.uid, peer.pid};
+}
+
 void SideService::Refuse(int socket, const absl::Status& why) {
   wire::SideReply reply;
   rules::SetError(reply, why);
   ipc::SendMessage(socket, reply, {}, kAtOnce).IgnoreError();
 }
 
-absl::Status SideService::Admit(int socket) {
-  ASSIGN_OR_RETURN(const ucred peer, PeerOf(socket));
-  return commons_.accounts.Of(peer.uid).AdmitConnection(socket);
-}
-
-void SideService::Serve(int socket) {
-  const absl::StatusOr<ucred> known = PeerOf(socket);
-  if (!known.ok()) return Refuse(socket, known.status());
-  const ucred& peer = *known;
-  if (only_user_.has_value() && peer.uid != *only_user_) {
+void SideService::Serve(ipc::UniqueFd connection, const Peer& peer) {
+  const int socket = connection.get();
+  if (only_own_user_ && peer.id != geteuid()) {
     return Refuse(socket, absl::PermissionDeniedError(absl::StrFormat(
                               "this server runs the CPU driver, whose modules are native code, so "
                               "it serves only its own user (%d, not %d); use `--server private`",
-                              *only_user_, peer.uid)));
+                              geteuid(), peer.id)));
   }
-  const std::string holder = sessions_.AddHolder(peer.uid, peer.pid);
+  const std::string holder = sessions_.AddHolder(peer.user, peer.pid);
   const absl::Cleanup end_sessions = [&] { sessions_.RemoveHolder(holder); };
 
   ipc::MessageReader reader(socket, kMaxRequestSize);
@@ -72,9 +67,16 @@ void SideService::Serve(int socket) {
     wire::SideReply reply;
     reply.set_id(request.id());
     if (request.has_hello()) {
-      reply.set_token(tokens_.Issue(peer.uid));
+      reply.set_token(tokens_.Issue(peer.user));
       reply.set_holder(holder);
-    } else if (const absl::Status shared = Share(socket, peer.uid, request, reply); !shared.ok()) {
+    } else if (request.has_take_over()) {
+      const absl::Status accepted =
+          peer.user.is_administrator()
+              ? on_successor_(connection, request.take_over().version())
+              : absl::PermissionDeniedError("only root and the server's own user may take over");
+      if (accepted.ok()) return;
+      rules::SetError(reply, accepted);
+    } else if (const absl::Status shared = Share(socket, peer.user, request, reply); !shared.ok()) {
       rules::SetError(reply, shared);
     } else {
       continue;
@@ -84,7 +86,7 @@ void SideService::Serve(int socket) {
 }
 
 // Sends the reply itself, unless it fails.
-absl::Status SideService::Share(int socket, uid_t user, const wire::SideRequest& request,
+absl::Status SideService::Share(int socket, const User& user, const wire::SideRequest& request,
                                 const wire::SideReply& reply) {
   if (request.has_share_buffer()) {
     ASSIGN_OR_RETURN(const auto session, sessions_.Use(user, request.share_buffer().session()));
@@ -95,7 +97,7 @@ absl::Status SideService::Share(int socket, uid_t user, const wire::SideRequest&
   if (request.has_export_published()) {
     ASSIGN_OR_RETURN(auto found, commons_.publications.Find(user, request.export_published(),
                                                             /*for_writing=*/true));
-    RETURN_IF_ERROR(CheckExport(commons_.options, user, found.info.device()));
+    RETURN_IF_ERROR(CheckExport(*commons_.accounts.policy(), user, found.info.device()));
     wire::SideReply described = reply;
     *described.mutable_published() = std::move(found.info);
     return Reply(socket, described, std::array{found.allocation->memory.get()});

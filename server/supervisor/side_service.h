@@ -5,7 +5,7 @@
 
 #include <sys/types.h>
 
-#include <optional>
+#include <functional>
 
 #include "outboard/wire/side.pb.h"
 #include "proto/base/status.h"
@@ -14,29 +14,42 @@
 
 namespace outboard::supervisor {
 
+// Who is at the other end of a Unix socket.
+struct Peer {
+  User user;
+  uid_t id;  // Also a tenant's member has one.
+  pid_t pid;
+};
+
+// `tenant` is the socket's, or empty.
+absl::StatusOr<Peer> PeerOf(int socket, const std::string& tenant);
+
 class SideService {
  public:
-  // With `only_user`, every other user is refused.
-  SideService(Commons& commons, Tokens& tokens, Sessions& sessions, std::optional<uid_t> only_user)
-      : commons_(commons), tokens_(tokens), sessions_(sessions), only_user_(only_user) {}
+  // For a server that asks to take over. Unless it fails, it takes the connection.
+  using OnSuccessor = std::function<absl::Status(ipc::UniqueFd& connection, uint32_t version)>;
 
-  // Counts a new connection of either protocol against its user. It never blocks.
-  absl::Status Admit(int socket);
+  SideService(Commons& commons, Tokens& tokens, Sessions& sessions, OnSuccessor on_successor)
+      : commons_(commons),
+        tokens_(tokens),
+        sessions_(sessions),
+        on_successor_(std::move(on_successor)) {}
 
   // Serves one connection until it closes or misbehaves, and then ends the sessions that it holds.
-  void Serve(int socket);
+  void Serve(ipc::UniqueFd connection, const Peer& peer);
 
   // Tells a new connection why it is not served. It never blocks.
   static void Refuse(int socket, const absl::Status& why);
 
  private:
-  absl::Status Share(int socket, uid_t user, const wire::SideRequest& request,
+  absl::Status Share(int socket, const User& user, const wire::SideRequest& request,
                      const wire::SideReply& reply);
 
   Commons& commons_;
   Tokens& tokens_;
   Sessions& sessions_;
-  const std::optional<uid_t> only_user_;
+  const OnSuccessor on_successor_;
+  const bool only_own_user_ = UsesCpuDriver(commons_.options);
 };
 
 }  // namespace outboard::supervisor

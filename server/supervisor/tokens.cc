@@ -18,14 +18,14 @@ std::string RandomId() {
   return absl::BytesToHexString({bytes, sizeof bytes});
 }
 
-std::string Tokens::Issue(uid_t user) {
+std::string Tokens::Issue(const User& user) {
   const std::lock_guard lock(mutex_);
   std::string& token = by_user_[user];
   if (token.empty()) by_token_[token = RandomId()] = user;
   return token;
 }
 
-std::optional<uid_t> Tokens::UserOf(const std::string& token) const {
+std::optional<User> Tokens::UserOf(const std::string& token) const {
   const std::lock_guard lock(mutex_);
   const auto found = by_token_.find(token);
   return found == by_token_.end() ? std::nullopt : std::optional(found->second);

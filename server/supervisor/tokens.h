@@ -3,12 +3,13 @@
 #ifndef OUTBOARD_SERVER_SUPERVISOR_TOKENS_H_
 #define OUTBOARD_SERVER_SUPERVISOR_TOKENS_H_
 
-#include <sys/types.h>
-
+#include <map>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <unordered_map>
+
+#include "server/supervisor/user.h"
 
 namespace outboard::supervisor {
 
@@ -18,13 +19,13 @@ std::string RandomId();
 // Each user has one token for the server's life. Safe from many threads.
 class Tokens {
  public:
-  std::string Issue(uid_t user);
-  std::optional<uid_t> UserOf(const std::string& token) const;
+  std::string Issue(const User& user);
+  std::optional<User> UserOf(const std::string& token) const;
 
  private:
   mutable std::mutex mutex_;
-  std::unordered_map<uid_t, std::string> by_user_;
-  std::unordered_map<std::string, uid_t> by_token_;
+  std::map<User, std::string> by_user_;
+  std::unordered_map<std::string, User> by_token_;
 };
 
 }  // namespace outboard::supervisor

@@ -42,12 +42,11 @@ absl::Status WillNotDie(pid_t worker) {
 }
 
 absl::StatusOr<std::shared_ptr<Worker>> Worker::Start(Launcher& launcher, Departures& departures,
-                                                      const std::string& driver, Timeouts timeouts,
-                                                      uint32_t queues) {
+                                                      const Launcher::Job& job, Timeouts timeouts) {
   ASSIGN_OR_RETURN(auto control, ipc::SocketPair());
   ASSIGN_OR_RETURN(auto output, ipc::SocketPair());
   ASSIGN_OR_RETURN(const pid_t pid,
-                   launcher.Launch(driver, queues, control.second.get(), output.second.get()));
+                   launcher.Launch(job, control.second.get(), output.second.get()));
   const auto worker = std::make_shared<Worker>(departures, timeouts, pid, std::move(control.first),
                                                std::move(output.first));
   const std::shared_ptr<Worker> handle(worker.get(), [worker](Worker*) {

@@ -50,8 +50,7 @@ class Worker {
 
   // The worker is ended when the last copy of the pointer goes.
   static absl::StatusOr<std::shared_ptr<Worker>> Start(Launcher& launcher, Departures& departures,
-                                                       const std::string& driver, Timeouts timeouts,
-                                                       uint32_t queues = 0);
+                                                       const Launcher::Job& job, Timeouts timeouts);
 
   Worker(Departures& departures, Timeouts timeouts, pid_t pid, ipc::UniqueFd control,
          ipc::UniqueFd output);

@@ -249,8 +249,9 @@ void WorkerPool::Settle(Line& line, absl::StatusOr<Spare>& result, Time began, b
 // DEADLINE_EXCEEDED if the worker hangs.
 absl::StatusOr<Spare> WorkerPool::Start(const std::string& driver, bool shared) {
   ASSIGN_OR_RETURN(const std::shared_ptr<Worker> worker,
-                   Worker::Start(commons_.launcher, departures_, driver, commons_.options.timeouts,
-                                 shared ? commons_.options.group_queues : 0));
+                   Worker::Start(commons_.launcher, departures_,
+                                 {driver, shared ? commons_.options.group_queues : 0},
+                                 commons_.options.timeouts));
   wire::WorkerRequest request;
   wire::WorkerRequest::Start& start = *request.mutable_start();
   start.set_driver(driver);

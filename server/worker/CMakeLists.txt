@@ -26,3 +26,4 @@ add_executable(outboard-worker
 target_link_libraries(outboard-worker PRIVATE
   layer::worker outboard_rules outboard_worker_text cuda_headers absl::cleanup
   absl::flat_hash_map absl::inlined_vector)
+outboard_use_private_protobuf(outboard-worker)

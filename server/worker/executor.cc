@@ -123,8 +123,14 @@ bool Executor::TakeRecords(uint64_t end) {
   if (abandoned_) channel_.SkipTo(end);
   for (int count = 0; count < kRecordsPerTurn && channel_.tail() != end; ++count) {
     const absl::StatusOr<ipc::Consumer::Record> record = channel_.Take(end);
-    context_.Require(record.status());
-    context_.Require(Activate(record->stream).Accept(*record, catalog_));
+    const absl::Status taken =
+        record.ok() ? Activate(record->stream).Accept(*record, catalog_) : record.status();
+    if (taken.ok()) continue;
+    // A worker of its own is lost, and can be replaced. A group's goes on without this member.
+    if (!options_.shared) context_.Require(taken);
+    abandoned_ = true;
+    channel_.SkipTo(end);
+    channel_.Close();
   }
   channel_.AnnounceRoom();
   return true;

@@ -32,6 +32,7 @@ class Executor {
   struct Options {
     uint32_t kernel_time_limit_ms = 0;
     Graphs::Options launches;
+    bool shared = false;  // The worker is a group's.
   };
 
   // Starts the thread. `wakeup` is an eventfd.
@@ -117,7 +118,7 @@ class Executor {
   std::array<std::atomic<Stream*>, ipc::kMaxStreams> stream_by_id_ = {};
   std::atomic<uint32_t> stream_end_ = 0;  // All ids that have been used are below this.
   bool tray_is_pinned_ = false;
-  bool abandoned_ = false;
+  bool abandoned_ = false;       // The ring is no longer read.
   std::vector<Stream*> active_;  // Those that are not idle.
 
   std::list<Release> releases_;

@@ -164,7 +164,8 @@ absl::Status Member::Open(Call& call) {
   Executor::Options options{request.kernel_time_limit_ms(),
                             {.enabled = !request.no_batching(),
                              .is_calm = commons_.is_calm,
-                             .mark_kernel = commons_.mark_kernel}};
+                             .mark_kernel = commons_.mark_kernel},
+                            commons_.shared};
   if (!commons_.shared && options.kernel_time_limit_ms != 0 && options.launches.enabled) {
     own_mark_kernel_ = LoadMarkKernel(commons_.context);
     if (own_mark_kernel_.ok()) options.launches.mark_kernel = &*own_mark_kernel_;

@@ -121,6 +121,7 @@ def test_buffers_lists_and_removes(own, api):
         {
             "name": "status",
             "owner": os.getuid(),
+            "tenant": "",
             "device": 0,
             "address": address,
             "size": 1536,

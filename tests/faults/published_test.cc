@@ -67,7 +67,7 @@ TEST_P(PublishedBuffers, AreListedAndAttachedAtTheirAddressWithNoCopy) {
   const std::vector<PublishedInfo> list = Must(server().ListPublished());
   ASSERT_EQ(list.size(), 1U);
   EXPECT_THAT(list[0], testing::FieldsAre(name, geteuid(), 0U, made.address(), contents.size(),
-                                          2 * kDevicePage, "", 2U, true));
+                                          2 * kDevicePage, "", 2U, true, ""));
 
   // What the maker writes later, the other's kernels read.
   ASSERT_OK(maker.Store(maker.stream(), made, 40));

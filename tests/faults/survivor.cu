@@ -29,3 +29,13 @@ extern "C" __global__ void scribble(volatile unsigned* one, volatile unsigned* o
     __nanosleep(100'000);
   }
 }
+
+// Counts the words that hold the number of their piece, from 1.
+extern "C" __global__ void count_numbered(const unsigned* words, unsigned long long count,
+                                          unsigned long long piece, unsigned long long* right) {
+  unsigned long long own = 0;
+  for (unsigned long long i = blockIdx.x * blockDim.x + threadIdx.x; i < count;
+       i += gridDim.x * blockDim.x)
+    own += words[i] == i / piece + 1;
+  atomicAdd(right, own);
+}

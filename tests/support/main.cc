@@ -52,6 +52,8 @@ int main(int argc, char** argv) {
   unsetenv("OUTBOARD_DRIVER");
   unsetenv("OUTBOARD_GROUP");
   unsetenv("OUTBOARD_SPARE_WORKERS");
+  unsetenv("NOTIFY_SOCKET");
+  setenv("OUTBOARD_DEBUGGABLE", "1", 1);  // Tests look into /proc.
 
   testing::InitGoogleTest(&argc, argv);
   // GoogleTest owns both.

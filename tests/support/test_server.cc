@@ -46,6 +46,9 @@ void TestServer::Become(const ServerOptions& options) const {
   for (const auto& [name, value] : options.environment) setenv(name.c_str(), value.c_str(), 1);
   std::vector<std::string> command = {TreePath("bin/outboard-server"), "--socket", socket_,
                                       "--driver", options.driver};
+#ifdef __SANITIZE_THREAD__
+  command.insert(command.end(), {"--host-window-base", "0x1000000000"});  // It has the usual place.
+#endif
   command.insert(command.end(), options.flags.begin(), options.flags.end());
   if (options.before_exec) options.before_exec();
   Exec(command, folder_ / "log");
@@ -53,7 +56,7 @@ void TestServer::Become(const ServerOptions& options) const {
 
 TestServer::~TestServer() {
   if (!process_.reaped()) {
-    process_.Signal(SIGTERM);
+    process_.Signal(SIGINT);
     EXPECT_TRUE(Eventually([&] { return process_.Poll().has_value(); })) << "the server stays";
     EXPECT_EQ(process_.Poll().value_or(0), 0) << "the server did not end cleanly";
   }

@@ -12,6 +12,7 @@ add_executable(outboard-unit-test
   "${PROJECT_SOURCE_DIR}/server/worker/clerk.cc")
 target_link_libraries(outboard-unit-test PRIVATE
   test_basics outboard_rules outboard_worker_text GTest::gtest_main)
+outboard_use_private_protobuf(outboard-unit-test)
 add_test(NAME unit COMMAND outboard-unit-test)
 
 add_subdirectory(cpu_driver)

@@ -74,15 +74,20 @@ const char* outboard_version(void);
 
 typedef struct outboard_server outboard_server;
 
-/* `address` is a socket's path, or "private" to start a server that only this handle and its
- * sessions use; OUTBOARD_DRIVER sets its driver. NULL or "" stands for OUTBOARD_SERVER, or else the
- * user's and then the system's default socket. It succeeds also if the server has no driver. A
- * server that does not answer within ten seconds is OUTBOARD_UNAVAILABLE. */
+/* `address` is a socket's path; or HOST:PORT, with the certificates in the folder OUTBOARD_TLS; or
+ * "private" to start a server that only this handle and its sessions use, with OUTBOARD_DRIVER as
+ * its driver. NULL or "" stands for OUTBOARD_SERVER, or else the user's and then the system's
+ * default socket. It succeeds also if the server has no driver. A server that does not answer
+ * within ten seconds is OUTBOARD_UNAVAILABLE.
+ *
+ * Of a list with commas, or of a host with several addresses, it takes the first server that has a
+ * usable device. Each but the last has three seconds to say so. */
 outboard_code outboard_server_connect(const char* address, int64_t timeout_ns,
                                       outboard_server** server);
 void outboard_server_release(outboard_server* server);
 
-/* The socket's path, and the user's token for stock gRPC clients. Valid as long as the handle. */
+/* The server's address, and the user's token for stock gRPC clients, which is empty over TCP. Valid
+ * as long as the handle. */
 const char* outboard_server_address(const outboard_server* server);
 const char* outboard_server_token(const outboard_server* server);
 
@@ -168,6 +173,7 @@ typedef struct outboard_session_info {
   uint64_t bytes_moved;
   uint32_t losses;
   uint64_t batched_launches; /* Of `launches`, those that the driver got several at a time. */
+  const char* tenant;        /* "" unless it is a tenant's. `user` is then UINT32_MAX. */
 } outboard_session_info;
 
 outboard_code outboard_server_describe(outboard_server* server, int64_t timeout_ns,
@@ -478,8 +484,9 @@ typedef struct outboard_published_info {
   uint64_t mapped_size; /* That rounded up to whole pages: what it takes, and what to map. */
   const void* metadata; /* Lists leave it out. */
   size_t metadata_size;
-  uint32_t sessions; /* Those that have it, its maker's included. */
-  bool writable;     /* The caller may attach it for writing, and get its descriptor. */
+  uint32_t sessions;  /* Those that have it, its maker's included. */
+  bool writable;      /* The caller may attach it for writing, and get its descriptor. */
+  const char* tenant; /* "" unless it is a tenant's. `owner` is then UINT32_MAX. */
 } outboard_published_info;
 
 /* Waits for all of the session's work, and then publishes a publishable buffer, so that it appears

@@ -39,6 +39,7 @@ struct PublishedInfo {
   std::string metadata;      // Lists leave it out.
   uint32_t sessions = 0;     // Those that have it, its maker's included.
   bool writable = false;     // The caller may attach it for writing, and get its descriptor.
+  std::string tenant;        // Empty unless it is a tenant's. `owner` is then UINT32_MAX.
 };
 
 struct Exported {
@@ -57,7 +58,8 @@ inline PublishedInfo FromC(const outboard_published_info& c) {
           c.mapped_size,
           {static_cast<const char*>(c.metadata), c.metadata_size},
           c.sessions,
-          c.writable};
+          c.writable,
+          c.tenant};
 }
 
 }  // namespace internal

@@ -81,6 +81,7 @@ struct SessionInfo {
   uint64_t bytes_moved = 0;
   uint32_t losses = 0;
   uint64_t batched_launches = 0;  // Of `launches`, those that the driver got several at a time.
+  std::string tenant;             // Empty unless it is a tenant's. `user` is then UINT32_MAX.
 };
 
 namespace internal {
@@ -127,7 +128,8 @@ inline SessionInfo FromC(const outboard_session_info& c) {
           c.launches,
           c.bytes_moved,
           c.losses,
-          c.batched_launches};
+          c.batched_launches,
+          c.tenant};
 }
 
 inline std::string FromC(const char& text) { return &text; }

@@ -72,8 +72,8 @@ nb::object ToPython(const outboard_output& info) {
 }
 
 nb::object ToPython(const outboard_published_info& info) {
-  return Type("Published")(FIELD(name), FIELD(owner), FIELD(device), FIELD(address), FIELD(size),
-                           FIELD(mapped_size), FIELD(sessions), FIELD(writable),
+  return Type("Published")(FIELD(name), FIELD(owner), FIELD(tenant), FIELD(device), FIELD(address),
+                           FIELD(size), FIELD(mapped_size), FIELD(sessions), FIELD(writable),
                            nb::arg("metadata") = nb::bytes(info.metadata, info.metadata_size));
 }
 
@@ -96,10 +96,10 @@ nb::object ToPython(const outboard_server_info& info) {
 nb::object ToPython(const outboard_session_info& info) {
   const double limit = static_cast<double>(info.kernel_time_limit_ns) / 1e9;
   return Type("SessionInfo")(
-      FIELD(id), FIELD(user), FIELD(pid), FIELD(worker_pid), FIELD(device), FIELD(device_bytes),
-      FIELD(host_bytes), FIELD(epoch), FIELD(group), FIELD(isolated), FIELD(program),
-      FIELD(overhead_bytes), FIELD(device_memory_limit), FIELD(module_bytes), FIELD(launches),
-      FIELD(bytes_moved), FIELD(losses), FIELD(batched_launches),
+      FIELD(id), FIELD(user), FIELD(tenant), FIELD(pid), FIELD(worker_pid), FIELD(device),
+      FIELD(device_bytes), FIELD(host_bytes), FIELD(epoch), FIELD(group), FIELD(isolated),
+      FIELD(program), FIELD(overhead_bytes), FIELD(device_memory_limit), FIELD(module_bytes),
+      FIELD(launches), FIELD(bytes_moved), FIELD(losses), FIELD(batched_launches),
       nb::arg("priority") = Type("PRIORITIES")[nb::int_(info.priority)],
       nb::arg("kernel_time_limit") = limit > 0 ? nb::cast(limit) : nb::none());
 }

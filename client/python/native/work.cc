@@ -14,6 +14,8 @@
 namespace outboard::python {
 namespace {
 
+constexpr uint64_t kLargestSliced = 4 << 20;
+
 using Position = std::pair<uint32_t, uint64_t>;
 
 // A transfer that is cut short starts again, so a long one goes in pieces.
@@ -30,8 +32,10 @@ std::unique_ptr<Buffer> Allocate(const Session& session, uint64_t size, bool hos
   const Call allocate = [&](int64_t timeout) {
     return outboard_buffer_allocate(held.get(), size, &options, timeout, &buffer);
   };
-  // On a full device, it waits for the work that still uses released memory.
-  host ? Block(&session, allocate) : Transfer(session, OUTBOARD_FOREVER, allocate, NothingEarlier);
+  // On a full device, it waits for the work that still uses released memory. A large one must not
+  // be cut short, as what the server has begun would stand in the way of the next try.
+  host || size > kLargestSliced ? Block(&session, allocate)
+                                : Transfer(session, OUTBOARD_FOREVER, allocate, NothingEarlier);
   return std::make_unique<Buffer>(buffer, session.family());
 }
 
@@ -155,6 +159,7 @@ void BindStream(nb::module_& module) {
 
 void BindWork(nb::module_& module) {
   BindStream(module);
+  module.attr("LARGEST_SLICED") = kLargestSliced;
   module.def("allocate", Allocate, nb::arg("session"), nb::arg("size"), nb::arg("host"),
              nb::arg("publishable"), nb::arg("stream").none());
   module.def("attach", Attach);

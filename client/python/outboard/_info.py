@@ -50,6 +50,7 @@ class Device:
 class SessionInfo:
     id: str
     user: int
+    tenant: str
     pid: int
     program: str
     worker_pid: int
@@ -74,6 +75,7 @@ class SessionInfo:
 class Published:
     name: str
     owner: int
+    tenant: str
     device: int
     address: int
     size: int

@@ -27,8 +27,9 @@ class SessionOptions(TypedDict, total=False):
 class Server:
     """A connection to a server, which need not have a driver.
 
-    `address` is a socket's path, or "private" for a server that ends with this object and its
-    sessions. The default is OUTBOARD_SERVER, or else the user's and then the system's socket.
+    `address` is a socket's path, HOST:PORT, a list of those with commas, or "private" for a server
+    that ends with this object and its sessions.
+    The default is OUTBOARD_SERVER, or else the user's and then the system's socket.
     """
 
     def __init__(self, address: PathLike | None = None, *, timeout: float | None = None) -> None:

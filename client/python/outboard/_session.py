@@ -99,7 +99,11 @@ class Session:
         """Naming a `stream` promises that the array is first used there."""
         layout = _layout.dense(shape, dtype)
         first_user = None if stream is None or isinstance(stream, Recorder) else self._on(stream)
-        buffer = _native.allocate(self._handle, layout.nbytes, False, publishable, first_user)
+
+        def allocate() -> _native.Buffer:
+            return _native.allocate(self._handle, layout.nbytes, False, publishable, first_user)
+
+        buffer = interruptibly(allocate) if layout.nbytes > _native.LARGEST_SLICED else allocate()
         return DeviceArray(self, buffer, buffer.address(), layout)
 
     def zeros(

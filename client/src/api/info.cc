@@ -87,6 +87,7 @@ const outboard_session_info* InfoArena::Copy(const v1::Session& session) {
                .bytes_moved = session.bytes_moved(),
                .losses = session.losses(),
                .batched_launches = session.batched_launches(),
+               .tenant = Copy(session.tenant()),
            });
 }
 
@@ -102,6 +103,7 @@ const outboard_published_info* InfoArena::Copy(const v1::Published& published) {
                .metadata_size = published.metadata().size(),
                .sessions = published.sessions(),
                .writable = published.writable(),
+               .tenant = Copy(published.tenant()),
            });
 }
 

@@ -1,6 +1,7 @@
 // outboard_server_*
 
 #include "client/src/api/handles.h"
+#include "client/src/discovery.h"
 #include "proto/base/text.h"
 
 using namespace outboard;          // NOLINT(google-build-using-namespace)
@@ -30,7 +31,7 @@ outboard_code outboard_server_connect(const char* address, int64_t timeout_ns,
     RETURN_IF_ERROR(CheckGiven(server, "output"));
     auto made = std::make_unique<outboard_server>();
     ASSIGN_OR_RETURN(made->link,
-                     Link::Connect(address != nullptr ? address : "", DeadlineOf(timeout_ns)));
+                     FindServer(address != nullptr ? address : "", DeadlineOf(timeout_ns)));
     *server = made.release();
     return absl::OkStatus();
   });
@@ -39,7 +40,7 @@ outboard_code outboard_server_connect(const char* address, int64_t timeout_ns,
 void outboard_server_release(outboard_server* server) { Release(server); }
 
 const char* outboard_server_address(const outboard_server* server) {
-  return server != nullptr ? server->link->path().c_str() : "";
+  return server != nullptr ? server->link->address().c_str() : "";
 }
 
 const char* outboard_server_token(const outboard_server* server) {

@@ -13,7 +13,7 @@ using namespace outboard::client;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-absl::StatusOr<outboard_transport> ChooseTransport(int asked) {
+absl::StatusOr<outboard_transport> ChooseTransport(int asked, const Link& link) {
   if (asked == OUTBOARD_TRANSPORT_RING || asked == OUTBOARD_TRANSPORT_GRPC) {
     return static_cast<outboard_transport>(asked);
   }
@@ -22,6 +22,7 @@ absl::StatusOr<outboard_transport> ChooseTransport(int asked) {
   }
   const char* set = secure_getenv("OUTBOARD_TRANSPORT");
   const std::string_view name = set != nullptr ? set : "";
+  if (name.empty() && !link.CheckSharesMemory("").ok()) return OUTBOARD_TRANSPORT_GRPC;
   if (name.empty() || name == "ring") return OUTBOARD_TRANSPORT_RING;
   if (name == "grpc") return OUTBOARD_TRANSPORT_GRPC;
   return absl::InvalidArgumentError("OUTBOARD_TRANSPORT is " + Quote(name) +
@@ -84,9 +85,10 @@ outboard_code outboard_session_open(outboard_server* server,
     RETURN_IF_ERROR(CheckGiven(session, "output"));
     ASSIGN_OR_RETURN(const outboard_session_options known, ReadStruct(options));
     ASSIGN_OR_RETURN(const outboard_transport transport,
-                     ChooseTransport(NumberOf(known.transport)));
+                     ChooseTransport(NumberOf(known.transport), *server->link));
     ASSIGN_OR_RETURN(v1::OpenSessionRequest request, RequestFor(known));
     request.set_ring(transport == OUTBOARD_TRANSPORT_RING);
+    if (request.ring()) RETURN_IF_ERROR(server->link->CheckSharesMemory("the ring"));
     ASSIGN_OR_RETURN(auto opened, Session::Open(server->link, request, DeadlineOf(timeout_ns)));
     auto made = std::make_unique<outboard_session>(std::move(opened));
     made->transport = transport;
