@@ -10,6 +10,9 @@ add_library(test_basics STATIC support/environment.cc support/process.cc support
 target_link_libraries(test_basics PUBLIC layer::tests GTest::gtest absl::status absl::statusor)
 
 add_subdirectory(unit)
+if(NOT OUTBOARD_SANITIZE)
+  add_subdirectory(fuzz)
+endif()
 
 include(Kernels)
 set(test_data "${OUTBOARD_SHARE_DIR}/tests")
@@ -41,6 +44,13 @@ endfunction()
 outboard_add_suite(conformance conformance)
 outboard_add_suite(fault faults)
 add_dependencies(outboard-conformance-test talker_kernels)
+
+# For tests/races: the tests in which threads meet in the ring or in the client.
+if(OUTBOARD_SANITIZE STREQUAL "thread")
+  add_executable(outboard-race-test unit/channel_test.cc conformance/copies_test.cc
+    conformance/memory_test.cc conformance/streams_test.cc faults/recovery_test.cc)
+  target_link_libraries(outboard-race-test PRIVATE test_support outboard_ipc GTest::gmock cuda_headers)
+endif()
 
 file(GLOB chaos_sources CONFIGURE_DEPENDS faults/chaos/*.cc)
 target_sources(outboard-fault-test PRIVATE ${chaos_sources})

@@ -153,6 +153,15 @@ SCENARIO(OwnTimeLimit) {
   ResetAndCompute();
 }
 
+SCENARIO(OwnLongWait) {
+  const Setup setup;
+  CUfunction hold = setup["hold"];
+  const CUdeviceptr flag = Upload({0});
+  AwaitTheTest();
+  MUST(Launch(hold, {}, nullptr, flag));
+  CALL(cuCtxSynchronize());
+}
+
 SCENARIO(OwnMemoryLimit) {
   MUST(cuInit(0));
   size_t total = 0, free = 0;

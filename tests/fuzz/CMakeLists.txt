@@ -1,0 +1,17 @@
+# With OUTBOARD_FUZZ, programs of libFuzzer's. In any other build they are only compiled.
+
+set(client "${PROJECT_SOURCE_DIR}/client")
+set(grpc_sources
+  "${client}/src/fork.cc" "${client}/src/grpc_connection.cc" "${client}/src/grpc_response.cc")
+set(npy_sources "${client}/cli/npy/literal.cc" "${client}/cli/npy/npy.cc")
+
+foreach(name IN ITEMS grpc image npy ring side)
+  if(OUTBOARD_FUZZ)
+    add_executable(fuzz-${name} ${name}.cc ${${name}_sources})
+    target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)
+    add_dependencies(fuzzers fuzz-${name})
+  else()
+    add_library(fuzz-${name} OBJECT ${name}.cc)
+  endif()
+  target_link_libraries(fuzz-${name} PRIVATE layer::tests outboard_rules nghttp2)
+endforeach()
