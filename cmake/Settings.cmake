@@ -37,7 +37,8 @@ if(OUTBOARD_SANITIZE)
 endif()
 if(OUTBOARD_FUZZ)
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -DNDEBUG")
-  add_compile_options(-fsanitize=fuzzer-no-link)
+  # Later Clangs mangle some templates otherwise than the GCC that built the distribution's Abseil.
+  add_compile_options(-fsanitize=fuzzer-no-link -fclang-abi-compat=17)
 endif()
 
 # The build folder has the layout of an install, so that a copy of it runs anywhere.

@@ -47,7 +47,9 @@ void TestServer::Become(const ServerOptions& options) const {
   std::vector<std::string> command = {TreePath("bin/outboard-server"), "--socket", socket_,
                                       "--driver", options.driver};
 #ifdef __SANITIZE_THREAD__
-  command.insert(command.end(), {"--host-window-base", "0x1000000000"});  // It has the usual place.
+  // It leaves a program only the first 512 GiB, in which two servers must not meet.
+  command.insert(command.end(),
+                 {"--host-window-base", shared_server ? "0x4000000000" : "0x1000000000"});
 #endif
   command.insert(command.end(), options.flags.begin(), options.flags.end());
   if (options.before_exec) options.before_exec();
