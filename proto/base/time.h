@@ -12,7 +12,9 @@ using Time = Clock::time_point;
 using Duration = Clock::duration;
 
 inline constexpr Time kAtOnce{};
-inline constexpr Time kNever = Time::max();
+// Not Time::max(). Built for a glibc before 2.30, as conda-forge's compilers do, a wait converts its
+// deadline to the wall clock's, and that would overflow.
+inline constexpr Time kNever{std::chrono::years(100)};
 
 // `duration` from now, without overflow.
 inline Time In(Duration duration) {
