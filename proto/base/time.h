@@ -12,7 +12,7 @@ using Time = Clock::time_point;
 using Duration = Clock::duration;
 
 inline constexpr Time kAtOnce{};
-// Not Time::max(). Built for a glibc before 2.30, as conda-forge's compilers do, a wait converts its
+// Not Time::max(). In a build for a glibc before 2.30, such as conda-forge's, a wait converts its
 // deadline to the wall clock's, and that would overflow.
 inline constexpr Time kNever{std::chrono::years(100)};
 

@@ -86,7 +86,8 @@ class Server final : public GrpcServer {
   void Serve(ipc::UniqueFd connection, Port port) override {
     if (port == Port::kHealth) return grpc::AddInsecureChannelFromFd(probed_, connection.Release());
     grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
-    parameters.fd = connection.Release();
+    // Later releases refuse it without a listener, of which they make no use.
+    parameters.listener_fd = parameters.fd = connection.Release();
     tls_->HandleNewConnection(&parameters);
   }
 

@@ -22,8 +22,8 @@ using Setter = Setting::Setter;
 absl::Status Refusal(const std::string& why) { return absl::InvalidArgumentError(why); }
 
 template <typename Field, typename Parse>
-Setter Parsed(Field& field, Parse parse) {
-  return [&field, parse](const std::string& value) {
+Setter Parsed(Field& field, const Parse& parse) {
+  return [&field, parse = std::decay_t<Parse>(parse)](const std::string& value) {
     ASSIGN_OR_RETURN(field, parse(value));
     return absl::OkStatus();
   };
