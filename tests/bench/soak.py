@@ -57,18 +57,14 @@ def cost(count: int, make: Callable[[outboard.Server, outboard.Session], object]
 def main() -> None:
     os.environ["OUTBOARD_DEBUGGABLE"] = "1"
     makers: dict[str, tuple[int, Callable[[outboard.Server, outboard.Session], object]]] = {
-        "buffers": (300, lambda _, gpu: gpu.empty(5 << 20, "u1")),
+        "buffers": (130, lambda _, gpu: gpu.empty(5 << 20, "u1")),
         "modules": (200, lambda _, gpu: gpu.compile(KERNEL)),
         "sessions": (20, lambda server, _: server.open()),
     }
-    report = {
-        "soak": soak(int(sys.argv[1]) if len(sys.argv) > 1 else 10_000),
-        **{
-            name: {count: cost(count, make) for count in (few, 10 * few)}
-            for name, (few, make) in makers.items()
-        },
-    }
-    print(json.dumps(report))
+    sessions = int(sys.argv[1]) if len(sys.argv) > 1 else 10_000
+    print(json.dumps({"soak": soak(sessions)}), flush=True)
+    for name, (few, make) in makers.items():
+        print(json.dumps({name: {n: cost(n, make) for n in (few, 10 * few)}}), flush=True)
 
 
 if __name__ == "__main__":
