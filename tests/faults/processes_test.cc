@@ -232,7 +232,7 @@ TEST_P(Servers, ThatAreKilledTakeTheirWorkersAndCanBeStartedOverTheStaleSocket) 
 }
 
 TEST_P(Servers, EndCleanlyUnderRunningWork) {
-  TestServer server;
+  TestServer server({.flags = {"--drain-time", "50ms"}});
   EXPECT_EQ(EndUnderAClient(server, GetParam() == Transport::kRing ? SIGTERM : SIGINT), 0);
   EXPECT_FALSE(std::filesystem::exists(server.socket()));
 }

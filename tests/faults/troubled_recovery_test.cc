@@ -214,7 +214,7 @@ TEST_P(TroubledRecoveries, EndWhenTheSessionIsClosed) {
 TEST_P(TroubledRecoveries, DoNotKeepTheServerFromEnding) {
   client().KillWorker();
   auto result = RecoverUpTo(kImport);
-  server().process().Signal(SIGTERM);
+  server().process().Signal(SIGINT);
   EXPECT_EQ(server().process().Wait(), 0);
   EXPECT_ERROR(result.get(), Code::kUnavailable);
   EXPECT_TRUE(Eventually([&] { return !IsRunning(wrapper().AwaitStrike()); }));
