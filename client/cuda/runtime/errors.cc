@@ -54,7 +54,8 @@ EXPORTED const char* cudaGetErrorName(cudaError_t error) {
 
 EXPORTED const char* cudaGetErrorString(cudaError_t error) {
   const char* text = OwnText(NumberOf(error));
-  if (text == nullptr) cuGetErrorString(As<CUresult>(error), &text);
+  if (text == nullptr && static_cast<unsigned>(NumberOf(error)) <= CUDA_ERROR_UNKNOWN)
+    cuGetErrorString(As<CUresult>(error), &text);
   return text != nullptr ? text : cudaGetErrorName(error);
 }
 

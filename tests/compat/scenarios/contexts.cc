@@ -326,7 +326,7 @@ SCENARIO(IllegalAddress) {
   CUfunction mix = setup["mix"];
   CUdevice device = 0;
   int count = 0;
-  CALL(Launch(mix, {}, stream, CUdeviceptr{16}, 1));
+  DOOMED(Launch(mix, {}, stream, CUdeviceptr{16}, 1));
   CALL(cuStreamSynchronize(stream));
   CALL(cuCtxSynchronize());
   CALL(cuStreamQuery(nullptr));
@@ -347,7 +347,7 @@ SCENARIO(FailedAssertion) {
   const Setup setup;
   CALL(Launch(setup["insist"], {}, nullptr, 42));
   CALL(cuCtxSynchronize());
-  CALL(Launch(setup["insist"], {}, nullptr, 41));
+  DOOMED(Launch(setup["insist"], {}, nullptr, 41));
   CALL(cuCtxSynchronize());
   CALL(cuCtxSynchronize());
 }

@@ -70,7 +70,7 @@ SCENARIO(OwnFaultAndReset) {
   CUstream stream = NewStream();
   CUevent event = NewEvent();
   const CUdeviceptr word = Upload({1});
-  MUST(Launch(mix, {}, stream, CUdeviceptr{16}, 1));
+  DOOMED(Launch(mix, {}, stream, CUdeviceptr{16}, 1));
   CALL(cuCtxSynchronize());
   ResetAndCompute();
   CALL(Launch(mix, {}, nullptr, word, 1));
@@ -90,7 +90,7 @@ SCENARIO(OwnFaultAndNewContext) {
     SHOW(Compute());
     MUST(cuModuleLoad(&module, ModulePath().c_str()));
     MUST(cuModuleGetFunction(&mix, module, "mix"));
-    MUST(Launch(mix, {}, nullptr, CUdeviceptr{16}, 1));
+    DOOMED(Launch(mix, {}, nullptr, CUdeviceptr{16}, 1));
     CALL(cuCtxSynchronize());
     MUST(cuCtxDestroy(context));
   }

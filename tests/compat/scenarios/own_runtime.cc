@@ -32,7 +32,7 @@ SCENARIO(OwnRuntimeLateServer) {
 SCENARIO(OwnRuntimeFaultAndReset) {
   RegisterModule();
   for (int life = 0; life < 2; ++life) {
-    MUST(Run(g_on_host.mix, {}, nullptr, PointerTo(16), 1));
+    DOOMED(Run(g_on_host.mix, {}, nullptr, PointerTo(16), 1));
     CALL(cudaDeviceSynchronize());
     if (life == 0) MUST(cudaDeviceReset());
     if (life == 1) std::thread([] { MUST(cudaDeviceReset()); }).join();

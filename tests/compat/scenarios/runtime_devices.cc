@@ -131,7 +131,7 @@ SCENARIO(RuntimeWithTheDriver) {
 SCENARIO(RuntimeFault) {
   void* pointer = nullptr;
   RegisterModule();
-  CALL(Run(g_on_host.mix, {}, nullptr, PointerTo(16), 1));
+  DOOMED(Run(g_on_host.mix, {}, nullptr, PointerTo(16), 1));
   CALL(cudaDeviceSynchronize());
   CALL(cudaGetLastError());
   CALL(cudaGetLastError());

@@ -33,6 +33,9 @@ struct Registration {
 #define SHOW(...) Report(#__VA_ARGS__, Text(__VA_ARGS__))
 // For what sets a scenario up. It prints only a failure, and ends the process.
 #define MUST(...) Require(#__VA_ARGS__, __VA_ARGS__)
+// For the launch of a kernel that faults. A caller that is held up may hear of that at the launch
+// already, and will again at its next call.
+#define DOOMED(...) static_cast<void>(__VA_ARGS__)
 
 void Report(const std::string& what, const std::string& outcome);
 void Require(const char* what, CUresult result);
