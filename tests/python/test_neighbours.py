@@ -71,7 +71,8 @@ def test_the_stubs_match_the_extension(python):
     stubs = Path(__file__).resolve().parents[2] / "client/python/outboard/_native.pyi"
     script = f"""import ast, outboard._native as native
 def names(body):
-    return {{each.name: each for each in body if hasattr(each, "name")}}
+    constants = {{each.target.id: each for each in body if isinstance(each, ast.AnnAssign)}}
+    return constants | {{each.name: each for each in body if hasattr(each, "name")}}
 def public(space):
     return {{name for name in vars(space) if not name.startswith("__")}}
 declared = names(ast.parse(open({str(stubs)!r}).read()).body)
