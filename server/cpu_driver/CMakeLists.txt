@@ -1,4 +1,4 @@
-set(Boost_USE_STATIC_LIBS ON)
+option(Boost_USE_STATIC_LIBS "Link Boost.Context statically; conda-forge has only the shared library" ON)
 find_package(Boost REQUIRED CONFIG COMPONENTS context)
 
 add_library(outboard_cpu_driver SHARED
