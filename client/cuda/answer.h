@@ -5,7 +5,7 @@
 
 #include <cuda.h>
 
-#include <cstring>
+#include "proto/base/enum.h"
 
 // For a CUresult, or the runtime's Result.
 #define RETURN_IF_FAILED(call)                                                \
@@ -14,15 +14,6 @@
   } while (false)
 
 namespace outboard::cuda {
-
-// C lets an enum hold any number, and C++ does not.
-template <typename Enum>
-int NumberOf(const Enum& value) {
-  static_assert(sizeof value == sizeof(int));
-  int number = 0;
-  std::memcpy(&number, &value, sizeof number);
-  return number;
-}
 
 // Stores the answer of a call that has one.
 template <typename T, typename Value>

@@ -68,9 +68,8 @@ def definitions(symbols: list[Symbol], header: str) -> str:
         f'{{"{s.base}", {s.version}, {str(s.per_thread).lower()}, (void*)&{s.name}}},'
         for s in symbols
     ]
-    lines += ["};", "return all;", "}", "const char* outboard::cuda::NameOf(int result) {"]
-    lines += ["switch (result) {", *(f'case {name}: return "{name}";' for name in errors)]
-    return "\n".join([*lines, "default: return nullptr;", "}", "}", ""])
+    lines += ["};", "return all;", "}", shared.name_of("outboard::cuda", errors)]
+    return "\n".join(lines)
 
 
 def derive(include: Path, compiler: str) -> Library:

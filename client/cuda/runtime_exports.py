@@ -69,9 +69,7 @@ def definitions(symbols: list[Symbol], header: str) -> str:
     errors = re.findall(r"^\s*(cudaSuccess|cudaError\w+)\s*=", header, re.MULTILINE)
     lines = ['#include "client/cuda/runtime/entry.h"', '#include "cudart_api.inc.h"']
     lines += ["using namespace outboard::cuda::runtime;", *map(definition, symbols)]
-    lines += ["const char* outboard::cuda::runtime::NameOf(int error) {", "switch (error) {"]
-    lines += [f'case {name}: return "{name}";' for name in dict.fromkeys(errors)]
-    return "\n".join([*lines, "default: return nullptr;", "}", "}", ""])
+    return "\n".join([*lines, shared.name_of("outboard::cuda::runtime", errors)])
 
 
 def derive(include: Path, compiler: str) -> Library:

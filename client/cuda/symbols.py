@@ -83,6 +83,13 @@ def declarations(symbols: list[Symbol], header: str, namespace: str, result: str
     return "\n".join([*lines, "}", ""])
 
 
+def name_of(namespace: str, errors: list[str]) -> str:
+    """Defines NameOf, which gives an error's name, or null."""
+    cases = "".join(f'case {name}: return "{name}";\n' for name in dict.fromkeys(errors))
+    switch = f"switch (error) {{\n{cases}default: return nullptr;\n}}"
+    return f"const char* {namespace}::NameOf(int error) {{\n{switch}\n}}\n"
+
+
 def paragraph(names: set[str]) -> str:
     return textwrap.fill(", ".join(f"`{name}`" for name in sorted(names)) + ".", 100)
 

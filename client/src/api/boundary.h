@@ -15,6 +15,7 @@
 #include "client/src/fork.h"
 #include "client/src/session.h"
 #include "outboard/outboard.h"
+#include "proto/base/enum.h"
 #include "proto/base/status.h"
 #include "proto/base/time.h"
 
@@ -129,15 +130,6 @@ absl::StatusOr<T> ReadStruct(const T* given) {
   T known = {};
   std::memcpy(&known, given, std::min(size, sizeof known));
   return known;
-}
-
-// C lets an enum hold any number, and C++ does not.
-template <typename Enum>
-int NumberOf(const Enum& value) {
-  static_assert(sizeof(Enum) == sizeof(int));
-  int number = 0;
-  std::memcpy(&number, &value, sizeof number);
-  return number;
 }
 
 }  // namespace outboard::client
