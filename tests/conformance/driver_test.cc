@@ -118,7 +118,7 @@ TEST_P(DriverCalls, RefuseQuestionsThatHaveNoAnswer) {
                  "no blocks");
   }
   uint64_t value = 0;
-  EXPECT_NE(outboard_session_get_limit(session().get(), 999, Timeout(), &value), OUTBOARD_OK);
+  EXPECT_NE(outboard_session_get_cu_limit(session().get(), 999, Timeout(), &value), OUTBOARD_OK);
   const outboard_tensor tensor = {.struct_size = sizeof tensor, .rank = 6};
   outboard_tensor_map map = {};
   EXPECT_ERROR(
@@ -130,10 +130,10 @@ TEST_P(DriverCalls, RefuseQuestionsThatHaveNoAnswer) {
 TEST_P(DriverCalls, GiveTheFreeMemoryWithinTheSessionsLimit) {
   const Client own(SharedServer().Connect(),
                    {.transport = GetParam(), .device_memory_limit = 2048 * kMiB});
-  const uint64_t before = Must(own.session().FreeMemory(kPatience));
+  const uint64_t before = Must(own.session().AvailableMemory(kPatience));
   EXPECT_LE(before, 2048 * kMiB);
   const Buffer buffer = Must(own.session().Allocate(64 * kMiB));
-  EXPECT_EQ(Must(own.session().FreeMemory(kPatience)), before - 64 * kMiB);
+  EXPECT_EQ(Must(own.session().AvailableMemory(kPatience)), before - 64 * kMiB);
 }
 
 TEST_P(DriverCalls, SayWhichKernelsMayPrint) {

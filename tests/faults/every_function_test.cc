@@ -163,7 +163,7 @@ class Workload {
     };
     const int64_t timeout = Deadline(kPatience).timeout_ns();
     uint64_t answer = 0;
-    ask(outboard_session_get_limit(session_.get(), CU_LIMIT_STACK_SIZE, timeout, &answer));
+    ask(outboard_session_get_cu_limit(session_.get(), CU_LIMIT_STACK_SIZE, timeout, &answer));
     EXPECT_EQ(answer, 2 * kKiB);
 
     const Kernel store = Try(module.GetKernel("store", kPatience));

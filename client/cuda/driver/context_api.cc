@@ -128,7 +128,7 @@ CUresult api::CtxGetLimit(size_t* value, CUlimit limit) {
   if (NumberOf(limit) < 0 || NumberOf(limit) >= CU_LIMIT_MAX) return CUDA_ERROR_INVALID_VALUE;
   uint64_t answer = 0;
   RETURN_IF_FAILED(instance->Check(
-      outboard_session_get_limit(instance->session().get(), limit, OUTBOARD_FOREVER, &answer)));
+      outboard_session_get_cu_limit(instance->session().get(), limit, OUTBOARD_FOREVER, &answer)));
   return Answer(value, answer);
 }
 

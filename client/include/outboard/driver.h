@@ -14,9 +14,9 @@ extern "C" {
 
 #pragma GCC visibility push(default)
 
-/* `limit` is a CUlimit. */
-outboard_code outboard_session_get_limit(outboard_session* session, int32_t limit,
-                                         int64_t timeout_ns, uint64_t* value);
+/* `limit` is a CUlimit, and no outboard_context_limit. */
+outboard_code outboard_session_get_cu_limit(outboard_session* session, int32_t limit,
+                                            int64_t timeout_ns, uint64_t* value);
 
 /* `attribute` is a CUfunction_attribute. The value outlasts recoveries, and may apply to launches
  * that are queued already. A launch still raises the limit on dynamic shared memory as it needs. */

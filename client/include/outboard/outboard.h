@@ -5,7 +5,8 @@
  *           installs a signal handler or raises SIGPIPE.
  *
  * Threads   Any call may be made from any thread, on shared handles too, but a handle must not be
- *           released while another call uses it. The library runs no thread between calls.
+ *           released while another call uses it. The library runs no thread between calls, but for
+ *           the look-up of a server's name that has outlasted its deadline.
  *
  * Lifetime  Release handles in any order, also while queued work uses them. A session ends when it
  *           and all handles made from it are released. Releasing NULL does nothing.
@@ -259,8 +260,8 @@ outboard_code outboard_session_set_limit(outboard_session* session, outboard_con
                                          uint64_t bytes, int64_t timeout_ns);
 
 /* Device memory, within the session's limit. What the library's pool holds is not free. */
-outboard_code outboard_session_free_memory(outboard_session* session, int64_t timeout_ns,
-                                           uint64_t* bytes);
+outboard_code outboard_session_available_memory(outboard_session* session, int64_t timeout_ns,
+                                                uint64_t* bytes);
 
 /* Waits for all work so far on all streams, and returns the first error of a live one. */
 outboard_code outboard_session_synchronize(outboard_session* session, int64_t timeout_ns);
@@ -484,9 +485,10 @@ typedef struct outboard_published_info {
   uint64_t mapped_size; /* That rounded up to whole pages: what it takes, and what to map. */
   const void* metadata; /* Lists leave it out. */
   size_t metadata_size;
-  uint32_t sessions;  /* Those that have it, its maker's included. */
-  bool writable;      /* The caller may attach it for writing, and get its descriptor. */
-  const char* tenant; /* "" unless it is a tenant's. `owner` is then UINT32_MAX. */
+  uint32_t sessions; /* Those that have it, its maker's included. */
+  bool writable;     /* The caller may attach it for writing, and get its descriptor. */
+  /* "" unless it is a tenant's. Only that tenant can name it, and `owner` is OUTBOARD_THIS_USER. */
+  const char* tenant;
 } outboard_published_info;
 
 /* Waits for all of the session's work, and then publishes a publishable buffer, so that it appears

@@ -2,15 +2,15 @@
 //
 //   absl::StatusOr<outboard::Session> gpu = outboard::Session::Open();
 //   if (!gpu.ok()) return AddOnCpu(x, y);  // No server or no driver: an error, not a crash.
-//   // Each of these returns a Status or a StatusOr.
-//   Module module = gpu->LoadModuleFile("add.cubin");
-//   Kernel add = module.GetKernel("add");
-//   Buffer dx = gpu->Allocate(bytes), dy = gpu->Allocate(bytes);
-//   Stream stream = gpu->CreateStream();
-//   stream.Write(dx, x);
-//   stream.Write(dy, y);
-//   stream.Launch(add, {.grid = 4, .block = 256}, dx, dy, n);
-//   if (outboard::IsLoss(stream.Read(dy, y))) gpu->Recover();  // dx is still there.
+//   // Each call returns a Status or a StatusOr. The checks are left out here.
+//   outboard::Kernel add = *gpu->LoadModuleFile("add.cubin")->GetKernel("add");
+//   outboard::Buffer dx = *gpu->Allocate(bytes), dy = *gpu->Allocate(bytes);
+//   outboard::Stream stream = *gpu->CreateStream();
+//   absl::Status status = stream.Write(dx, x);
+//   status.Update(stream.Write(dy, y));
+//   status.Update(stream.Launch(add, {.grid = 4, .block = 256}, dx, dy, n));
+//   status.Update(stream.Read(dy, y));
+//   if (outboard::IsLoss(status)) status = gpu->Recover().status();  // dx is still there.
 //
 // Handles are move-only, free themselves in any order, and can be shared between threads. Calls on
 // an empty handle fail. It is all inline on outboard.h, whose notes on fork and lifetime apply.
@@ -137,9 +137,9 @@ class Session {
   }
 
   // Device memory, within the session's limit. What the library's pool holds is not free.
-  absl::StatusOr<uint64_t> FreeMemory(Deadline deadline = {}) const {
+  absl::StatusOr<uint64_t> AvailableMemory(Deadline deadline = {}) const {
     uint64_t bytes = 0;
-    if (auto code = outboard_session_free_memory(get(), deadline.timeout_ns(), &bytes)) {
+    if (auto code = outboard_session_available_memory(get(), deadline.timeout_ns(), &bytes)) {
       return internal::ToStatus(code);
     }
     return bytes;

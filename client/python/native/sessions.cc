@@ -112,8 +112,8 @@ void BindSessions(nb::module_& module) {
              Tell(on, outboard_session_set_limit, static_cast<outboard_context_limit>(limit),
                   bytes);
            })
-      .def("free_memory",
-           [](const Session& on) { return Ask<uint64_t>(on, outboard_session_free_memory); })
+      .def("available_memory",
+           [](const Session& on) { return Ask<uint64_t>(on, outboard_session_available_memory); })
       .def("synchronize", WaitWith<Session, outboard_session_synchronize>)
       .def("descriptor",
            [](const Session& on) { return Ask<int>(on, outboard_session_descriptor); })

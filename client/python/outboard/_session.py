@@ -73,9 +73,9 @@ class Session:
         """It works on a lost session too."""
         return self._handle.describe()
 
-    def free_memory(self) -> int:
+    def available_memory(self) -> int:
         """Bytes of the device, within the session's limit."""
-        return self._handle.free_memory()
+        return self._handle.available_memory()
 
     def set_limit(self, limit: Literal["stack", "heap", "printf"], size: int) -> None:
         number = choice("a limit", limit, ("stack", "heap", "printf")) + 1

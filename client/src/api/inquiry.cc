@@ -62,8 +62,8 @@ absl::Status AskForMap(Session& session, v1::InquireRequest request, int64_t tim
 
 }  // namespace
 
-outboard_code outboard_session_free_memory(outboard_session* session, int64_t timeout_ns,
-                                           uint64_t* bytes) {
+outboard_code outboard_session_available_memory(outboard_session* session, int64_t timeout_ns,
+                                                uint64_t* bytes) {
   return RunIn(session, "session", timeout_ns, [&](Session& live, Transport&) {
     v1::InquireRequest request;
     request.mutable_free_memory();
@@ -71,8 +71,8 @@ outboard_code outboard_session_free_memory(outboard_session* session, int64_t ti
   });
 }
 
-outboard_code outboard_session_get_limit(outboard_session* session, int32_t limit,
-                                         int64_t timeout_ns, uint64_t* value) {
+outboard_code outboard_session_get_cu_limit(outboard_session* session, int32_t limit,
+                                            int64_t timeout_ns, uint64_t* value) {
   return RunIn(session, "session", timeout_ns, [&](Session& live, Transport&) {
     v1::InquireRequest request;
     request.set_limit(limit);
