@@ -16,6 +16,11 @@ Placement::Placement(const Options& options, WorkerPool& pool, const Budget& bud
       group_(std::move(group)) {}
 
 absl::StatusOr<Spare> Placement::FindWorker(const Caller& caller, const Seat* last) {
+  // After a recovery that broke off, a group's worker may still have the session's host buffers,
+  // and cannot map them twice.
+  if (last != nullptr) {
+    RETURN_IF_ERROR(caller.Patiently([&](Time deadline) { return last->AwaitCleared(deadline); }));
+  }
   if (const std::shared_ptr<Group> group = GroupUnlessBarred(last))
     return group->FindWorker(caller);
   RETURN_IF_ERROR(ChargeOwnContext());

@@ -11,7 +11,7 @@ absl::Status Seat::Open(const wire::WorkerRequest::Open& open) {
   wire::WorkerRequest request;
   *request.mutable_open() = open;
   const absl::Status opened = Call(request, channel_->WorkerEnds()).status();
-  if (left_ && shared()) SendLeave({}, nullptr);  // The first may have come too early.
+  if (left_ && shared()) SendLeave({}, {});  // The first may have come too early.
   return opened;
 }
 
@@ -98,12 +98,18 @@ void Seat::Leave(const std::string& reason, std::shared_ptr<void> kept) {
   if (!shared()) worker().End(v1::Loss::CAUSE_CANCELLED, reason);
   worker().Dismiss(member_);
   channel_->Close();
-  SendLeave(std::move(held), std::move(kept));
+  SendLeave(std::move(held),
+            {std::move(kept), std::make_shared<std::promise<void>>(std::move(presence_))});
 }
 
-void Seat::SendLeave(Held held, std::shared_ptr<void> kept) {
-  const auto rest = std::make_shared<std::vector<std::shared_ptr<void>>>();
-  rest->push_back(std::move(kept));
+absl::Status Seat::AwaitCleared(Time deadline) const {
+  if (worker().lost() || cleared_.wait_until(deadline) == std::future_status::ready)
+    return absl::OkStatus();
+  return absl::DeadlineExceededError("the worker still holds the session's memory");
+}
+
+void Seat::SendLeave(Held held, std::vector<std::shared_ptr<void>> kept) {
+  const auto rest = std::make_shared<decltype(kept)>(std::move(kept));
   std::erase_if(held, [&](const auto& entry) {
     if (entry.second->kind == v1::MEMORY_KIND_HOST) rest->push_back(entry.second);
     return entry.second->kind == v1::MEMORY_KIND_HOST;

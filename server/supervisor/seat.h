@@ -4,10 +4,12 @@
 #define OUTBOARD_SERVER_SUPERVISOR_SEAT_H_
 
 #include <atomic>
+#include <future>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <span>
+#include <vector>
 
 #include "proto/base/status.h"
 #include "server/supervisor/allocation.h"
@@ -56,11 +58,13 @@ class Seat {
   // Drops the session's work, and ends the worker unless it is shared. It does not wait for either.
   // `kept` lasts until the modules are gone.
   void Leave(const std::string& reason, std::shared_ptr<void> kept = nullptr);
+  // After Leave: waits until the worker has let go of all that the seat had, or is lost.
+  absl::Status AwaitCleared(Time deadline) const;
 
  private:
   using Held = std::map<uint64_t, std::shared_ptr<Allocation>>;  // By address.
 
-  void SendLeave(Held held, std::shared_ptr<void> kept);
+  void SendLeave(Held held, std::vector<std::shared_ptr<void>> kept);
   void Forget(uint64_t address);
 
   const Spare spare_;
@@ -72,6 +76,9 @@ class Seat {
   std::mutex mutex_;
   std::atomic<bool> left_ = false;
   Held held_;
+  // Leave gives the promise to the worker to keep, whose release of it makes the future ready.
+  std::promise<void> presence_;
+  const std::future<void> cleared_ = presence_.get_future();
 };
 
 }  // namespace outboard::supervisor

@@ -249,6 +249,42 @@ TEST_P(GroupLosses, DoNotComeOfCancellingARecovery) {
   }
 }
 
+// The worker lets go of a broken-off recovery's host memory only when the device is calm.
+TEST_P(GroupLosses, EndWithARecoveryThatFollowsABrokenOneAtOnce) {
+  if (OnGpu()) GTEST_SKIP() << "this needs the wrapper driver";
+  for (const bool cancelled : {true, false}) {
+    SCOPED_TRACE(cancelled ? "the first is cancelled" : "the first fails");
+    const Wrapper wrapper;
+    const TestServer server({.driver = wrapper.path(), .flags = {"--spare-workers", "0"}});
+    const Member early(server, In("team"), 1), late(server, In("team"), 2);
+    const auto recover = [&] { return late.session().Recover(kPatience); };
+    early.Fault();
+    early.Recover();
+    late.AwaitLoss();
+    const pid_t worker = WorkerOf(early);
+
+    // Modules come after buffers.
+    const std::string load = "cuModuleLoadDataEx", stay_pinned = Hold("cuMemHostUnregister");
+    wrapper.SetRules({cancelled ? Hold(load) : Fail(load, CUDA_ERROR_OUT_OF_MEMORY), stay_pinned});
+    auto first = std::async(std::launch::async, recover);
+    wrapper.AwaitStrike();
+    if (cancelled) {
+      EXPECT_OK(late.session().Cancel(kPatience));
+      wrapper.Publish({stay_pinned});
+    }
+    EXPECT_EQ(first.get().status().code(), cancelled ? Code::kAborted : Code::kResourceExhausted);
+
+    auto second = std::async(std::launch::async, recover);
+    EXPECT_EQ(second.wait_for(300ms), std::future_status::timeout);
+    wrapper.Mend();
+    ASSERT_OK(second.get());
+    for (const Member* member : {&early, &late}) {
+      member->ExpectToWorkWithItsMemory();
+      EXPECT_EQ(WorkerOf(*member), worker);
+    }
+  }
+}
+
 // Programs that end at their loss instead of recovering, and are started again.
 class RestartedPrograms : public GroupLosses {
  protected:

@@ -42,6 +42,8 @@ class Wrapper {
   // For all calls from now on, also those of running workers. It forgets earlier strikes.
   void SetRules(const std::vector<std::string>& rules) const;
   void Mend() const { SetRules({}); }
+  // SetRules lifts all rules for a moment. This does not, and keeps the strikes.
+  void Publish(const std::vector<std::string>& rules) const;
 
   // The process of each call that has misbehaved, in order.
   std::vector<pid_t> strikes() const;
@@ -55,8 +57,6 @@ class Wrapper {
   void MarkAsDropIn() const;
 
  private:
-  void Publish(const std::vector<std::string>& rules) const;
-
   TempFolder folder_;
 };
 
