@@ -3,7 +3,6 @@
 // This process becomes the program, so signals and the exit code need no passing on.
 
 #include <cmath>
-#include <cstdio>
 #include <cstdlib>
 #include <string>
 #include <vector>
@@ -14,8 +13,6 @@
 #include "client/cli/files.h"
 #include "client/cli/parse.h"
 #include "client/cli/status_macros.h"
-#include "client/cli/text.h"
-#include "outboard/server.h"
 
 namespace outboard::cli {
 namespace {
@@ -55,22 +52,15 @@ absl::Status PutDropInFirst() {
   return absl::OkStatus();
 }
 
-// The library says nothing of this, and the program may fall back to the CPU without a word.
-void WarnIfNoDevice() {
+// The program may change its folder.
+void MakeSocketAbsolute() {
   const std::string address = Variable("OUTBOARD_SERVER");
-  if (address == "private") return;
-  // The program may change its folder.
+  if (address.empty() || address == "private") return;
   std::error_code ignored;
   if (const std::string whole = std::filesystem::absolute(address, ignored);
-      !address.empty() && whole.size() <= 107 &&
+      whole.size() <= 107 &&
       (address.find_first_of(":,") == std::string::npos || std::filesystem::exists(whole, ignored)))
     Set("OUTBOARD_SERVER", whole);
-  const Deadline soon = std::chrono::seconds(1);
-  const absl::StatusOr<Server> server = Server::Connect("", soon);
-  const absl::Status status = server.ok() ? server->ListDevices(soon).status() : server.status();
-  if (status.ok() || absl::IsDeadlineExceeded(status)) return;
-  std::fprintf(stderr, "outboard: the program will find no device: %s\n",
-               PrintableLines(status.message(), 2).c_str());
 }
 
 }  // namespace
@@ -80,7 +70,9 @@ absl::Status ExecCommand(const Flags& flags) {
     return UsageError("exec needs a program: outboard exec -- PROGRAM [ARG...]");
   RETURN_IF_ERROR(SetLimits(flags));
   RETURN_IF_ERROR(PutDropInFirst());
-  WarnIfNoDevice();
+  MakeSocketAbsolute();
+  // Or else the program may fall back to the CPU without a word.
+  Set("OUTBOARD_EXPLAIN", "1");
   return Become(flags.arguments);
 }
 

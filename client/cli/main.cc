@@ -163,9 +163,7 @@ class CommandLine {
         ->type_name("BYTES");
     command.add_option("--cluster", flags_.cluster, "Blocks in each cluster")->type_name("X[,Y,Z]");
     command.add_flag("--cooperative", flags_.cooperative, "Make all blocks resident at once");
-    command
-        .add_option("--timeout", flags_.timeout,
-                    "Stop waiting for the kernel then, and exit with 1")
+    command.add_option("--timeout", flags_.timeout, "Stop the kernel then, and exit with 1")
         ->type_name("SECONDS");
     command
         .add_option("--time-limit", flags_.time_limit,

@@ -32,8 +32,11 @@ endfunction()
 outboard_add_drop_in(cuda 1 driver)
 # With this, cuda.h declares each function under all of its names, and renames none.
 target_compile_definitions(outboard_cuda PRIVATE __CUDA_API_VERSION_INTERNAL)
-target_link_libraries(outboard_cuda PRIVATE outboard absl::inlined_vector $<LINK_ONLY:outboard_ipc>)
+target_link_libraries(outboard_cuda PRIVATE outboard $<LINK_ONLY:outboard_ipc>)
+
+# A wide load of fields that the caller has just stored one by one stalls.
+set_source_files_properties(driver/launch_api.cc PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
 
 outboard_add_drop_in(cudart 13 runtime)
 target_compile_definitions(outboard_cudart PRIVATE CUDA_ENABLE_DEPRECATED)
-target_link_libraries(outboard_cudart PRIVATE outboard_cuda $<LINK_ONLY:outboard_ipc>)
+target_link_libraries(outboard_cudart PRIVATE outboard_cuda absl::statusor $<LINK_ONLY:outboard_ipc>)

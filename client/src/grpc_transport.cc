@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "client/src/transport.h"
+#include "proto/base/fair_mutex.h"
 #include "proto/rules/sequence.h"
 
 namespace outboard::client {
@@ -105,7 +106,7 @@ class GrpcTransport final : public Transport {
   // numbers are spent, and the stream takes no other command before it has sent ones that do
   // nothing in their place. Whichever of the two comes second is a repeat.
   struct Stream {
-    std::shared_timed_mutex submitting;
+    FairMutex submitting;
     std::atomic<uint64_t> last = 0;
     std::atomic<uint64_t> acknowledged = 0;
     std::atomic<uint64_t> reached = 0;

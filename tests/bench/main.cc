@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
@@ -217,10 +218,13 @@ absl::Status MeasureSides(const Server& server, Report& report) {
     for (const auto& [id, samples] : *results) taken[side][id].push_back(samples);
     return absl::OkStatus();
   };
+  std::array order = std::to_array(kSides);
   for (int run = 0; run < report.runs; ++run) {
-    for (const char* side : kSides) {
+    for (const char* side : order) {
       RETURN_IF_ERROR(take(side, MeasureSide));
     }
+    // What ran before may decide which cores a process gets, and these two are close.
+    std::swap(order[1], order[2]);
     if (!Has(report, kNvcc)) continue;
     const absl::Status native = take(kNative, MeasureNvccProgram);
     if (!absl::IsNotFound(native)) RETURN_IF_ERROR(native);

@@ -14,6 +14,20 @@ import pytest
 HERE = Path(__file__).resolve().parent
 OF_DEVICE = "[device] "
 
+# What stands for the features that docs/compatibility.md lists as absent, and must be 0: numbers of
+# CUdevice_attribute, and offsets in cudaDeviceProp.
+ABSENT = {
+    "DeviceAttributes": [
+        *(*range(21, 30), *range(42, 50), *range(52, 75), 77, 78, 83, 89, 91, 96, 102, 103),
+        *(*range(107, 111), 112, 113, 114, 116, 117, 119, *range(121, 126), 128, 129),
+        *(141, 142, 144, 145),
+    ],
+    "RuntimeProperties": [
+        *(*range(396, 552, 4), 600, 608, 636, 656, 664, 692, 708, 712, 716, 724, 728),
+        *(736, 740, 744, 752),
+    ],
+}
+
 
 def read_expected():
     parts = re.split(r"^== (\w+)\n", (HERE / "expected.txt").read_text(), flags=re.MULTILINE)
@@ -34,6 +48,8 @@ def test_every_scenario_has_been_recorded(outboard, root):
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_scenario(name, outboard, natively, root, module_path, exports, driver):
+    if driver != "gpu" and not EXPECTED[name]:
+        pytest.skip("this needs a GPU")
     scenarios = root / "bin/outboard-scenarios"
     arguments = [name, module_path("tests/scenarios"), *exports]
     ours = outboard("exec", "--", scenarios, *arguments)
@@ -44,8 +60,8 @@ def test_scenario(name, outboard, natively, root, module_path, exports, driver):
         if record := os.environ.get("OUTBOARD_RECORD"):
             with Path(record).open("a") as file:
                 print(f"== {name}", *common(wanted), sep="\n", file=file)
-        if name in ("DeviceAttributes", "RuntimeProperties"):
-            lines, wanted = without_absent_features(lines, wanted)
+        for number in ABSENT.get(name, []):
+            wanted = [re.sub(rf"( {number}): -?\d+$", r"\1: 0", line) for line in wanted]
         assert lines == wanted
         assert ours.stderr == native.stderr
     assert common(lines) == EXPECTED[name]
@@ -67,13 +83,6 @@ def test_random_work_leaves_the_native_bytes(batching, start_server, root, modul
     assert session["launches"] > 50_000
     share = session["batched_launches"] / session["launches"]
     assert share > 0.25 if batching == "on" else share == 0
-
-
-def without_absent_features(ours, native):
-    pairs = list(zip(ours, native, strict=True))
-    kept = [(one, other) for one, other in pairs if one == other or not one.endswith(": 0")]
-    assert len(kept) > 50
-    return [one for one, _ in kept], [other for _, other in kept]
 
 
 @pytest.mark.parametrize(

@@ -33,18 +33,21 @@ def test_with_no_server_there_is_no_device_and_only_exec_says_so(
 ):
     result = serverless("exec", *command("Devices"))
     assert result.stdout == "cuInit(0): NO_DEVICE\n"
-    assert "will find no device" in result.stderr and "/nonexistent/outboard.sock" in result.stderr
+    assert "there is no device" in result.stderr and "/nonexistent/outboard.sock" in result.stderr
 
     _, path, *arguments = command("Devices")
     shipped = program(path)(*arguments, env={"LD_LIBRARY_PATH": drop_in.parent})
     assert (shipped.stdout, shipped.stderr) == (result.stdout, "")
 
 
-def test_with_no_driver_there_is_no_device(start_server, command, tmp_path):
-    server = start_server("--driver", tmp_path / "absent.so")
-    result = server.outboard("exec", *command("Devices"))
+@pytest.mark.parametrize("private", [False, True])
+def test_with_no_driver_there_is_no_device(private, start_server, command, tmp_path):
+    absent = tmp_path / "absent.so"
+    server = start_server("--driver", absent)
+    flags = ["--server", "private"] if private else []
+    result = server.outboard(*flags, "exec", *command("Devices"), env={"OUTBOARD_DRIVER": absent})
     assert result.stdout == "cuInit(0): NO_DEVICE\n"
-    assert "absent.so" in result.stderr
+    assert result.stderr.count("there is no device") == 1 and "absent.so" in result.stderr
 
 
 def test_a_private_server_passes_the_drop_in_over(serverless, command):
@@ -171,6 +174,23 @@ def test_blocking_streams_do_not_wait_for_one_another(outboard, command):
 def test_nothing_ends_ahead_of_a_staged_copy(outboard, command):
     result = outboard("exec", *command("StagedCopies"))
     assert (outcomes(result.stdout), result.stderr) == (["ok", "7", "ok", "4", "ok"], "")
+
+
+def test_host_memory_outlasts_another_contexts_copy(outboard, command):
+    result = outboard("exec", *command("CopiesOfAnothersMemory"))
+    assert outcomes(result.stdout) == ["ok", "7", "ok", "ok", "ok"]
+
+
+def test_no_other_threads_work_comes_within_a_callback_or_a_fill(outboard, command):
+    assert outcomes(outboard("exec", *command("TwoThreadsInOneStream")).stdout) == ["0", "0"]
+
+
+def test_busy_threads_do_not_keep_a_callback_out_of_their_stream(outboard, command):
+    assert outcomes(outboard("exec", *command("CallbackAmongBusyThreads")).stdout) == ["0"]
+
+
+def test_a_callback_takes_no_second_stream(outboard, command):
+    assert outcomes(outboard("exec", *command("ManyStreamsWithCallbacks")).stdout) == ["700"]
 
 
 def test_a_staged_copy_with_gaps_needs_little_room(outboard, command):

@@ -36,6 +36,7 @@ void Instance::Close() {
   CUresult none = CUDA_SUCCESS;
   error_.compare_exchange_strong(none, CUDA_ERROR_CONTEXT_IS_DESTROYED);
   for (int left = 0; (left = host_tasks) != 0;) host_tasks.wait(left);
+  ThisProcess().borrowed.AwaitReturn(*this);
   error_ = CUDA_ERROR_CONTEXT_IS_DESTROYED;
   ThisProcess().Retire(shared_from_this());
 }

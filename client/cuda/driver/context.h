@@ -67,10 +67,8 @@ class Instance : public std::enable_shared_from_this<Instance> {
 
   std::atomic<CUfunc_cache> cache_config = CU_FUNC_CACHE_PREFER_NONE;
 
-  // Those that are not done, and the copies among them.
-  std::atomic<int> host_tasks = 0;
-  std::atomic<int> staged_copies = 0;
-  std::mutex callback_mutex;  // The driver runs a context's callbacks one at a time.
+  std::atomic<int> host_tasks = 0;  // Those that are not done.
+  std::mutex callback_mutex;        // The driver runs a context's callbacks one at a time.
 
   // For ordering with the legacy stream: see stream.h.
   std::mutex order_mutex;

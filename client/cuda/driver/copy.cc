@@ -99,14 +99,18 @@ void CopyOnHost(const Place& to, const Place& from, const Extent& extent) {
   }
 }
 
+bool Overlap(const Place& to, const Place& from, const Extent& extent) {
+  return to.IsPacked(extent) && from.IsPacked(extent) &&
+         std::max(to.address, from.address) - std::min(to.address, from.address) < BytesOf(extent);
+}
+
 absl::Status CopyWithin(const Instance& instance, const Queue& queue, const Place& to,
                         const Place& from, const Extent& extent) {
   if (!to.IsPacked(extent) || !from.IsPacked(extent))
     return queue.Copy(to.pitched(), from.pitched(), extent);
   const Span target{to.address, BytesOf(extent)}, source{from.address, BytesOf(extent)};
   if (to.address == from.address) return absl::OkStatus();
-  if (std::max(to.address, from.address) - std::min(to.address, from.address) >= source.size)
-    return queue.Copy(target, source);
+  if (!Overlap(to, from, extent)) return queue.Copy(target, source);
   // The driver leaves the result of an overlap open, but does not refuse it.
   ASSIGN_OR_RETURN(const Buffer buffer, instance.session().Allocate(source.size, queue));
   RETURN_IF_ERROR(queue.Copy(buffer, source));
@@ -202,7 +206,9 @@ CUresult CopyIn(Stream* stream, Side target, Side source, Extent extent, Manner 
     const auto step = [=](Stream& later) {
       return CopyIn(&later, target, source, extent, Manner::kInGraph);
     };
-    if (!to.IsIn(instance) || !from.IsIn(instance)) {
+    // A sequence holds only what is one command of the session's.
+    if (!to.IsIn(instance) || !from.IsIn(instance) || (to.on_host() && from.on_host()) ||
+        Overlap(to, from, extent)) {
       if (const Captures::Taken taken = captures.Defer(*stream, step)) return *taken;
     }
   }
@@ -212,13 +218,13 @@ CUresult CopyIn(Stream* stream, Side target, Side source, Extent extent, Manner 
     return stream->Synchronize();
   };
 
-  const auto count_as_staged = [&] {
-    ++instance.staged_copies;
-    return std::shared_ptr<Instance>(&instance, [](Instance* owner) { --owner->staged_copies; });
+  const auto borrow = [&] {
+    Borrowed& borrowed = ThisProcess().borrowed;
+    return std::pair(borrowed.Borrow(to.range), borrowed.Borrow(from.range));
   };
 
   if (to.on_host() && from.on_host() && manner == Manner::kInGraph) {
-    return stream->SubmitToHost([=, counted = count_as_staged()](CUresult before, const Queue&) {
+    return stream->SubmitToHost([=, both = borrow()](CUresult before) {
       if (before == CUDA_SUCCESS) CopyOnHost(to, from, extent);
     });
   }
@@ -232,8 +238,10 @@ CUresult CopyIn(Stream* stream, Side target, Side source, Extent extent, Manner 
     return CopyAcrossContexts(to, from, extent);
   }
   if (to.IsIn(instance) && from.IsIn(instance)) {
-    RETURN_IF_FAILED(stream->Submit(
-        [&](const Queue& queue) { return CopyWithin(instance, queue, to, from, extent); }));
+    const auto copy = [&](const Queue& queue) {
+      return CopyWithin(instance, queue, to, from, extent);
+    };
+    RETURN_IF_FAILED(Overlap(to, from, extent) ? stream->SubmitAsOne(copy) : stream->Submit(copy));
     return manner == Manner::kBlocking && (to.on_host() || from.on_host()) ? stream->Synchronize()
                                                                            : CUDA_SUCCESS;
   }
@@ -244,13 +252,14 @@ CUresult CopyIn(Stream* stream, Side target, Side source, Extent extent, Manner 
       (manner == Manner::kAsync && (to.on_host() ? to : from).range.has_value())) {
     const auto staging = std::make_shared<Staging>(Staging{to, from, extent});
     RETURN_IF_FAILED(instance.Check(staging->Prepare(instance, stream->queue())));
-    return stream->SubmitToHost(
-        [=, counted = count_as_staged()](CUresult before, const Queue& side) {
-          if (before != CUDA_SUCCESS) return;
-          absl::Status status = staging->Run(side);
-          status.Update(side.Synchronize());
-          counted->CheckWait(status);
-        });
+    const Queue* side = nullptr;
+    RETURN_IF_FAILED(stream->FindSide(&side));
+    return stream->SubmitToHost([=, &instance, both = borrow()](CUresult before) {
+      if (before != CUDA_SUCCESS) return;
+      absl::Status status = staging->Run(*side);
+      status.Update(side->Synchronize());
+      instance.CheckWait(status);
+    });
   }
   // Ordinary memory is read at once, but the stream may be waiting for a task that writes it.
   if (from.on_host() && stream->MayFollowHostTask()) RETURN_IF_FAILED(drain());
@@ -284,8 +293,8 @@ CUresult Fill(Side target, uint32_t value, size_t unit, uint64_t width, uint64_t
   if (manner == Manner::kBlocking && to.on_host())
     RETURN_IF_FAILED(ThisProcess().captures.Refuse(*stream));
 
+  const bool packed = to.IsPacked(extent);
   const auto fill = [&](const Queue& queue) {
-    const bool packed = to.IsPacked(extent);
     const Span first{to.address, packed ? BytesOf(extent) : extent.row_bytes};
     RETURN_IF_ERROR(unit == 1   ? queue.Fill(first, static_cast<uint8_t>(value))
                     : unit == 2 ? queue.Fill(first, static_cast<uint16_t>(value))
@@ -298,7 +307,7 @@ CUresult Fill(Side target, uint32_t value, size_t unit, uint64_t width, uint64_t
     }
     return absl::OkStatus();
   };
-  RETURN_IF_FAILED(stream->Submit(fill));
+  RETURN_IF_FAILED(packed ? stream->Submit(fill) : stream->SubmitAsOne(fill));
   return manner == Manner::kBlocking && to.on_host() ? stream->Synchronize() : CUDA_SUCCESS;
 }
 

@@ -30,6 +30,7 @@ struct Corner {
     side->slice_rows = slice_rows != 0 ? slice_rows : y + extent.rows;
     const bool has_rows = extent.rows > 1 || extent.slices > 1;
     if (has_rows && side->pitch < x + extent.row_bytes) return CUDA_ERROR_INVALID_VALUE;
+    if (extent.slices > 1 && side->slice_rows < y + extent.rows) return CUDA_ERROR_INVALID_VALUE;
     const absl::uint128 row = absl::uint128(z) * side->slice_rows + y;
     const absl::uint128 offset = row * side->pitch + x;
     if (row > UINT64_MAX || offset > UINT64_MAX - side->address) return CUDA_ERROR_INVALID_VALUE;

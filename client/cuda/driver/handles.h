@@ -21,7 +21,7 @@ inline uint64_t NewId() {
   return last.fetch_add(1, std::memory_order_relaxed) + 1;
 }
 
-// A handle is a slot's index and an id, so one that is stale, or of another kind, is an error and
+// A handle is a slot's place and an id, so one that is stale, or of another kind, is an error and
 // not a crash. Safe from many threads, and finding takes no lock.
 template <typename Handle, typename Object>
 class Handles {
@@ -29,12 +29,12 @@ class Handles {
   Handle Add(std::shared_ptr<Object> object) {
     const std::lock_guard lock(mutex_);
     if (free_.empty()) Grow();
-    const uint64_t index = free_.back();
+    const uint64_t place = free_.back();
     free_.pop_back();
-    Slot& slot = owned_[index / kChunk][index % kChunk];
+    Slot& slot = owned_[place / kStride][place % kStride];
     slot.object = object.get();
     slot.owner = std::move(object);
-    return std::bit_cast<Handle>(slot.handle = NewId() * kCapacity + index);
+    return std::bit_cast<Handle>(slot.handle = NewId() * kPlaces + place);
   }
 
   // Null for a handle that is not known.
@@ -43,6 +43,13 @@ class Handles {
     if (slot == nullptr) return nullptr;
     Object* object = slot->object;
     return slot->handle == std::bit_cast<uint64_t>(handle) ? object : nullptr;
+  }
+
+  // For an object that the program may destroy meanwhile.
+  std::shared_ptr<Object> Share(Handle handle) {
+    const std::lock_guard lock(mutex_);
+    const Slot* slot = SlotOf(handle);
+    return slot == nullptr ? nullptr : slot->owner;
   }
 
   std::shared_ptr<Object> Remove(Handle handle) {
@@ -54,17 +61,21 @@ class Handles {
   template <typename Predicate>
   void MoveIf(Predicate chosen, std::vector<std::shared_ptr<void>>& removed) {
     const std::lock_guard lock(mutex_);
-    for (const std::unique_ptr<Slot[]>& chunk : owned_) {
-      for (size_t i = 0; i < kChunk; ++i) {
-        if (chunk[i].owner != nullptr && chosen(*chunk[i].owner))
-          removed.push_back(Vacate(chunk[i]));
+    for (std::vector<Slot>& chunk : owned_) {
+      for (Slot& slot : chunk) {
+        if (slot.owner != nullptr && chosen(*slot.owner)) removed.push_back(Vacate(slot));
       }
     }
   }
 
  private:
-  static constexpr size_t kChunk = 1024;
-  static constexpr size_t kCapacity = kChunk * kChunk;
+  // Slots never move. They come in chunks that double, as fresh pages are much of a program's
+  // start.
+  static constexpr size_t SizeOf(size_t chunk) { return size_t{16} << chunk; }
+  static constexpr size_t kChunks = 16;
+  static constexpr size_t kStride = size_t{16}
+                                    << kChunks;  // From one chunk's places to the next's.
+  static constexpr size_t kPlaces = kChunks * kStride;
 
   struct Slot {
     std::atomic<uint64_t> handle = 0;
@@ -74,28 +85,29 @@ class Handles {
 
   Slot* SlotOf(Handle handle) const {
     const auto number = std::bit_cast<uint64_t>(handle);
-    Slot* chunk = chunks_[number % kCapacity / kChunk];
-    return number != 0 && chunk != nullptr && chunk[number % kChunk].handle == number
-               ? &chunk[number % kChunk]
+    const size_t chunk = number % kPlaces / kStride, index = number % kStride;
+    Slot* const slots = chunks_[chunk];
+    return number != 0 && slots != nullptr && index < SizeOf(chunk) && slots[index].handle == number
+               ? &slots[index]
                : nullptr;
   }
 
   void Grow() {
-    const size_t count = owned_.size();
-    if (count == chunks_.size()) throw std::bad_alloc();
-    free_.reserve((count + 1) * kChunk);
-    chunks_[count] = owned_.emplace_back(std::make_unique<Slot[]>(kChunk)).get();
-    for (size_t i = kChunk; i-- > 0;) free_.push_back(count * kChunk + i);
+    const size_t chunk = owned_.size();
+    if (chunk == kChunks) throw std::bad_alloc();
+    free_.reserve(2 * SizeOf(chunk));
+    chunks_[chunk] = owned_.emplace_back(SizeOf(chunk)).data();
+    for (size_t i = SizeOf(chunk); i-- > 0;) free_.push_back(chunk * kStride + i);
   }
 
   std::shared_ptr<Object> Vacate(Slot& slot) {
-    free_.push_back(slot.handle.exchange(0) % kCapacity);
+    free_.push_back(slot.handle.exchange(0) % kPlaces);
     return std::move(slot.owner);
   }
 
-  std::array<std::atomic<Slot*>, kCapacity / kChunk> chunks_ = {};
+  std::array<std::atomic<Slot*>, kChunks> chunks_ = {};
   std::mutex mutex_;
-  std::vector<std::unique_ptr<Slot[]>> owned_;
+  std::vector<std::vector<Slot>> owned_;
   std::vector<uint64_t> free_;
 };
 

@@ -1,9 +1,12 @@
 // Launches. The driver refuses a wrong one at the call, so all that can be checked is checked here.
+//
+// All of this is to add less than a tenth to Outboard's own launch, so it has some 20 ns. What
+// every launch needs is compiled as one function, and the rest is kept out of it.
 
-#include <cstring>
+#include <algorithm>
 #include <span>
+#include <vector>
 
-#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "client/cuda/driver/library.h"
 #include "client/cuda/driver/stream.h"
@@ -12,18 +15,23 @@
 namespace outboard::cuda {
 namespace {
 
-using Arguments = absl::InlinedVector<outboard_argument, 32>;
+using Options = outboard_launch_options;
 
-uint64_t Volume(const Dim3& size) { return uint64_t{size.x} * size.y * size.z; }
+uint64_t Volume(std::span<const uint32_t, 3> size) { return uint64_t{size[0]} * size[1] * size[2]; }
 
-CUresult Read(const CUlaunchAttribute& attribute, LaunchOptions& options) {
+bool HasCluster(const Options& options) {
+  return (options.cluster[0] | options.cluster[1] | options.cluster[2]) != 0;
+}
+
+[[gnu::noinline]] CUresult Read(const CUlaunchAttribute& attribute, Options& options) {
   switch (NumberOf(attribute.id)) {
     case CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
       options.cooperative = attribute.value.cooperative != 0;
       return CUDA_SUCCESS;
     case CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:
-      options.cluster = {attribute.value.clusterDim.x, attribute.value.clusterDim.y,
-                         attribute.value.clusterDim.z};
+      options.cluster[0] = attribute.value.clusterDim.x;
+      options.cluster[1] = attribute.value.clusterDim.y;
+      options.cluster[2] = attribute.value.clusterDim.z;
       return CUDA_SUCCESS;
     // Hints, and leave to start early. A launch is right without them.
     case CU_LAUNCH_ATTRIBUTE_IGNORE:
@@ -31,6 +39,7 @@ CUresult Read(const CUlaunchAttribute& attribute, LaunchOptions& options) {
     case CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE:
     case CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN:
     case CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP:
+    case CU_LAUNCH_ATTRIBUTE_NVLINK_UTIL_CENTRIC_SCHEDULING:
     case CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION:
     case CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT:
     case CU_LAUNCH_ATTRIBUTE_PRIORITY:
@@ -38,7 +47,6 @@ CUresult Read(const CUlaunchAttribute& attribute, LaunchOptions& options) {
       return CUDA_SUCCESS;
     case CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE:
     case CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT:
-    case CU_LAUNCH_ATTRIBUTE_NVLINK_UTIL_CENTRIC_SCHEDULING:
     case CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT:
       return NotSupported(absl::StrCat("launch attribute ", attribute.id));
     default:
@@ -46,50 +54,62 @@ CUresult Read(const CUlaunchAttribute& attribute, LaunchOptions& options) {
   }
 }
 
-CUresult CheckCluster(const Function& function, const LaunchOptions& options) {
+[[gnu::noinline]] CUresult CheckCluster(const Function& function, const Options& options) {
   const auto get = [&](int which) { return static_cast<uint32_t>(function.attribute(which)); };
-  const Dim3 required(get(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH),
-                      get(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT),
-                      get(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH));
-  const bool given = (options.cluster.x | options.cluster.y | options.cluster.z) != 0;
-  if (!given && Volume(required) == 0)
+  const uint32_t required[] = {get(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH),
+                               get(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT),
+                               get(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH)};
+  if (!HasCluster(options) && Volume(required) == 0)
     return get(CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET) == 0 ? CUDA_SUCCESS
                                                                 : CUDA_ERROR_INVALID_CLUSTER_SIZE;
-  const Dim3& size = given ? options.cluster : required;
+  const auto& size = HasCluster(options) ? options.cluster : required;
   const uint64_t most = get(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED) != 0 ? 16 : 8;
   const bool fits =
       Volume(size) != 0 && Volume(size) <= most &&
-      (options.grid.x % size.x | options.grid.y % size.y | options.grid.z % size.z) == 0 &&
-      (Volume(required) == 0 ||
-       (size.x == required.x && size.y == required.y && size.z == required.z));
+      (options.grid[0] % size[0] | options.grid[1] % size[1] | options.grid[2] % size[2]) == 0 &&
+      (Volume(required) == 0 || std::ranges::equal(size, required));
   return fits ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CLUSTER_SIZE;
 }
 
+[[gnu::noinline]] CUresult CheckCooperative(Function& function, const Options& options) {
+  const DeviceInfo& device = function.instance().device().info;
+  if (!device.cooperative) return CUDA_SUCCESS;
+  int blocks = 0;
+  RETURN_IF_FAILED(function.BlocksPerMultiprocessor(static_cast<int>(Volume(options.block)),
+                                                    options.shared_bytes, CU_OCCUPANCY_DEFAULT,
+                                                    &blocks));
+  return Volume(options.grid) <= uint64_t{device.multiprocessors} * blocks
+             ? CUDA_SUCCESS
+             : CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
+}
+
+[[gnu::noinline]] CUresult RefuseBlock(const Function& function, uint64_t threads) {
+  const Device& device = function.instance().device();
+  // Registers are dealt out to warps, eight to a thread at a time.
+  const uint64_t registers = (threads + 31) / 32 * 32 * ((function.info().registers + 7) / 8 * 8);
+  const bool for_registers =
+      threads <= device.info.max_threads_per_block &&
+      std::cmp_greater(registers, device.attribute(CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK));
+  return for_registers ? CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES : CUDA_ERROR_INVALID_VALUE;
+}
+
 // What Outboard's own checks allow, or refuse without telling one cause from another.
-CUresult CheckShape(Function& function, const LaunchOptions& options) {
-  const uint64_t threads = Volume(options.block);
+CUresult CheckShape(Function& function, const Options& options) {
   if (Volume(options.grid) == 0 ||
       std::cmp_greater(options.shared_bytes,
                        function.attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES))) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  const Device& device = function.instance().device();
-  if (threads > function.info().max_threads_per_block) {
-    // Registers are dealt out to warps, eight to a thread at a time.
-    const uint64_t registers = (threads + 31) / 32 * 32 * ((function.info().registers + 7) / 8 * 8);
-    const bool for_registers =
-        threads <= device.info.max_threads_per_block &&
-        std::cmp_greater(registers, device.attribute(CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK));
-    return for_registers ? CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES : CUDA_ERROR_INVALID_VALUE;
+  if (const uint64_t threads = Volume(options.block);
+      threads > function.info().max_threads_per_block) {
+    return RefuseBlock(function, threads);
   }
-  RETURN_IF_FAILED(CheckCluster(function, options));
-  if (!options.cooperative || !device.info.cooperative) return CUDA_SUCCESS;
-  int blocks = 0;
-  RETURN_IF_FAILED(function.BlocksPerMultiprocessor(static_cast<int>(threads), options.shared_bytes,
-                                                    CU_OCCUPANCY_DEFAULT, &blocks));
-  return Volume(options.grid) <= uint64_t{device.info.multiprocessors} * blocks
-             ? CUDA_SUCCESS
-             : CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
+  if (HasCluster(options) ||
+      (function.attribute(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH) |
+       function.attribute(CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET)) != 0) {
+    RETURN_IF_FAILED(CheckCluster(function, options));
+  }
+  return options.cooperative ? CheckCooperative(function, options) : CUDA_SUCCESS;
 }
 
 // `packed` gets the buffer that `extra` names, at the size that the kernel takes.
@@ -112,39 +132,57 @@ CUresult ReadExtra(void** extra, size_t needed, std::string& packed) {
   return CUDA_SUCCESS;
 }
 
-CUresult LaunchIn(Stream* stream, CUfunction handle, const LaunchOptions& options, void** values,
-                  void** extra) {
-  Function* function = nullptr;
-  Instance& instance = stream->instance();
-  RETURN_IF_FAILED(FindFunction(handle, &instance, &function));
-  if (&function->instance() != &instance) return CUDA_ERROR_INVALID_HANDLE;
-  RETURN_IF_FAILED(CheckShape(*function, options));
+std::span<const outboard_parameter> ParametersOf(const Function& function) {
+  return {function.info().parameters, function.info().parameter_count};
+}
 
-  const std::span parameters(function->info().parameters, function->info().parameter_count);
-  std::string packed;
-  if (values != nullptr && extra != nullptr) return CUDA_ERROR_INVALID_VALUE;
-  if (extra != nullptr) {
-    RETURN_IF_FAILED(ReadExtra(
-        extra, parameters.empty() ? 0 : parameters.back().offset + parameters.back().size, packed));
-  } else if (values == nullptr && !parameters.empty()) {
-    return CUDA_ERROR_INVALID_VALUE;
+CUresult Submit(Stream& stream, const Function& function, const Options& options, void** values) {
+  std::vector<outboard_argument>& arguments = ThisThread().arguments;
+  const std::span parameters = ParametersOf(function);
+  if (arguments.size() < parameters.size()) arguments.resize(parameters.size());
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    arguments[i].value = values[i];
+    arguments[i].size = parameters[i].size;
   }
-  Arguments arguments;
-  for (const outboard_parameter& parameter : parameters) {
-    arguments.push_back({extra != nullptr ? &packed[parameter.offset] : *values++, parameter.size});
-  }
-  RETURN_IF_FAILED(stream->Submit([&](const Queue& queue) {
-    return queue.LaunchWith(function->kernel(), options, arguments);
+  RETURN_IF_FAILED(stream.Submit([&](const Queue& queue) {
+    return outboard::internal::ToStatus(
+        outboard_stream_launch(queue.get(), function.kernel().get(), &options, arguments.data(),
+                               parameters.size(), OUTBOARD_FOREVER));
   }));
-  if (function->info().may_print) stream->NotePrinter();
+  if (function.info().may_print) stream.NotePrinter();
   return CUDA_SUCCESS;
 }
 
-CUresult Launch(CUfunction function, const LaunchOptions& options, CUstream handle, void** values,
-                void** extra) {
+[[gnu::noinline]] CUresult SubmitExtra(Stream& stream, const Function& function,
+                                       const Options& options, void** extra) {
+  const std::span parameters = ParametersOf(function);
+  std::string packed;
+  RETURN_IF_FAILED(ReadExtra(
+      extra, parameters.empty() ? 0 : parameters.back().offset + parameters.back().size, packed));
+  std::vector<void*> values;
+  for (const outboard_parameter& parameter : parameters)
+    values.push_back(&packed[parameter.offset]);
+  return Submit(stream, function, options, values.data());
+}
+
+CUresult LaunchIn(Stream& stream, CUfunction handle, const Options& options, void** values,
+                  void** extra) {
+  Function* function = nullptr;
+  RETURN_IF_FAILED(FindFunction(handle, &stream.instance(), &function));
+  if (&function->instance() != &stream.instance()) return CUDA_ERROR_INVALID_HANDLE;
+  RETURN_IF_FAILED(CheckShape(*function, options));
+  if (extra != nullptr)
+    return values != nullptr ? CUDA_ERROR_INVALID_VALUE
+                             : SubmitExtra(stream, *function, options, extra);
+  if (values == nullptr && !ParametersOf(*function).empty()) return CUDA_ERROR_INVALID_VALUE;
+  return Submit(stream, *function, options, values);
+}
+
+[[gnu::flatten]] CUresult Launch(CUfunction function, const Options& options, CUstream handle,
+                                 void** values, void** extra) {
   Stream* stream = nullptr;
   RETURN_IF_FAILED(FindStream(handle, &stream));
-  const CUresult result = LaunchIn(stream, function, options, values, extra);
+  const CUresult result = LaunchIn(*stream, function, options, values, extra);
   // A graph must not come to lack a kernel.
   if (result != CUDA_SUCCESS) ThisProcess().captures.Refuse(*stream);
   return result;
@@ -157,7 +195,11 @@ CUresult Launch(CUfunction function, const LaunchOptions& options, CUstream hand
 CUresult api::LaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                            unsigned block_x, unsigned block_y, unsigned block_z,
                            unsigned shared_bytes, CUstream stream, void** values, void** extra) {
-  return Launch(function, {{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes},
+  return Launch(function,
+                {.struct_size = sizeof(Options),
+                 .grid = {grid_x, grid_y, grid_z},
+                 .block = {block_x, block_y, block_z},
+                 .shared_bytes = shared_bytes},
                 stream, values, extra);
 }
 
@@ -166,7 +208,8 @@ CUresult api::LaunchCooperativeKernel(CUfunction function, unsigned grid_x, unsi
                                       unsigned block_z, unsigned shared_bytes, CUstream stream,
                                       void** values) {
   return Launch(function,
-                {.grid = {grid_x, grid_y, grid_z},
+                {.struct_size = sizeof(Options),
+                 .grid = {grid_x, grid_y, grid_z},
                  .block = {block_x, block_y, block_z},
                  .shared_bytes = shared_bytes,
                  .cooperative = true},
@@ -179,9 +222,10 @@ CUresult api::LaunchKernelEx(const CUlaunchConfig* config, CUfunction function, 
                              void** extra) {
   if (config == nullptr || (config->numAttrs > 0 && config->attrs == nullptr))
     return CUDA_ERROR_INVALID_VALUE;
-  LaunchOptions options{{config->gridDimX, config->gridDimY, config->gridDimZ},
-                        {config->blockDimX, config->blockDimY, config->blockDimZ},
-                        config->sharedMemBytes};
+  Options options{.struct_size = sizeof options,
+                  .grid = {config->gridDimX, config->gridDimY, config->gridDimZ},
+                  .block = {config->blockDimX, config->blockDimY, config->blockDimZ},
+                  .shared_bytes = config->sharedMemBytes};
   for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs))
     RETURN_IF_FAILED(Read(attribute, options));
   return Launch(function, options, config->hStream, values, extra);

@@ -146,11 +146,8 @@ CUresult Library::SetAttribute(const Device& device, LibraryKernel& kernel, int 
   return CUDA_SUCCESS;
 }
 
-CUresult FindFunction(CUfunction handle, Instance* instance, Function** function) {
-  const Process& process = ThisProcess();
-  if ((*function = process.functions.Find(handle)) != nullptr)
-    return (*function)->instance().error();
-  LibraryKernel* kernel = process.kernels.Find(reinterpret_cast<CUkernel>(handle));
+CUresult FindFunctionOf(CUkernel handle, Instance* instance, Function** function) {
+  LibraryKernel* kernel = ThisProcess().kernels.Find(handle);
   if (kernel == nullptr) return CUDA_ERROR_INVALID_HANDLE;
   if (instance == nullptr) RETURN_IF_FAILED(CurrentInstance(&instance));
   return kernel->library.FunctionIn(*instance, *kernel, function);

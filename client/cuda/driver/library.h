@@ -71,9 +71,15 @@ class Library {
   std::map<std::string, CUkernel> kernels_;
 };
 
-// A kernel's handle will do too. It then stands for its function in `instance`, or with null in the
-// current context.
-CUresult FindFunction(CUfunction handle, Instance* instance, Function** function);
+// A kernel's function in `instance`, or with null in the current context.
+CUresult FindFunctionOf(CUkernel handle, Instance* instance, Function** function);
+
+// A kernel's handle will do too.
+inline CUresult FindFunction(CUfunction handle, Instance* instance, Function** function) {
+  *function = ThisProcess().functions.Find(handle);
+  if (*function != nullptr) return (*function)->instance().error();
+  return FindFunctionOf(reinterpret_cast<CUkernel>(handle), instance, function);
+}
 
 }  // namespace outboard::cuda
 

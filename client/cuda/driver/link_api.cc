@@ -59,6 +59,7 @@ CUresult Add(CUlinkState handle, Link::Input input, unsigned count, CUjit_option
              void** values) {
   Link* link = nullptr;
   RETURN_IF_FAILED(FindLink(handle, &link));
+  if (link->linked != nullptr) return CUDA_ERROR_INVALID_VALUE;
   RETURN_IF_FAILED(input.options.Read(count, keys, values));
   RETURN_IF_FAILED(Run(*link, {&input, 1}, /*check_only=*/true));
   link->inputs.push_back(std::move(input));

@@ -1,5 +1,7 @@
 // Allocating, registering and freeing memory.
 
+#include <sys/mman.h>
+
 #include "client/cuda/driver/pool.h"
 #include "client/cuda/driver/stream.h"
 #include "cuda_api.inc.h"
@@ -29,7 +31,7 @@ CUresult Keep(absl::StatusOr<Buffer>&& buffer, Range range, CUdeviceptr* address
 }
 
 // Outboard keeps the memory until queued work is done with it. But programs count on the driver's
-// wait, and on hearing of faults there.
+// wait, and on hearing of faults there. It has none for a pool's memory.
 CUresult Free(CUdeviceptr address, Kind kind, bool async = false) {
   if (!async) RETURN_IF_FAILED(ThisProcess().captures.CheckUnsafeCall());
   std::optional<AddressMap::Entry> entry = ThisProcess().memory.Remove(address, kind);
@@ -40,8 +42,8 @@ CUresult Free(CUdeviceptr address, Kind kind, bool async = false) {
   }
   if (entry->range.pool != nullptr) Pool::Return(entry->range.pool, entry->range.size);
   Instance& owner = *entry->range.instance;
-  // A copy that a task has yet to make is not in the session's queues.
-  if (async && owner.staged_copies == 0) return owner.error();
+  ThisProcess().borrowed.AwaitReturn(entry->range);
+  if (async || entry->range.pool != nullptr) return owner.error();
   RETURN_IF_FAILED(owner.SynchronizeIfBusy());
   if (kind == Kind::kDevice) owner.freed_blocks().Keep(std::move(entry->buffer));
   return CUDA_SUCCESS;
@@ -60,7 +62,7 @@ CUresult api::MemGetInfo(size_t* free, size_t* total) {
   Instance* instance = nullptr;
   RETURN_IF_FAILED(CurrentInstance(&instance));
   instance->freed_blocks().Release();
-  const absl::StatusOr<uint64_t> bytes = instance->session().FreeMemory();
+  const absl::StatusOr<uint64_t> bytes = instance->session().AvailableMemory();
   RETURN_IF_FAILED(instance->Check(bytes.status()));
   AnswerIfAsked(free, std::min(*bytes, instance->memory_bytes()));
   AnswerIfAsked(total, instance->memory_bytes());
@@ -121,7 +123,7 @@ CUresult api::MemAllocAsync(CUdeviceptr* address, size_t size, CUstream handle) 
 }
 
 // Note: Calls refuse the address at once, and the memory is reused once all work that is queued is
-// done. The caller waits for the context if a copy of registered memory is queued there.
+// done. The caller waits for its queued copies from or to registered memory.
 CUresult api::MemFreeAsync(CUdeviceptr address, CUstream handle) {
   Stream* stream = nullptr;
   RETURN_IF_FAILED(FindStream(handle, &stream));
@@ -168,6 +170,10 @@ CUresult api::MemHostRegister(void* pointer, size_t size, unsigned flags) {
       (flags & ~(kMapping | CU_MEMHOSTREGISTER_PORTABLE)) != 0)
     return CUDA_ERROR_INVALID_VALUE;
   if ((flags & kMapping) != 0) return NotSupported("a device mapping of registered memory");
+  // It does nothing, but fails if a page is not mapped.
+  if (const uint64_t lead = address % PageSize();
+      msync(static_cast<char*>(pointer) - lead, size + lead, MS_ASYNC) != 0)
+    return CUDA_ERROR_INVALID_VALUE;
   AddressMap& memory = ThisProcess().memory;
   if (const auto known = memory.Find(address);
       known.has_value() && known->kind != Kind::kRegistered)

@@ -30,7 +30,7 @@ struct Pool {
 
   // Its memory may outlast it.
   static void Return(CUmemoryPool handle, uint64_t bytes) {
-    Pool* pool = ThisProcess().pools.Find(handle);
+    const std::shared_ptr<Pool> pool = ThisProcess().pools.Share(handle);
     if (pool == nullptr) return;
     const std::lock_guard lock(pool->mutex);
     pool->used -= bytes;

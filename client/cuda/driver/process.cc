@@ -92,7 +92,11 @@ CUresult Process::Initialize() {
   absl::StatusOr<std::vector<DeviceInfo>> all = connected.ok() ? server_->ListDevices() : connected;
   // The server that was reached before may have been replaced.
   if (!all.ok() && host_ != nullptr && Connect().ok()) all = server_->ListDevices();
-  if (ToResult(all.status()) != CUDA_SUCCESS) return CUDA_ERROR_NO_DEVICE;
+  if (ToResult(all.status()) != CUDA_SUCCESS) {
+    if (IsSet("OUTBOARD_EXPLAIN") && !IsVerbose())
+      SayOnce("there is no device: " + std::string(all.status().message()));
+    return CUDA_ERROR_NO_DEVICE;
+  }
 
   std::vector<DeviceInfo> visible;
   RETURN_IF_FAILED(ChooseVisible(*all, &visible));

@@ -21,6 +21,7 @@
 #include <vector>
 
 #include "client/cuda/driver/address_map.h"
+#include "client/cuda/driver/borrowed.h"
 #include "client/cuda/driver/captures.h"
 #include "client/cuda/driver/handles.h"
 #include "outboard/driver.h"
@@ -66,7 +67,7 @@ class Process {
    public:
     explicit Call(Process& process) : process_(process) { Count(1); }
     Call(const Call&) = delete;
-    ~Call() {
+    [[gnu::always_inline]] ~Call() {
       if (Count(-1) == 0 && process_.has_retired_) process_.DestroyRetired();
     }
 
@@ -117,6 +118,7 @@ class Process {
   Handles<CUgraph, Graph> graphs;
   Handles<CUgraphExec, Graph> executable_graphs;
   AddressMap memory;
+  Borrowed borrowed;
   Captures captures;
 
  private:
@@ -149,7 +151,8 @@ struct Thread {
   bool in_callback = false;
   CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
   std::map<std::string, outboard_tensor_map> tensor_maps;
-  const void* caller = nullptr;  // Of cuGetExportTable.
+  std::vector<outboard_argument> arguments;  // Reused, so that a launch allocates nothing.
+  const void* caller = nullptr;              // Of cuGetExportTable.
 };
 
 namespace internal {

@@ -42,8 +42,8 @@ CUresult NotSupported(std::string_view what) {
   return CUDA_ERROR_NOT_SUPPORTED;
 }
 
-bool IsVerbose() {
-  const char* setting = secure_getenv("OUTBOARD_VERBOSE");
+bool IsSet(const char* variable) {
+  const char* setting = secure_getenv(variable);
   return setting != nullptr && *setting != '\0' && std::string_view(setting) != "0";
 }
 

@@ -22,8 +22,10 @@ const char* NameOf(int result);
 // Names `what` on stderr, once, and returns CUDA_ERROR_NOT_SUPPORTED.
 CUresult NotSupported(std::string_view what);
 
-// Whether OUTBOARD_VERBOSE asks for each failure and its cause.
-bool IsVerbose();
+// To anything but "" or "0".
+bool IsSet(const char* variable);
+// Whether the user asks for each failure and its cause.
+inline bool IsVerbose() { return IsSet("OUTBOARD_VERBOSE"); }
 
 // A message of ours on stderr.
 void Say(std::string_view text);

@@ -1,24 +1,10 @@
 #include "client/cuda/driver/stream.h"
 
-#include <csignal>
-#include <thread>
-
 #include "proto/base/status.h"
+#include "proto/base/threads.h"
 
 namespace outboard::cuda {
 namespace {
-
-// The program's signals are for its own threads.
-template <typename Body>
-void StartThread(Body body) {
-  sigset_t all, before;
-  sigfillset(&all);
-  for (const int own : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&all, own);
-  pthread_sigmask(SIG_BLOCK, &all, &before);
-  const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore(
-      &before, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); });
-  std::thread(std::move(body)).detach();
-}
 
 CUresult FindOwnStream(Instance& instance, Stream** stream) {
   const auto& streams = ThisProcess().streams;
@@ -130,11 +116,7 @@ CUresult Stream::SubmitToHost(HostTask task) {
     const auto step = [task](Stream& stream) { return stream.SubmitToHost(task); };
     if (const Captures::Taken taken = captures.Defer(*this, step)) return *taken;
   }
-  const std::lock_guard submitting(submit_mutex_);
-  return Submit([&](const Queue& queue) {
-    if (side_.get() == nullptr) {
-      ASSIGN_OR_RETURN(side_, instance_.session().CreateStream());
-    }
+  return SubmitAsOne([&](const Queue& queue) {
     ASSIGN_OR_RETURN(outboard::Event ready, instance_.session().CreateEvent());
     RETURN_IF_ERROR(queue.Record(ready));
     ASSIGN_OR_RETURN(const outboard_position pause, queue.Pause());
@@ -142,9 +124,9 @@ CUresult Stream::SubmitToHost(HostTask task) {
     const std::lock_guard lock(tasks_mutex_);
     try {
       if (!has_thread_)
-        StartThread([self = shared_from_this(), instance = instance_.shared_from_this()] {
+        StartQuietThread([self = shared_from_this(), instance = instance_.shared_from_this()] {
           self->RunHostTasks();
-        });
+        }).detach();
       has_thread_ = true;
       tasks_.push_back({std::move(ready), std::move(task), pause});
     } catch (const std::exception&) {
@@ -157,6 +139,16 @@ CUresult Stream::SubmitToHost(HostTask task) {
   });
 }
 
+CUresult Stream::FindSide(const Queue** side) {
+  const std::lock_guard lock(tasks_mutex_);
+  if (side_.get() == nullptr) {
+    absl::StatusOr<Queue> made = instance_.session().CreateStream();
+    RETURN_IF_FAILED(instance_.Check(made.status()));
+    side_ = *std::move(made);
+  }
+  return Answer(side, &side_);
+}
+
 void Stream::RunHostTasks() {
   for (std::unique_lock lock(tasks_mutex_); (has_thread_ = !tasks_.empty()); tasks_.pop_front()) {
     const Pending& next = tasks_.front();
@@ -164,7 +156,7 @@ void Stream::RunHostTasks() {
     try {
       const CUresult before = instance_.CheckWait(next.ready.Synchronize());
       instance_.PrintOutput(instance_.MayHavePrinted(0));
-      next.task(before, side_);
+      next.task(before);
     } catch (const std::bad_alloc&) {
       instance_.CheckWait(absl::ResourceExhaustedError("this process is out of memory"));
     }
@@ -175,10 +167,7 @@ void Stream::RunHostTasks() {
   }
 }
 
-CUresult FindStream(CUstream handle, Stream** stream) {
-  if (handle != nullptr && handle != CU_STREAM_LEGACY && handle != CU_STREAM_PER_THREAD) {
-    return Find(ThisProcess().streams, handle, stream);
-  }
+CUresult FindDefaultStream(CUstream handle, Stream** stream) {
   Instance* instance = nullptr;
   RETURN_IF_FAILED(CurrentInstance(&instance));
   if (handle == CU_STREAM_PER_THREAD || (handle == nullptr && ThisThread().per_thread_default)) {

@@ -15,9 +15,11 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <shared_mutex>
 
 #include "client/cuda/driver/context.h"
 #include "outboard/stream.h"
+#include "proto/base/fair_mutex.h"
 
 namespace outboard::cuda {
 
@@ -26,9 +28,8 @@ class Stream : public std::enable_shared_from_this<Stream> {
  public:
   enum class Kind { kLegacy, kBlocking, kNonBlocking };
 
-  // Work of the host's. `before` is how the stream's earlier work has gone. `side` is an idle queue
-  // for the task's own use, as the stream's is held back.
-  using HostTask = std::function<void(CUresult before, const Queue& side)>;
+  // Work of the host's. `before` is how the stream's earlier work has gone.
+  using HostTask = std::function<void(CUresult before)>;
 
   static CUresult Create(Instance& instance, Kind kind, std::shared_ptr<Stream>* stream);
   Stream(Instance& instance, Kind kind, Queue queue)
@@ -43,11 +44,12 @@ class Stream : public std::enable_shared_from_this<Stream> {
   const Queue& queue() const { return queue_; }
 
   // `work` queues something, and returns a Status.
-  template <typename Work>
+  template <typename Lock = std::shared_lock<FairMutex>, typename Work>
   CUresult Submit(Work work) {
     if (Captures& captures = ThisProcess().captures; captures.any()) [[unlikely]] {
       if (const Captures::Taken taken = captures.Record(*this, work)) return *taken;
     }
+    const Lock lock = __libc_single_threaded != 0 ? Lock() : Lock(submit_mutex_);
     RETURN_IF_FAILED(Order());
     const absl::Status status = work(queue_);
     instance_.NoteWork();
@@ -56,11 +58,19 @@ class Stream : public std::enable_shared_from_this<Stream> {
     return instance_.Check(status);
   }
 
+  // For several commands, between which no other thread's may come.
+  template <typename Work>
+  CUresult SubmitAsOne(Work work) {
+    return Submit<std::unique_lock<FairMutex>>(work);
+  }
+
   // Call it after submitting a kernel that may print.
   void NotePrinter();
 
   // Runs a task in the stream's order, on a thread that lasts while the stream has any.
   CUresult SubmitToHost(HostTask task);
+  // A queue for the tasks' own use, as the stream's is held back while they run.
+  CUresult FindSide(const Queue** side);
 
   // False if no task that is still to run can come before this stream's next work.
   bool MayFollowHostTask() const {
@@ -104,7 +114,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   uint64_t work_before_end_ = 0;
   uint64_t work_followed_by_legacy_ = 0;
 
-  std::mutex submit_mutex_;  // Keeps tasks in the order of their pauses.
+  FairMutex submit_mutex_;
   std::mutex tasks_mutex_;
   std::deque<Pending> tasks_;  // The first may be running.
   bool has_thread_ = false;
@@ -124,8 +134,14 @@ struct Event {
   std::atomic<uint64_t> capture = 0;  // The one that has its latest record, if any.
 };
 
-// The special handles stand for streams of the current context. It fails after a fault.
-CUresult FindStream(CUstream handle, Stream** stream);
+// The special handles stand for streams of the current context. These fail after a fault.
+CUresult FindDefaultStream(CUstream handle, Stream** stream);
+inline CUresult FindStream(CUstream handle, Stream** stream) {
+  if (handle == nullptr || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD)
+    return FindDefaultStream(handle, stream);
+  return Find(ThisProcess().streams, handle, stream);
+}
+
 CUresult CreateStream(Instance& instance, Stream::Kind kind, CUstream* handle);
 CUresult DestroyStream(CUstream handle);
 

@@ -9,17 +9,18 @@ namespace {
 CUresult CallInOrder(CUstream handle, std::function<void(CUresult)> callback) {
   Stream* stream = nullptr;
   RETURN_IF_FAILED(FindStream(handle, &stream));
-  return stream->SubmitToHost([&instance = stream->instance(), callback = std::move(callback)](
-                                  CUresult before, const Queue&) {
-    const std::lock_guard lock(instance.callback_mutex);
-    ThisThread().in_callback = true;
-    callback(before);
-  });
+  return stream->SubmitToHost(
+      [&instance = stream->instance(), callback = std::move(callback)](CUresult before) {
+        const std::lock_guard lock(instance.callback_mutex);
+        ThisThread().in_callback = true;
+        callback(before);
+      });
 }
 
 }  // namespace
 
-// Note: A context has at most about 1,000 streams at once, and seven run at a time.
+// Note: A context has at most about 1,000 streams at once, and seven run at a time. One that has
+// had a staged copy counts twice.
 CUresult api::StreamCreate(CUstream* stream, unsigned flags) {
   Instance* instance = nullptr;
   RETURN_IF_FAILED(CurrentInstance(&instance));

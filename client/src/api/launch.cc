@@ -94,7 +94,13 @@ outboard_code outboard_stream_launch(outboard_stream* stream, const outboard_ker
     RETURN_IF_ERROR(session.modules().CheckLoaded(kernel->module->id()));
     RETURN_IF_ERROR(CheckGiven(options, "launch's options"));
     if (argument_count > 0) RETURN_IF_ERROR(CheckGiven(arguments, "list of arguments"));
-    ASSIGN_OR_RETURN(const outboard_launch_options known, ReadStruct(options));
+    // A copy would stall, as the caller has just stored the fields one by one.
+    outboard_launch_options resized;
+    const bool is_whole = options->struct_size == sizeof resized;
+    if (!is_whole) {
+      ASSIGN_OR_RETURN(resized, ReadStruct(options));
+    }
+    const outboard_launch_options& known = is_whole ? *options : resized;
 
     auto& command = PerThread<v1::Command>();  // Reused, so that a launch allocates nothing.
     v1::Launch& launch = *command.mutable_launch();

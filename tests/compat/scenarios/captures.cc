@@ -57,6 +57,23 @@ SCENARIO(Capture) {
 
   CALL(cuStreamBeginCapture(stream, kGlobal));
   CALL(cuGraphLaunch(Finish(stream), stream));
+
+  MUST(cuStreamBeginCapture(stream, kGlobal));
+  CALL(cuMemcpyAsync(AddressOf(host + 1), AddressOf(host), 4, stream));
+  graph = Finish(stream);
+  SHOW(host[1]);
+  host[0] = 42;
+  CALL(cuGraphLaunch(graph, stream));
+  CALL(cuStreamSynchronize(stream));
+  SHOW(host[1]);
+
+  MUST(cuMemsetD32(words, 6, 4));
+  MUST(cuCtxSynchronize());
+  MUST(cuStreamBeginCapture(stream, kGlobal));
+  CALL(cuMemcpyDtoDAsync(words + 4, words, 12, stream));
+  CALL(cuGraphLaunch(Finish(stream), stream));
+  CALL(cuStreamSynchronize(stream));
+  SHOW(Download(words, 4));
 }
 
 SCENARIO(LongCaptureAndUpdate) {
@@ -127,6 +144,9 @@ SCENARIO(WrongCaptures) {
   WHILE_CAPTURING(GLOBAL, Launch(nothing, {}, other));
   WHILE_CAPTURING(GLOBAL, Launch(nothing, {}, nullptr));
   WHILE_CAPTURING(GLOBAL, Launch(nothing, {0, 1}, stream));
+  CUlaunchAttribute unknown = {.id = static_cast<CUlaunchAttributeID>(31)};
+  const CUlaunchConfig config = {1, 1, 1, 1, 1, 1, 0, stream, &unknown, 1};
+  WHILE_CAPTURING(GLOBAL, cuLaunchKernelEx(&config, nothing, nullptr, nullptr));
   WHILE_CAPTURING(GLOBAL, cuStreamIsCapturing(nullptr, &status));
   WHILE_CAPTURING(GLOBAL, cuMemsetD8(address, 0, 1));
   WHILE_CAPTURING(GLOBAL, allocate());

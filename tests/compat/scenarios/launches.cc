@@ -174,6 +174,7 @@ SCENARIO(ClustersAndCooperation) {
   CALL(LaunchWith({.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                    .value = {.programmaticStreamSerializationAllowed = 1}},
                   any, 1, out));
+  CALL(LaunchWith({.id = CU_LAUNCH_ATTRIBUTE_NVLINK_UTIL_CENTRIC_SCHEDULING}, any, 1, out));
 
   int multiprocessors = 0;
   MUST(cuDeviceGetAttribute(&multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 0));

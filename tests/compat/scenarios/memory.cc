@@ -94,6 +94,7 @@ SCENARIO(HostMemory) {
   CALL(cuMemHostRegister(words.data() + 1024, 8192, 0));
   CALL(cuMemHostUnregister(words.data() + 1));
   CALL(cuMemHostUnregister(words.data()));
+  CALL(cuMemHostRegister(PointerTo(4096), 4096, 0));
 }
 
 SCENARIO(Pointers) {
@@ -169,6 +170,15 @@ SCENARIO(Pools) {
   SHOW(get(CU_MEMPOOL_ATTR_USED_MEM_CURRENT));
   SHOW(get(CU_MEMPOOL_ATTR_USED_MEM_HIGH));
   CALL(cuMemFreeAsync(sum, stream));
+  MUST(cuMemAllocAsync(&address, 4096, stream));
+  MUST(cuStreamSynchronize(stream));
+  CUstream held = NewStream();
+  Gate gate(setup);
+  gate.Close(held);
+  CALL(cuMemFree(address));
+  CALL(cuStreamQuery(held));
+  gate.Open();
+  CALL(cuStreamSynchronize(held));
   CALL(cuMemPoolTrimTo(own, 0));
   CALL(cuMemPoolDestroy(own));
   CALL(cuDeviceGetMemPool(&current, 0));
@@ -288,6 +298,8 @@ SCENARIO(BoxCopies) {
   CALL(cuMemcpy3D(&box));
   SHOW(Checksum(target));
   box.dstHeight = 50;
+  CALL(cuMemcpy3D(&box));
+  box.dstHeight = 96;
   CALL(cuMemcpy3D(&box));
 }
 

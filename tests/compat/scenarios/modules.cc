@@ -244,6 +244,7 @@ SCENARIO(Linker) {
   CUmodule module = nullptr;
   CUfunction function = nullptr;
   CALL(cuModuleLoadData(&module, image));
+  CALL(AddPtx(link, kStore));
   CALL(cuLinkDestroy(link));
   CALL(cuModuleGetFunction(&function, module, "ask"));
   const CUdeviceptr word = Upload({0});

@@ -80,6 +80,111 @@ SCENARIO(OwnStagedCopies) {
   CALL(cuStreamSynchronize(stream));
 }
 
+// Each way to free host memory, while another context has yet to copy into it.
+SCENARIO(OwnCopiesOfAnothersMemory) {
+  constexpr size_t kSize = 32 << 20;
+  const Setup setup;
+  CUstream stream = NewStream();
+  const CUdeviceptr source = Upload(Words(kSize / 4, 7));
+  const auto copy_into = [&](void* host) {
+    Delay(stream);
+    MUST(cuMemcpyDtoHAsync(host, source, kSize, stream));
+  };
+  CUcontext owner = nullptr;
+  void *freed = nullptr, *left = nullptr;
+  Words registered(kSize / 4);
+  MUST(cuCtxCreate(&owner, nullptr, 0, 0));
+  MUST(cuMemAllocHost(&freed, kSize));
+  MUST(cuMemAllocHost(&left, kSize));
+  MUST(cuMemHostRegister(registered.data(), kSize, CU_MEMHOSTREGISTER_PORTABLE));
+  copy_into(registered.data());
+  CALL(cuMemHostUnregister(registered.data()));
+  SHOW(registered.back());
+  copy_into(freed);
+  CALL(cuMemFreeHost(freed));
+  copy_into(left);
+  CALL(cuCtxDestroy(owner));
+  CALL(cuStreamSynchronize(stream));
+}
+
+// One thread fills rows again and again, each time with another number. The other looks at them in
+// the same stream, by a copy and by a callback.
+SCENARIO(OwnTwoThreadsInOneStream) {
+  constexpr size_t kPitch = 16, kRows = 64, kWords = kPitch * kRows;
+  struct Look {
+    const volatile uint32_t* words;
+    int torn;
+  };
+  const Setup setup;
+  CUstream stream = NewStream();
+  void *rows = nullptr, *copy = nullptr;
+  MUST(cuMemAllocHost(&rows, 4 * kWords));
+  MUST(cuMemAllocHost(&copy, 4 * kWords));
+  const CUdeviceptr on_device = Upload(Words(kWords));
+  const std::jthread filler([&](const std::stop_token& stop) {
+    MUST(cuCtxSetCurrent(setup.context));
+    for (uint32_t number = 1; !stop.stop_requested(); ++number) {
+      MUST(cuMemsetD2D32Async(on_device, 4 * kPitch, number, 1, kRows, stream));
+      MUST(cuMemsetD32Async(AddressOf(rows), number, kWords, stream));
+      if (number % 8 == 0) MUST(cuStreamSynchronize(stream));
+    }
+  });
+  const auto watch = [](void* data) {
+    Look& look = *static_cast<Look*>(data);
+    const uint32_t before = look.words[0];
+    std::this_thread::sleep_for(100us);
+    look.torn += look.words[0] != before;
+  };
+  Look look{static_cast<uint32_t*>(rows), 0};
+  const auto* const copied = static_cast<uint32_t*>(copy);
+  int torn_copies = 0;
+  for (int round = 0; round < 1000; ++round) {
+    MUST(cuLaunchHostFunc(stream, watch, &look));
+    MUST(cuMemcpyDtoHAsync(copy, on_device, 4 * kWords, stream));
+    MUST(cuStreamSynchronize(stream));
+    torn_copies += copied[0] != copied[kWords - kPitch];
+  }
+  SHOW(look.torn);
+  SHOW(torn_copies);
+}
+
+// The stream's queue is full, so there is always a thread that waits in it.
+SCENARIO(OwnCallbackAmongBusyThreads) {
+  constexpr size_t kSize = 256 << 10;
+  const Setup setup;
+  const CUdeviceptr block = Upload(Words(kSize / 4));
+  const auto patience = std::chrono::steady_clock::now() + 30s;
+  std::atomic<int> fills = 0;
+  std::atomic<bool> gave_up = false;
+  const auto fill = [&](const std::stop_token& stop) {
+    MUST(cuCtxSetCurrent(setup.context));
+    for (; !stop.stop_requested() && !gave_up; ++fills) {
+      MUST(cuMemsetD8Async(block, 1, kSize, nullptr));
+      if (std::chrono::steady_clock::now() > patience) gave_up = true;
+    }
+  };
+  std::jthread fillers[4];
+  for (std::jthread& each : fillers) each = std::jthread(fill);
+  for (int round = 1; round <= 5; ++round) {
+    while (fills < 20'000 + 1000 * round && !gave_up) std::this_thread::sleep_for(1ms);
+    MUST(cuLaunchHostFunc(
+        nullptr, [](void*) {}, nullptr));
+  }
+  SHOW(gave_up.load());
+}
+
+SCENARIO(OwnManyStreamsWithCallbacks) {
+  const Setup setup;
+  std::atomic<int> calls = 0;
+  for (int i = 0; i < 700; ++i) {
+    CUstream stream = NewStream();
+    MUST(cuLaunchHostFunc(
+        stream, [](void* count) { ++*static_cast<std::atomic<int>*>(count); }, &calls));
+    MUST(cuStreamSynchronize(stream));
+  }
+  SHOW(calls.load());
+}
+
 SCENARIO(OwnStagedRowsOnAFullDevice) {
   constexpr size_t kPitch = 8192, kWidth = 8000, kRows = 6000;
   const Setup setup;
