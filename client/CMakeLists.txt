@@ -53,7 +53,7 @@ set_target_properties(outboard PROPERTIES SOVERSION 0 LINK_DEPENDS "${exports}")
 outboard_use_private_protobuf(outboard)
 
 add_library(outboard_tls MODULE src/tls.cc)
-target_link_libraries(outboard_tls PRIVATE layer::client outboard_ipc OpenSSL::SSL)
+target_link_libraries(outboard_tls PRIVATE layer::client outboard_tls_folder)
 set_target_properties(outboard_tls PROPERTIES
   PREFIX "" OUTPUT_NAME tls LIBRARY_OUTPUT_DIRECTORY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/outboard")
 add_dependencies(outboard outboard_tls)

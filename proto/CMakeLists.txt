@@ -21,8 +21,12 @@ target_link_libraries(outboard_ipc PUBLIC
   layer::proto absl::status absl::statusor absl::strings absl::str_format Threads::Threads
   ${CMAKE_DL_LIBS})
 
+# Apart, as only what speaks TLS may load OpenSSL.
+add_library(outboard_tls_folder STATIC ipc/tls_folder.cc)
+target_link_libraries(outboard_tls_folder PUBLIC outboard_ipc OpenSSL::SSL)
+
 # outboard_generate(TARGET FLAVOR RUNTIME PROTO...) makes a library of generated messages. FLAVOR is
-# lite, or full, which has the descriptors that gRPC's reflection needs, and the service too.
+# lite, or full, which has the descriptors that gRPC's reflection needs.
 function(outboard_generate target flavor runtime)
   set(out "${CMAKE_CURRENT_BINARY_DIR}/${flavor}")
   file(MAKE_DIRECTORY "${out}")
@@ -31,10 +35,7 @@ function(outboard_generate target flavor runtime)
   if(flavor STREQUAL "lite")
     set(options "--cpp_out=lite:${out}")
   else()
-    find_program(OUTBOARD_GRPC_PLUGIN grpc_cpp_plugin REQUIRED)
-    set(options "--cpp_out=${out}" "--grpc_out=${out}"
-                "--plugin=protoc-gen-grpc=${OUTBOARD_GRPC_PLUGIN}")
-    list(APPEND sources "${out}/outboard/v1/outboard.grpc.pb.cc")
+    set(options "--cpp_out=${out}")
   endif()
   list(TRANSFORM sources REPLACE "cc$" h OUTPUT_VARIABLE headers)
   add_custom_command(

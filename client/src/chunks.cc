@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <atomic>
-#include <csignal>
 #include <mutex>
 #include <thread>
 #include <vector>
 
 #include "proto/base/host.h"
+#include "proto/base/threads.h"
 #include "proto/rules/limits.h"
 
 namespace outboard::client {
@@ -16,23 +16,6 @@ namespace {
 // Below this, starting a thread costs about as much as it saves.
 constexpr uint64_t kBytesPerThread = 1 * kMiB;
 constexpr uint64_t kMaxThreads = 8;
-
-// The program's signals are for its own threads. New threads inherit the mask.
-class SignalsBlocked {
- public:
-  SignalsBlocked() {
-    sigset_t all;
-    sigfillset(&all);
-    // Faults go to the thread that causes them, and a program may page memory in that way.
-    sigdelset(&all, SIGSEGV);
-    sigdelset(&all, SIGBUS);
-    pthread_sigmask(SIG_BLOCK, &all, &before_);
-  }
-  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_;
-};
 
 }  // namespace
 
@@ -64,8 +47,7 @@ absl::Status ForEachChunk(uint64_t size,
   std::vector<std::thread> helpers;
   helpers.reserve(threads - 1);
   try {
-    const SignalsBlocked blocked;
-    while (helpers.size() < threads - 1) helpers.emplace_back(work);
+    while (helpers.size() < threads - 1) helpers.push_back(StartQuietThread(work));
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // Those that we have will do.
   }

@@ -57,7 +57,8 @@ class Search {
     if (!ipc::SplitHostAndPort(address) || Exists(address))
       return Try(address, is_last, [&](Time until) { return Link::ToSocket(address, until); });
 
-    const absl::StatusOr<std::vector<TcpServer>> servers = TcpServer::Find(address);
+    const absl::StatusOr<std::vector<TcpServer>> servers =
+        TcpServer::Find(address, Patience(is_last));
     if (!servers.ok()) return Note(address, servers.status());
     several_ |= servers->size() > 1;
     return std::ranges::any_of(*servers, [&](const TcpServer& server) {
@@ -67,16 +68,21 @@ class Search {
   }
 
   bool Try(const std::string& name, bool is_last, const std::function<Found(Time)>& connect) {
-    const Time patience = std::min(deadline_, In(is_last ? kGreetingTime : kTimeWhileOthersRemain));
+    const Time patience = Patience(is_last);
     const Found link = connect(patience);
-    absl::Status status = link.ok() && several_ ? CheckHealth(**link, patience) : link.status();
-    if (absl::IsDeadlineExceeded(status) && patience < deadline_)
-      status = absl::UnavailableError(status.message());
+    const absl::Status status =
+        link.ok() && several_ ? CheckHealth(**link, patience) : link.status();
     if (status.ok()) link_ = *link;
     return Note(name, status);
   }
 
-  bool Note(const std::string& name, const absl::Status& status) {
+  Time Patience(bool is_last) const {
+    return std::min(deadline_, In(is_last ? kGreetingTime : kTimeWhileOthersRemain));
+  }
+
+  bool Note(const std::string& name, absl::Status status) {
+    if (absl::IsDeadlineExceeded(status) && !HasPassed(deadline_))
+      status = absl::UnavailableError(status.message());
     last_failure_ = status;
     failures_.push_back(absl::StrCat(Quote(name), ": ", status.message()));
     return status.ok();

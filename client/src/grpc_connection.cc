@@ -61,8 +61,10 @@ struct GrpcConnection::Callbacks {
 
   static int OnData(nghttp2_session*, uint8_t, int32_t stream, const uint8_t* data, size_t size,
                     void* user) {
-    return ForCall(stream, user,
-                   [&](GrpcConnection& self) { self.response_.AddData(Text(data, size)); });
+    return ForCall(stream, user, [&](GrpcConnection& self) {
+      self.was_served_ = true;
+      self.response_.AddData(Text(data, size));
+    });
   }
 
   static int OnClose(nghttp2_session*, int32_t stream, uint32_t, void* user) {
@@ -112,7 +114,8 @@ GrpcConnection::GrpcConnection(PrivateFd socket, std::unique_ptr<Tls> tls, std::
 }
 
 bool GrpcConnection::idle() const {
-  return ended_ && broken_.ok() && !(tls_ && tls_->expires_soon()) &&
+  // Over TCP, the server may be answering only to say that it refuses the connection.
+  return ended_ && broken_.ok() && (!tls_ || (was_served_ && !tls_->expires_soon())) &&
          nghttp2_session_check_request_allowed(session_.get()) != 0;
 }
 

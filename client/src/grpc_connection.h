@@ -70,7 +70,8 @@ class GrpcConnection {
   const std::string authorization_;
   std::unique_ptr<nghttp2_session, void (*)(nghttp2_session*)> session_;
   absl::Status broken_;
-  std::string unsent_;  // What the socket had no room for.
+  bool was_served_ = false;  // A call has had a response.
+  std::string unsent_;       // What the socket had no room for.
   std::string input_;
 
   // The call.

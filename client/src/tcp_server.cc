@@ -4,9 +4,11 @@
 
 #include <cerrno>
 #include <cstdlib>
+#include <future>
 
 #include "client/src/private_server.h"
 #include "proto/base/text.h"
+#include "proto/base/threads.h"
 
 namespace outboard::client {
 namespace {
@@ -24,6 +26,26 @@ LoadedCredentials LoadCredentials() {
   reinterpret_cast<decltype(&outboard_load_credentials)>(
       dlsym(library, "outboard_load_credentials"))(folder, &credentials);
   return credentials;
+}
+
+// The system's resolver takes no deadline, so it runs on a thread that can be left behind.
+absl::StatusOr<std::vector<ipc::TcpAddress>> ResolveBy(const std::string& address, Time deadline) {
+  if (auto numbers = ipc::Resolve(address, /*numbers_only=*/true); numbers.ok()) return numbers;
+  std::packaged_task task([address] { return ipc::Resolve(address); });
+  auto answer = task.get_future();
+  std::thread resolver;
+  try {
+    resolver = StartQuietThread(std::move(task));
+  } catch (const std::system_error& error) {
+    return SystemError(error.code().value(), "cannot start a thread to look up " + Quote(address));
+  }
+  if (answer.wait_until(deadline) == std::future_status::ready) {
+    resolver.join();
+    return answer.get();
+  }
+  resolver.detach();
+  return absl::DeadlineExceededError("no name server had answered for " + Quote(address) +
+                                     " by the deadline");
 }
 
 absl::Status Await(int socket, short events, Time deadline) {
@@ -59,9 +81,9 @@ absl::Status ShakeHands(int socket, Tls& tls, std::string& plain, Time deadline)
 
 }  // namespace
 
-absl::StatusOr<std::vector<TcpServer>> TcpServer::Find(const std::string& address) {
+absl::StatusOr<std::vector<TcpServer>> TcpServer::Find(const std::string& address, Time deadline) {
   ASSIGN_OR_RETURN(const auto credentials, LoadCredentials());
-  ASSIGN_OR_RETURN(const std::vector<ipc::TcpAddress> found, ipc::Resolve(address));
+  ASSIGN_OR_RETURN(const std::vector<ipc::TcpAddress> found, ResolveBy(address, deadline));
   std::vector<TcpServer> servers;
   servers.reserve(found.size());
   for (const ipc::TcpAddress& each : found)

@@ -16,7 +16,7 @@ namespace outboard::client {
 // One address, as a name may stand for several servers, and a session is on one.
 struct TcpServer {
   // Those that HOST:PORT stands for, with the credentials that OUTBOARD_TLS names.
-  static absl::StatusOr<std::vector<TcpServer>> Find(const std::string& address);
+  static absl::StatusOr<std::vector<TcpServer>> Find(const std::string& address, Time deadline);
 
   absl::StatusOr<std::unique_ptr<GrpcConnection>> Connect(Time deadline) const;
 

@@ -5,18 +5,10 @@
 #include <openssl/x509v3.h>
 
 #include "proto/base/text.h"
+#include "proto/ipc/tls_folder.h"
 
 namespace outboard::client {
 namespace {
-
-// OpenSSL's errors are the thread's, and our host may use it too. So this leaves none behind.
-std::string TakeError() {
-  const unsigned long code = ERR_peek_error();
-  const char* const reason = ERR_reason_error_string(code);
-  ERR_clear_error();
-  if (ERR_SYSTEM_ERROR(code)) return std::generic_category().message(ERR_GET_REASON(code));
-  return reason != nullptr ? reason : "TLS has failed";
-}
 
 bool ExpiresWithin(const X509* certificate, time_t seconds) {
   time_t then = time(nullptr) + seconds;
@@ -80,14 +72,7 @@ class Connection final : public Tls {
     BIO_reset(output);
   }
 
-  absl::Status Failure() const {
-    const std::string reason = TakeError();
-    const long verdict = SSL_get_verify_result(ssl_.get());
-    if (verdict == X509_V_OK)
-      return absl::UnavailableError("TLS with the server failed: " + reason);
-    return absl::UnavailableError(std::string("the server's certificate is refused: ") +
-                                  X509_verify_cert_error_string(verdict));
-  }
+  absl::Status Failure() const { return ipc::TlsFailure(ssl_.get(), "server"); }
 
   const std::unique_ptr<SSL, void (*)(SSL*)> ssl_;
 };
@@ -96,26 +81,12 @@ class Context final : public Credentials {
  public:
   absl::Status Load(const std::string& folder) {
     SSL_CTX* const context = context_.get();
-    if (context == nullptr) return absl::InternalError(TakeError());
-    constexpr unsigned char kHttp2[] = {2, 'h', '2'};
-    SSL_CTX_set_alpn_protos(context, kHttp2, sizeof kHttp2);
-    SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
-    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, nullptr);
-    // It would ask at the terminal.
-    SSL_CTX_set_default_passwd_cb(context, [](char*, int, int, void*) { return -1; });
-
-    const std::string authority = folder + "/ca.crt", own = folder + "/tls.crt",
-                      key = folder + "/tls.key";
-    const auto refuse = [](const std::string& file, const std::string& why = TakeError()) {
-      return absl::InvalidArgumentError("cannot use " + Quote(file) + ": " + why);
-    };
-    if (SSL_CTX_load_verify_file(context, authority.c_str()) != 1) return refuse(authority);
-    if (SSL_CTX_use_certificate_chain_file(context, own.c_str()) != 1) return refuse(own);
-    if (SSL_CTX_use_PrivateKey_file(context, key.c_str(), SSL_FILETYPE_PEM) != 1)
-      return refuse(key);
-    // The server would only hang up.
-    if (ExpiresWithin(SSL_CTX_get0_certificate(context), 0)) return refuse(own, "it has expired");
-    return absl::OkStatus();
+    RETURN_IF_ERROR(ipc::UseTlsFolder(context, folder));
+    SSL_CTX_set_alpn_protos(context, ipc::kHttp2, sizeof ipc::kHttp2);
+    if (!ExpiresWithin(SSL_CTX_get0_certificate(context), 0)) return absl::OkStatus();
+    // The server would say less.
+    return absl::InvalidArgumentError("cannot use " + Quote(folder + "/tls.crt") +
+                                      ": it has expired");
   }
 
   bool expires_soon() const override {
@@ -124,7 +95,7 @@ class Context final : public Credentials {
 
   absl::StatusOr<std::unique_ptr<Tls>> Begin(const std::string& host) const override {
     auto connection = std::make_unique<Connection>(context_.get());
-    if (!connection->Prepare(host)) return absl::InternalError(TakeError());
+    if (!connection->Prepare(host)) return absl::InternalError(ipc::TakeTlsError());
     return connection;
   }
 

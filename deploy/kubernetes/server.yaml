@@ -27,7 +27,7 @@ data:
     tenant {
       name: "example"
       socket: "/run/outboard/example/outboard.sock"
-      certificate: "example"
+      certificate_name: "example"
       device_memory: "25%"
     }
 ---

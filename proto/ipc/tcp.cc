@@ -34,10 +34,11 @@ std::string TcpAddress::ToText() const {
   return (storage.ss_family == AF_INET6 ? '[' + std::string(host) + ']' : host) + ':' + port;
 }
 
-absl::StatusOr<std::vector<TcpAddress>> Resolve(const std::string& address) {
+absl::StatusOr<std::vector<TcpAddress>> Resolve(const std::string& address, bool numbers_only) {
   const auto parts = SplitHostAndPort(address);
   if (!parts) return absl::InvalidArgumentError(Quote(address) + " is not HOST:PORT");
-  const addrinfo wanted{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  const addrinfo wanted{.ai_flags = AI_NUMERICSERV | (numbers_only ? AI_NUMERICHOST : 0),
+                        .ai_socktype = SOCK_STREAM};
   addrinfo* first = nullptr;
   if (const int error = getaddrinfo(parts->first.c_str(), parts->second.c_str(), &wanted, &first))
     return absl::UnavailableError("cannot find " + Quote(address) + ": " + gai_strerror(error));

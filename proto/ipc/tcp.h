@@ -26,8 +26,9 @@ struct TcpAddress {
   socklen_t size = sizeof storage;
 };
 
-// At least one. It takes as long as the system's resolver does.
-absl::StatusOr<std::vector<TcpAddress>> Resolve(const std::string& address);
+// At least one. It takes as long as the system's resolver does, unless it may take numbers only.
+absl::StatusOr<std::vector<TcpAddress>> Resolve(const std::string& address,
+                                                bool numbers_only = false);
 
 std::string HostOfPeer(int socket);
 

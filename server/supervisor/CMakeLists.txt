@@ -6,6 +6,7 @@ find_library(OUTBOARD_GRPC_REFLECTION grpc++_reflection HINTS ${GRPC_LIBRARY_DIR
 add_executable(outboard-server
   accounts.cc
   buffers.cc
+  certificates.cc
   channel.cc
   config_file.cc
   connections.cc
@@ -18,6 +19,8 @@ add_executable(outboard-server
   flags.cc
   groups.cc
   grpc_gate.cc
+  grpc_limits.cc
+  grpc_requests.cc
   grpc_server.cc
   grpc_service.cc
   hand_over.cc
@@ -32,6 +35,7 @@ add_executable(outboard-server
   placement.cc
   publications.cc
   relay.cc
+  remote_service.cc
   seat.cc
   sequences.cc
   session.cc
@@ -40,7 +44,7 @@ add_executable(outboard-server
   side_service.cc
   supervisor.cc
   systemd.cc
-  tls_files.cc
+  tls.cc
   tokens.cc
   upload.cc
   values.cc
@@ -54,7 +58,7 @@ set_source_files_properties(flags.cc settings.cc PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(systemd.cc PROPERTIES INCLUDE_DIRECTORIES "${SYSTEMD_INCLUDE_DIRS}")
 target_link_libraries(outboard-server PRIVATE
   layer::supervisor outboard_messages_full ${OUTBOARD_GRPC_REFLECTION} spdlog::spdlog CLI11::CLI11
-  prometheus-cpp::pull OpenSSL::Crypto absl::cleanup absl::synchronization absl::time)
+  prometheus-cpp::pull outboard_tls_folder absl::cleanup absl::synchronization absl::time)
 if(GRPC_VERSION VERSION_LESS 1.65)
   set_source_files_properties(grpc_server.cc PROPERTIES
     COMPILE_DEFINITIONS OUTBOARD_GRPC_HAS_LOG_FUNCTION)

@@ -5,9 +5,10 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "absl/strings/str_format.h"
-#include "proto/ipc/unique_fd.h"
+#include "server/supervisor/accounts.h"
 
 namespace outboard::supervisor {
 namespace {
@@ -19,36 +20,49 @@ ino_t InodeOf(int descriptor) {
 
 }  // namespace
 
+size_t MostConnections() { return std::min<size_t>(ShareOfDescriptors(4), 4096); }
+
+void GiveThread(ipc::UniqueFd connection, std::function<void(ipc::UniqueFd)> serve) {
+  try {
+    std::thread(std::move(serve), std::move(connection)).detach();
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
+  }
+}
+
 absl::Status Connections::Admit(int socket, const std::string& peer) {
   const std::lock_guard lock(mutex_);
   if (all_.contains(socket)) Forget(all_.find(socket));
-  if (!CheckRoom(peer).ok() && HasPassed(next_count_)) {
+  if (!HasRoom(peer) && HasPassed(next_count_)) {
     const Time began = Clock::now();
     for (auto each = all_.begin(); each != all_.end();)
       each = InodeOf(each->first) == each->second.inode ? std::next(each) : Forget(each);
     // A peer that keeps knocking must not keep the listener counting.
-    if (!CheckRoom(peer).ok()) next_count_ = In(4 * (Clock::now() - began));
+    if (!HasRoom(peer)) next_count_ = In(4 * (Clock::now() - began));
   }
-  if (when_full_ == WhenFull::kEndOldest && all_.size() >= most_) EndOldest();
-  RETURN_IF_ERROR(CheckRoom(peer));
+  if (!HasRoom(peer) && crowd_ == Crowd::kEndsOldest) EndOldest();
+  if (!HasRoom(peer)) {
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "%s has %d connections to the server, and its limit is %d", peer, most_, most_));
+  }
   all_[socket] = {InodeOf(socket), peer, Clock::now()};
   ++counts_[peer];
   return absl::OkStatus();
 }
 
-absl::Status Connections::CheckRoom(const std::string& peer) const {
-  if (const auto own = counts_.find(peer); own != counts_.end() && own->second >= most_for_each_) {
-    return absl::ResourceExhaustedError(
-        absl::StrFormat("%s has %d connections to the server, and its limit is %d", peer,
-                        own->second, most_for_each_));
-  }
-  if (all_.size() < most_) return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrFormat("the server has its %d connections", most_));
+void Connections::Leave(int socket) {
+  const std::lock_guard lock(mutex_);
+  if (all_.contains(socket)) Forget(all_.find(socket));
+}
+
+bool Connections::HasRoom(const std::string& peer) const {
+  if (crowd_ == Crowd::kEndsOldest) return all_.size() < most_;
+  return !counts_.contains(peer) || counts_.at(peer) < most_;
 }
 
 void Connections::EndOldest() {
-  const auto oldest =
-      std::ranges::min_element(all_, {}, [](auto& each) { return each.second.since; });
+  const auto oldest = std::ranges::min_element(all_, {}, [&](const auto& each) {
+    return std::pair(most_ - counts_.at(each.second.peer), each.second.since);
+  });
   // gRPC may close it at any moment, and the number then go to another. A copy stays what it is.
   const ipc::UniqueFd copy(fcntl(oldest->first, F_DUPFD_CLOEXEC, 0));
   if (InodeOf(copy.get()) == oldest->second.inode) shutdown(copy.get(), SHUT_RDWR);

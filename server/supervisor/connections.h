@@ -5,26 +5,37 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <map>
 #include <mutex>
 #include <string>
 
 #include "proto/base/status.h"
 #include "proto/base/time.h"
+#include "proto/ipc/unique_fd.h"
 
 namespace outboard::supervisor {
+
+// How many one user may have. Each can take a thread.
+size_t MostConnections();
+
+// Serves a connection on a thread of its own. With no thread to be had, the connection closes.
+void GiveThread(ipc::UniqueFd connection, std::function<void(ipc::UniqueFd)> serve);
 
 // gRPC does not say when it closes a connection, so we look, but only once it matters. Safe from
 // many threads.
 class Connections {
  public:
-  enum class WhenFull { kRefuse, kEndOldest };
+  enum class Crowd {
+    kIsRefused,   // `most` is for each peer.
+    kEndsOldest,  // It is for all. One more ends the oldest of the peer that has most.
+  };
 
-  Connections(size_t most_for_each, size_t most, WhenFull when_full = WhenFull::kRefuse)
-      : most_for_each_(most_for_each), most_(most), when_full_(when_full) {}
+  Connections(Crowd crowd, size_t most) : crowd_(crowd), most_(most) {}
 
   // Counts a connection for as long as the descriptor stays open. It never blocks.
   absl::Status Admit(int socket, const std::string& peer);
+  void Leave(int socket);
 
  private:
   struct Connection {
@@ -34,12 +45,12 @@ class Connections {
   };
   using All = std::map<int, Connection>;
 
-  absl::Status CheckRoom(const std::string& peer) const;
+  bool HasRoom(const std::string& peer) const;
   void EndOldest();
   All::iterator Forget(All::iterator connection);
 
-  const size_t most_for_each_, most_;
-  const WhenFull when_full_;
+  const Crowd crowd_;
+  const size_t most_;
   std::mutex mutex_;
   All all_;
   std::map<std::string, size_t> counts_;

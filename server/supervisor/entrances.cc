@@ -10,24 +10,13 @@
 namespace outboard::supervisor {
 namespace {
 
-// Each local connection can take a thread.
-constexpr uint64_t kMostConnections = 4096;
-
 // Every client speaks first.
 constexpr Duration kFirstByteTime = std::chrono::seconds(30);
 
-size_t MostForEach() { return std::min(ShareOfDescriptors(4), kMostConnections); }
-
 }  // namespace
 
-// Who is behind a TCP connection shows only after the handshake, so those count by their address.
-Entrances::Entrances(Commons& commons, GrpcServer& grpc, SideService& side)
-    : commons_(commons),
-      grpc_(grpc),
-      side_(side),
-      local_(MostForEach(), SIZE_MAX),
-      remote_(MostForEach() / 4, MostForEach()),
-      probes_(SIZE_MAX, 64, Connections::WhenFull::kEndOldest) {}
+Entrances::Entrances(Commons& commons, GrpcServer& grpc, SideService& side, RemoteService& remote)
+    : commons_(commons), grpc_(grpc), side_(side), remote_(remote) {}
 
 absl::Status Entrances::CheckNames() const {
   const Options& options = commons_.options;
@@ -52,8 +41,8 @@ absl::Status Entrances::BindAll() {
   RETURN_IF_ERROR(AddSocket(options.socket, ""));
   for (const auto& [tenant, socket] : options.tenant_sockets)
     RETURN_IF_ERROR(AddSocket(socket, tenant));
-  RETURN_IF_ERROR(AddPort(options.listen, remote_, GrpcServer::Port::kTls));
-  RETURN_IF_ERROR(AddPort(options.health_listen, probes_, GrpcServer::Port::kHealth));
+  RETURN_IF_ERROR(AddPort(options.listen, {std::bind_front(&RemoteService::Serve, &remote_)}));
+  RETURN_IF_ERROR(AddPort(options.health_listen, {std::bind_front(&Entrances::ServeProbe, this)}));
   if (options.metrics_listen.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(metrics_, commons_.metrics->Expose(options.metrics_listen));
   return absl::OkStatus();
@@ -78,17 +67,17 @@ absl::Status Entrances::AddSocket(const SocketOptions& socket, const std::string
   return absl::OkStatus();
 }
 
-absl::Status Entrances::AddPort(const std::string& address, Connections& connections,
-                                GrpcServer::Port port) {
+absl::Status Entrances::AddPort(const std::string& address, Listener::Handlers handlers) {
   if (address.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(auto listener, Listener::BindTcp(address));
-  const auto serve = [this, &connections, port](ipc::UniqueFd connection) {
-    if (!connections.Admit(connection.get(), ipc::HostOfPeer(connection.get())).ok()) return;
-    ipc::TuneTcp(connection.get(), commons_.options.network_timeout);
-    grpc_.Serve(std::move(connection), port);
-  };
-  all_.emplace_back(std::move(listener), Listener::Handlers{serve});
+  all_.emplace_back(std::move(listener), std::move(handlers));
   return absl::OkStatus();
+}
+
+void Entrances::ServeProbe(ipc::UniqueFd connection) {
+  ipc::TuneTcp(connection.get(), commons_.options.network_timeout);
+  probes_.Admit(connection.get(), ipc::HostOfPeer(connection.get())).IgnoreError();
+  grpc_.ServeProbe(std::move(connection));
 }
 
 // A Unix socket serves two protocols, which differ in their first byte.
@@ -97,19 +86,15 @@ void Entrances::ServeLocal(ipc::UniqueFd connection, const std::string& tenant) 
   const absl::Status admitted =
       peer.ok() ? local_.Admit(connection.get(), peer->user.name()) : peer.status();
   if (!admitted.ok()) return SideService::Refuse(connection.get(), admitted);
-  try {
-    std::thread([this, peer = *peer, connection = std::move(connection)]() mutable {
-      char first = 0;
-      if (!ipc::Poll(connection.get(), POLLIN, In(kFirstByteTime)) ||
-          recv(connection.get(), &first, 1, MSG_PEEK) != 1) {
-        return;
-      }
-      first == 0 ? side_.Serve(std::move(connection), peer)
-                 : grpc_.ServeLocal(std::move(connection), peer.user);
-    }).detach();
-  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
-    // With no thread to be had, the connection closes.
-  }
+  GiveThread(std::move(connection), [this, peer = *peer](ipc::UniqueFd socket) {
+    char first = 0;
+    if (!ipc::Poll(socket.get(), POLLIN, In(kFirstByteTime)) ||
+        recv(socket.get(), &first, 1, MSG_PEEK) != 1) {
+      return;
+    }
+    first == 0 ? side_.Serve(std::move(socket), peer)
+               : grpc_.ServeLocal(std::move(socket), peer.user);
+  });
 }
 
 }  // namespace outboard::supervisor

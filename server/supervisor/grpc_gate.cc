@@ -1,6 +1,5 @@
 #include "server/supervisor/grpc_gate.h"
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
 #include "proto/base/text.h"
 #include "proto/rules/error.h"
@@ -12,36 +11,15 @@ namespace {
 // A status holds 8 KiB, and on the wire a byte may take three.
 constexpr size_t kMaxStatusMessage = 2400;
 
-constexpr char kCertificate[] = "x509_pem_cert";
-
-bool HasCertificate(const grpc::AuthContext* peer) {
-  return peer != nullptr && !peer->FindPropertyValues(kCertificate).empty();
-}
-
-// Its names are its alternative names, or with none of those its common name.
-absl::StatusOr<User> TenantOf(const grpc::AuthContext& certificate, const Policy& policy) {
-  std::string names;
-  for (const grpc::string_ref& each : certificate.GetPeerIdentity()) {
-    const std::string name = absl::AsciiStrToLower({each.data(), each.size()});
-    if (const auto found = policy.tenants_by_certificate.find(name);
-        found != policy.tenants_by_certificate.end()) {
-      return User::OfTenant(found->second);
-    }
-    names += " " + Quote(name);
-  }
-  return absl::PermissionDeniedError("no tenant of this server has a name of your certificate:" +
-                                     names);
-}
-
 }  // namespace
 
 absl::StatusOr<User> Gate::Authenticate(const Context& context) const {
-  if (const auto tls = context.auth_context(); HasCertificate(tls.get())) {
-    // The handshake may be long ago, or have resumed an earlier one.
-    const grpc::string_ref pem = tls->FindPropertyValues(kCertificate).front();
-    if (HasExpired({pem.data(), pem.size()}))
+  if (certificates_ != nullptr) {
+    ASSIGN_OR_RETURN(const Certificate certificate, certificates_->Find(context.peer()));
+    // The handshake may be long ago.
+    if (certificate.has_expired())
       return absl::UnauthenticatedError("your certificate has expired");
-    return TenantOf(*tls, *accounts_.policy());
+    return certificate.TenantIn(*accounts_.policy());
   }
   const auto found = context.client_metadata().find("authorization");
   if (found != context.client_metadata().end()) {
@@ -53,12 +31,6 @@ absl::StatusOr<User> Gate::Authenticate(const Context& context) const {
   return absl::UnauthenticatedError(
       "send the metadata \"authorization: Bearer TOKEN\", with what `outboard token` prints for "
       "this run of the server");
-}
-
-absl::Status Gate::CheckStillListed(const Context& context) const {
-  const auto tls = context.auth_context();
-  return HasCertificate(tls.get()) ? TenantOf(*tls, *accounts_.policy()).status()
-                                   : absl::OkStatus();
 }
 
 grpc::Status Gate::Handle(Context* context, Handler<> handler, bool release) {

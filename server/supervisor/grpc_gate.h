@@ -8,6 +8,7 @@
 #include <string>
 
 #include "absl/functional/function_ref.h"
+#include "server/supervisor/certificates.h"
 #include "server/supervisor/sessions.h"
 #include "server/supervisor/tokens.h"
 
@@ -21,8 +22,9 @@ class Gate {
   template <typename... Parts>
   using Handler = absl::FunctionRef<absl::Status(const Caller&, Parts&...)>;
 
-  Gate(Accounts& accounts, Tokens& tokens, Sessions& sessions)
-      : accounts_(accounts), tokens_(tokens), sessions_(sessions) {}
+  // With `certificates`, callers are known by those alone.
+  Gate(Accounts& accounts, Tokens& tokens, const Certificates* certificates, Sessions& sessions)
+      : accounts_(accounts), tokens_(tokens), certificates_(certificates), sessions_(sessions) {}
 
   // For `release`, see Account::TakeCall.
   grpc::Status Handle(Context* context, Handler<> handler, bool release = false);
@@ -33,14 +35,12 @@ class Gate {
   grpc::Status InRelay(Context* context, const std::string& id, uint32_t epoch,
                        Handler<Relay> handler);
 
-  // For a long call: a reload may have removed its certificate's name.
-  absl::Status CheckStillListed(const Context& context) const;
-
  private:
   absl::StatusOr<User> Authenticate(const Context& context) const;
 
   Accounts& accounts_;
   Tokens& tokens_;
+  const Certificates* const certificates_;
   Sessions& sessions_;
 };
 

@@ -7,6 +7,7 @@
 
 #include "proto/base/status.h"
 #include "proto/ipc/unique_fd.h"
+#include "server/supervisor/certificates.h"
 #include "server/supervisor/devices.h"
 #include "server/supervisor/sessions.h"
 #include "server/supervisor/tokens.h"
@@ -18,12 +19,15 @@ class GrpcServer {
  public:
   // Its health is NOT_SERVING at first.
   static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(Commons& commons, Tokens& tokens,
+                                                           const Certificates& certificates,
                                                            Devices& devices, Sessions& sessions);
   virtual ~GrpcServer() = default;
 
-  enum class Port { kTls, kHealth };
+  // Each user's calls take from that user's share of memory and threads.
   virtual void ServeLocal(ipc::UniqueFd connection, const User& user) = 0;
-  virtual void Serve(ipc::UniqueFd connection, Port port) = 0;
+  // Its other end is in `certificates`. Those that are refused there come as User().
+  virtual void ServeRemote(ipc::UniqueFd connection, const User& user) = 0;
+  virtual void ServeProbe(ipc::UniqueFd connection) = 0;
 
   // It is SERVING while it is healthy and not draining.
   virtual void SetHealthy(bool healthy) = 0;

@@ -3,16 +3,15 @@
 #include <unistd.h>
 
 #include "absl/strings/str_format.h"
-#include "outboard/v1/outboard.grpc.pb.h"
+#include "outboard/v1/outboard.pb.h"
 #include "proto/base/text.h"
 #include "proto/rules/limits.h"
 #include "server/supervisor/grpc_gate.h"
+#include "server/supervisor/grpc_methods.h"
 #include "server/supervisor/linking.h"
 
 namespace outboard::supervisor {
 namespace {
-
-using Context = Gate::Context;
 
 absl::StatusOr<uint32_t> AgreeOnProtocol(const v1::OpenSessionRequest& request) {
   const uint32_t oldest = std::max(request.min_protocol(), 1U);
@@ -30,24 +29,63 @@ absl::Status Store(absl::StatusOr<T> result, T* output) {
   return absl::OkStatus();
 }
 
-template <typename Request, typename Reader>
-absl::StatusOr<Request> ReadFirst(Reader& reader) {
+template <typename Request>
+absl::StatusOr<Request> ReadFirst(Reader<Request> read) {
   Request first;
-  if (reader.Read(&first) && first.has_header()) return first;
+  RETURN_IF_ERROR(read(&first).status());
+  if (first.has_header()) return first;
   return absl::InvalidArgumentError("the first message must have the header");
 }
 
-class Service final : public v1::Outboard::Service {
+class Service final : public GrpcMethods<Service> {
  public:
-  Service(Commons& commons, Tokens& tokens, Devices& devices, Sessions& sessions)
-      : gate_(commons.accounts, tokens, sessions),
+  Service(Commons& commons, Tokens& tokens, const Certificates* certificates, Devices& devices,
+          Sessions& sessions, std::shared_ptr<Meter> messages)
+      : GrpcMethods(kGrpcServiceName, std::move(messages)),
+        gate_(commons.accounts, tokens, certificates, sessions),
         network_timeout_(commons.options.network_timeout),
         publications_(commons.publications),
         devices_(devices),
-        sessions_(sessions) {}
+        sessions_(sessions) {
+    Add("GetServer", &Service::GetServer);
+    Add("ListDevices", &Service::ListDevices);
+    Add("ListSessions", &Service::ListSessions);
+    Add("KillSession", &Service::KillSession);
+    Add("Hold", &Service::Hold);
+    Add("OpenSession", &Service::OpenSession);
+    Add("GetSession", &Service::GetSession);
+    Add("Watch", &Service::Watch);
+    Add("Cancel", &Service::Cancel);
+    Add("Recover", &Service::Recover);
+    Add("ReadOutput", &Service::ReadOutput);
+    Add("CloseSession", &Service::CloseSession);
+    Add("SetContextLimit", &Service::SetContextLimit);
+    Add("Allocate", &Service::Allocate);
+    Add("Free", &Service::Free);
+    Add("Publish", &Service::Publish);
+    Add("ListPublished", &Service::ListPublished);
+    Add("Attach", &Service::Attach);
+    Add("RemovePublished", &Service::RemovePublished);
+    Add("LoadModule", &Service::LoadModule);
+    Add("UnloadModule", &Service::UnloadModule);
+    Add("ListKernels", &Service::ListKernels);
+    Add("GetKernel", &Service::GetKernel);
+    Add("GetGlobal", &Service::GetGlobal);
+    Add("SetKernelAttribute", &Service::SetKernelAttribute);
+    Add("Link", &Service::Link);
+    Add("Inquire", &Service::Inquire);
+    Add("CreateSequence", &Service::CreateSequence);
+    Add("ReleaseSequence", &Service::ReleaseSequence);
+    Add("Submit", &Service::Submit);
+    Add("Feed", &Service::Feed);
+    Add("Wait", &Service::Wait);
+    Add("Fetch", &Service::Fetch);
+    Add("GetElapsedTime", &Service::GetElapsedTime);
+  }
 
+ private:
   grpc::Status GetServer(Context* context, const v1::GetServerRequest*,
-                         v1::GetServerResponse* response) override {
+                         v1::GetServerResponse* response) {
     return gate_.Handle(context, [&](const Caller& caller) {
       ASSIGN_OR_RETURN(*response->mutable_driver(), devices_.DescribeDriver(caller));
       response->set_version(OUTBOARD_VERSION);
@@ -57,7 +95,7 @@ class Service final : public v1::Outboard::Service {
   }
 
   grpc::Status ListDevices(Context* context, const v1::ListDevicesRequest*,
-                           v1::ListDevicesResponse* response) override {
+                           v1::ListDevicesResponse* response) {
     return gate_.Handle(context, [&](const Caller& caller) {
       ASSIGN_OR_RETURN(const auto list, devices_.List(caller));
       response->mutable_devices()->Add(list.begin(), list.end());
@@ -70,7 +108,7 @@ class Service final : public v1::Outboard::Service {
   }
 
   grpc::Status ListSessions(Context* context, const v1::ListSessionsRequest*,
-                            v1::ListSessionsResponse* response) override {
+                            v1::ListSessionsResponse* response) {
     return gate_.Handle(context, [&](const Caller& caller) {
       for (v1::Session& each : sessions_.List(caller.user)) {
         *response->add_sessions() = std::move(each);
@@ -80,27 +118,27 @@ class Service final : public v1::Outboard::Service {
   }
 
   grpc::Status KillSession(Context* context, const v1::KillSessionRequest* request,
-                           v1::KillSessionResponse*) override {
+                           v1::KillSessionResponse*) {
     return gate_.Handle(
         context,
         [&](const Caller& caller) { return sessions_.Kill(caller.user, request->session()); },
         /*release=*/true);
   }
 
-  grpc::Status Hold(Context* context,
-                    grpc::ServerReaderWriter<v1::HoldResponse, v1::HoldRequest>* call) override {
+  grpc::Status Hold(Context* context, Reader<v1::HoldRequest> read,
+                    Writer<v1::HoldResponse> write) {
     return gate_.Handle(context, [&](const Caller& caller) {
       v1::HoldResponse response;
       response.set_holder(sessions_.AddHolder(caller.user, /*pid=*/0));
       response.set_network_timeout_ms(network_timeout_ / std::chrono::milliseconds(1));
-      if (v1::HoldRequest end; call->Write(response)) call->Read(&end);
+      if (v1::HoldRequest end; write(response)) read(&end).IgnoreError();
       sessions_.RemoveHolder(response.holder());
       return absl::OkStatus();
     });
   }
 
   grpc::Status OpenSession(Context* context, const v1::OpenSessionRequest* request,
-                           v1::OpenSessionResponse* response) override {
+                           v1::OpenSessionResponse* response) {
     return gate_.Handle(context, [&](const Caller& caller) {
       ASSIGN_OR_RETURN(const uint32_t protocol, AgreeOnProtocol(*request));
       ASSIGN_OR_RETURN(const auto session, sessions_.Open(caller, *request));
@@ -113,7 +151,7 @@ class Service final : public v1::Outboard::Service {
   }
 
   grpc::Status GetSession(Context* context, const v1::GetSessionRequest* request,
-                          v1::GetSessionResponse* response) override {
+                          v1::GetSessionResponse* response) {
     return gate_.InSession(context, request->session(), [&](const Caller&, Session& session) {
       *response->mutable_session() = session.Describe();
       return absl::OkStatus();
@@ -121,23 +159,20 @@ class Service final : public v1::Outboard::Service {
   }
 
   grpc::Status Watch(Context* context, const v1::WatchRequest* request,
-                     grpc::ServerWriter<v1::WatchResponse>* writer) override {
+                     Writer<v1::WatchResponse> write) {
     return gate_.InRelay(
-        context, request->session(), request->epoch(), [&](const Caller& caller, Relay& relay) {
-          return relay.Watch(caller,
-                             [&](const v1::WatchResponse& news) { return writer->Write(news); });
-        });
+        context, request->session(), request->epoch(),
+        [&](const Caller& caller, Relay& relay) { return relay.Watch(caller, write); });
   }
 
-  grpc::Status Cancel(Context* context, const v1::CancelRequest* request,
-                      v1::CancelResponse*) override {
+  grpc::Status Cancel(Context* context, const v1::CancelRequest* request, v1::CancelResponse*) {
     return gate_.Release(context, request->session(), [&](const Caller&, Session& session) {
       return session.Cancel(request->epoch());
     });
   }
 
   grpc::Status Recover(Context* context, const v1::RecoverRequest* request,
-                       v1::RecoverResponse* response) override {
+                       v1::RecoverResponse* response) {
     return gate_.InSession(context, request->session(),
                            [&](const Caller& caller, Session& session) {
                              return Store(session.Recover(caller, request->epoch()), response);
@@ -145,7 +180,7 @@ class Service final : public v1::Outboard::Service {
   }
 
   grpc::Status ReadOutput(Context* context, const v1::ReadOutputRequest* request,
-                          v1::ReadOutputResponse* response) override {
+                          v1::ReadOutputResponse* response) {
     return gate_.InSession(context, request->session(),
                            [&](const Caller& caller, Session& session) {
                              return Store(session.ReadOutput(caller, request->from()), response);
@@ -153,7 +188,7 @@ class Service final : public v1::Outboard::Service {
   }
 
   grpc::Status CloseSession(Context* context, const v1::CloseSessionRequest* request,
-                            v1::CloseSessionResponse*) override {
+                            v1::CloseSessionResponse*) {
     return gate_.Release(context, request->session(), [&](const Caller&, Session& session) {
       sessions_.Close(session.id(), "its client closed it");
       return absl::OkStatus();
@@ -161,7 +196,7 @@ class Service final : public v1::Outboard::Service {
   }
 
   grpc::Status SetContextLimit(Context* context, const v1::SetContextLimitRequest* request,
-                               v1::SetContextLimitResponse*) override {
+                               v1::SetContextLimitResponse*) {
     return gate_.InWorker(context, request->session(),
                           [&](const Caller&, Session& session, Seat& seat) {
                             return session.limits().Set(seat, request->limit(), request->bytes());
@@ -169,7 +204,7 @@ class Service final : public v1::Outboard::Service {
   }
 
   grpc::Status Allocate(Context* context, const v1::AllocateRequest* request,
-                        v1::AllocateResponse* response) override {
+                        v1::AllocateResponse* response) {
     return gate_.InWorker(context, request->session(),
                           [&](const Caller& caller, Session& session, Seat& seat) {
                             return Store(session.buffers().Allocate(caller, seat, *request),
@@ -177,7 +212,7 @@ class Service final : public v1::Outboard::Service {
                           });
   }
 
-  grpc::Status Free(Context* context, const v1::FreeRequest* request, v1::FreeResponse*) override {
+  grpc::Status Free(Context* context, const v1::FreeRequest* request, v1::FreeResponse*) {
     return gate_.Release(context, request->session(), [&](const Caller&, Session& session) {
       return session.Release([&session, id = request->buffer()](Seat& seat) {
         return session.buffers().Free(seat, id);
@@ -185,8 +220,7 @@ class Service final : public v1::Outboard::Service {
     });
   }
 
-  grpc::Status Publish(Context* context, const v1::PublishRequest* request,
-                       v1::PublishResponse*) override {
+  grpc::Status Publish(Context* context, const v1::PublishRequest* request, v1::PublishResponse*) {
     return gate_.InWorker(context, request->session(),
                           [&](const Caller& caller, Session& session, Seat&) {
                             ASSIGN_OR_RETURN(const auto allocation,
@@ -197,7 +231,7 @@ class Service final : public v1::Outboard::Service {
   }
 
   grpc::Status ListPublished(Context* context, const v1::ListPublishedRequest*,
-                             v1::ListPublishedResponse* response) override {
+                             v1::ListPublishedResponse* response) {
     return gate_.Handle(context, [&](const Caller& caller) {
       for (v1::Published& each : publications_.List(caller.user))
         *response->add_buffers() = std::move(each);
@@ -206,7 +240,7 @@ class Service final : public v1::Outboard::Service {
   }
 
   grpc::Status Attach(Context* context, const v1::AttachRequest* request,
-                      v1::AttachResponse* response) override {
+                      v1::AttachResponse* response) {
     return gate_.InWorker(
         context, request->session(), [&](const Caller& caller, Session& session, Seat& seat) {
           ASSIGN_OR_RETURN(auto found,
@@ -226,21 +260,20 @@ class Service final : public v1::Outboard::Service {
   }
 
   grpc::Status RemovePublished(Context* context, const v1::RemovePublishedRequest* request,
-                               v1::RemovePublishedResponse*) override {
+                               v1::RemovePublishedResponse*) {
     return gate_.Handle(context, [&](const Caller& caller) {
       return publications_.Remove(caller.user, request->name());
     });
   }
 
-  grpc::Status LoadModule(Context* context, grpc::ServerReader<v1::LoadModuleRequest>* reader,
-                          v1::LoadModuleResponse* response) override {
+  grpc::Status LoadModule(Context* context, Reader<v1::LoadModuleRequest> read,
+                          v1::LoadModuleResponse* response) {
     return gate_.Handle(context, [&](const Caller& caller) {
-      ASSIGN_OR_RETURN(auto piece, ReadFirst<v1::LoadModuleRequest>(*reader));
+      ASSIGN_OR_RETURN(auto piece, ReadFirst(read));
       ASSIGN_OR_RETURN(const auto session, sessions_.Use(caller.user, piece.header().session()));
       RETURN_IF_ERROR(session->CheckLive());
       ASSIGN_OR_RETURN(Upload upload, Upload::Begin(piece.header(), session->budget()));
-      do RETURN_IF_ERROR(upload.Append(piece.data()));
-      while (reader->Read(&piece));
+      RETURN_IF_ERROR(upload.Receive(std::move(piece), read));
       return session->InWorker(caller, [&](Seat& seat) {
         return Store(session->modules().Load(caller, seat, std::move(upload)), response);
       });
@@ -248,7 +281,7 @@ class Service final : public v1::Outboard::Service {
   }
 
   grpc::Status UnloadModule(Context* context, const v1::UnloadModuleRequest* request,
-                            v1::UnloadModuleResponse*) override {
+                            v1::UnloadModuleResponse*) {
     return gate_.Release(context, request->session(), [&](const Caller&, Session& session) {
       return session.Release([&session, id = request->module()](Seat& seat) {
         return session.modules().Unload(seat, id);
@@ -257,7 +290,7 @@ class Service final : public v1::Outboard::Service {
   }
 
   grpc::Status ListKernels(Context* context, const v1::ListKernelsRequest* request,
-                           v1::ListKernelsResponse* response) override {
+                           v1::ListKernelsResponse* response) {
     return gate_.InWorker(context, request->session(),
                           [&](const Caller&, Session& session, Seat& seat) {
                             return Store(session.modules().ListKernels(seat, *request), response);
@@ -265,7 +298,7 @@ class Service final : public v1::Outboard::Service {
   }
 
   grpc::Status GetKernel(Context* context, const v1::GetKernelRequest* request,
-                         v1::GetKernelResponse* response) override {
+                         v1::GetKernelResponse* response) {
     return gate_.InWorker(
         context, request->session(), [&](const Caller&, Session& session, Seat& seat) {
           return Store(session.modules().GetKernel(seat, *request), response->mutable_kernel());
@@ -273,7 +306,7 @@ class Service final : public v1::Outboard::Service {
   }
 
   grpc::Status GetGlobal(Context* context, const v1::GetGlobalRequest* request,
-                         v1::GetGlobalResponse* response) override {
+                         v1::GetGlobalResponse* response) {
     return gate_.InWorker(
         context, request->session(), [&](const Caller&, Session& session, Seat& seat) {
           return Store(session.modules().GetGlobal(seat, *request), response->mutable_global());
@@ -281,27 +314,24 @@ class Service final : public v1::Outboard::Service {
   }
 
   grpc::Status SetKernelAttribute(Context* context, const v1::SetKernelAttributeRequest* request,
-                                  v1::SetKernelAttributeResponse*) override {
+                                  v1::SetKernelAttributeResponse*) {
     return gate_.InWorker(context, request->session(),
                           [&](const Caller& caller, Session& session, Seat& seat) {
                             return session.modules().SetKernelAttribute(caller, seat, *request);
                           });
   }
 
-  grpc::Status Link(Context* context,
-                    grpc::ServerReaderWriter<v1::LinkResponse, v1::LinkRequest>* call) override {
+  grpc::Status Link(Context* context, Reader<v1::LinkRequest> read,
+                    Writer<v1::LinkResponse> write) {
     return gate_.Handle(context, [&](const Caller& caller) {
-      ASSIGN_OR_RETURN(auto first, ReadFirst<v1::LinkRequest>(*call));
+      ASSIGN_OR_RETURN(auto first, ReadFirst(read));
       ASSIGN_OR_RETURN(const auto session, sessions_.Use(caller.user, first.header().session()));
-      return supervisor::Link(
-          caller, *session, std::move(first),
-          [&](v1::LinkRequest* piece) { return call->Read(piece); },
-          [&](const v1::LinkResponse& piece) { return call->Write(piece); });
+      return supervisor::Link(caller, *session, std::move(first), read, write);
     });
   }
 
   grpc::Status Inquire(Context* context, const v1::InquireRequest* request,
-                       v1::InquireResponse* response) override {
+                       v1::InquireResponse* response) {
     return gate_.InWorker(
         context, request->session(), [&](const Caller&, Session& session, Seat& seat) {
           wire::WorkerRequest call;
@@ -315,7 +345,7 @@ class Service final : public v1::Outboard::Service {
   }
 
   grpc::Status CreateSequence(Context* context, const v1::CreateSequenceRequest* request,
-                              v1::CreateSequenceResponse* response) override {
+                              v1::CreateSequenceResponse* response) {
     return gate_.InWorker(
         context, request->session(), [&](const Caller& caller, Session& session, Seat& seat) {
           return Store(session.sequences().Create(caller, seat, *request), response);
@@ -323,7 +353,7 @@ class Service final : public v1::Outboard::Service {
   }
 
   grpc::Status ReleaseSequence(Context* context, const v1::ReleaseSequenceRequest* request,
-                               v1::ReleaseSequenceResponse*) override {
+                               v1::ReleaseSequenceResponse*) {
     return gate_.Release(context, request->session(), [&](const Caller&, Session& session) {
       return session.Release([&session, id = request->sequence()](Seat& seat) {
         return session.sequences().Release(seat, id);
@@ -332,28 +362,27 @@ class Service final : public v1::Outboard::Service {
   }
 
   grpc::Status Submit(Context* context, const v1::SubmitRequest* request,
-                      v1::SubmitResponse* response) override {
+                      v1::SubmitResponse* response) {
     return gate_.Handle(context,
                         [&](const Caller& caller) { return Take(caller, *request, response); });
   }
 
   // It holds on to no session while it waits for a request.
-  grpc::Status Feed(
-      Context* context,
-      grpc::ServerReaderWriter<v1::SubmitResponse, v1::SubmitRequest>* call) override {
+  grpc::Status Feed(Context* context, Reader<v1::SubmitRequest> read,
+                    Writer<v1::SubmitResponse> write) {
     return gate_.Handle(context, [&](const Caller& caller) {
       v1::SubmitResponse response;
-      for (v1::SubmitRequest request; call->Read(&request);) {
-        RETURN_IF_ERROR(gate_.CheckStillListed(*context));
+      for (v1::SubmitRequest request;;) {
+        ASSIGN_OR_RETURN(const bool more, read(&request));
+        if (!more) break;
         RETURN_IF_ERROR(Take(caller, request, &response));
-        if (request.commands().empty() && !call->Write(response)) break;
+        if (request.commands().empty() && !write(response)) break;
       }
       return absl::OkStatus();
     });
   }
 
-  grpc::Status Wait(Context* context, const v1::WaitRequest* request,
-                    v1::WaitResponse* response) override {
+  grpc::Status Wait(Context* context, const v1::WaitRequest* request, v1::WaitResponse* response) {
     return gate_.InRelay(context, request->session(), request->mark().epoch(),
                          [&](const Caller& caller, Relay& relay) {
                            return Store(relay.Wait(caller, *request), response);
@@ -361,7 +390,7 @@ class Service final : public v1::Outboard::Service {
   }
 
   grpc::Status Fetch(Context* context, const v1::FetchRequest* request,
-                     v1::FetchResponse* response) override {
+                     v1::FetchResponse* response) {
     return gate_.InRelay(context, request->session(), request->read().epoch(),
                          [&](const Caller& caller, Relay& relay) {
                            return Store(relay.Fetch(caller, request->read()),
@@ -370,7 +399,7 @@ class Service final : public v1::Outboard::Service {
   }
 
   grpc::Status GetElapsedTime(Context* context, const v1::GetElapsedTimeRequest* request,
-                              v1::GetElapsedTimeResponse* response) override {
+                              v1::GetElapsedTimeResponse* response) {
     return gate_.InSession(
         context, request->session(), [&](const Caller& caller, Session& session) {
           return session.InEpoch(request->epoch(), [&](const Epoch& epoch) {
@@ -385,7 +414,6 @@ class Service final : public v1::Outboard::Service {
         });
   }
 
- private:
   absl::Status Take(const Caller& caller, const v1::SubmitRequest& request,
                     v1::SubmitResponse* response) {
     ASSIGN_OR_RETURN(const auto session, sessions_.Use(caller.user, request.session()));
@@ -404,9 +432,12 @@ class Service final : public v1::Outboard::Service {
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeGrpcService(Commons& commons, Tokens& tokens, Devices& devices,
-                                               Sessions& sessions) {
-  return std::make_unique<Service>(commons, tokens, devices, sessions);
+std::unique_ptr<grpc::Service> MakeGrpcService(Commons& commons, Tokens& tokens,
+                                               const Certificates* certificates, Devices& devices,
+                                               Sessions& sessions,
+                                               std::shared_ptr<Meter> messages) {
+  return std::make_unique<Service>(commons, tokens, certificates, devices, sessions,
+                                   std::move(messages));
 }
 
 }  // namespace outboard::supervisor

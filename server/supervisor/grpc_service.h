@@ -5,8 +5,10 @@
 
 #include <memory>
 
+#include "server/supervisor/certificates.h"
 #include "server/supervisor/commons.h"
 #include "server/supervisor/devices.h"
+#include "server/supervisor/meter.h"
 #include "server/supervisor/sessions.h"
 #include "server/supervisor/tokens.h"
 
@@ -16,8 +18,13 @@ class Service;
 
 namespace outboard::supervisor {
 
-std::unique_ptr<grpc::Service> MakeGrpcService(Commons& commons, Tokens& tokens, Devices& devices,
-                                               Sessions& sessions);
+inline constexpr char kGrpcServiceName[] = "outboard.v1.Outboard";
+
+// For remote callers with `certificates`, and for local ones with null. Requests count on
+// `messages`.
+std::unique_ptr<grpc::Service> MakeGrpcService(Commons& commons, Tokens& tokens,
+                                               const Certificates* certificates, Devices& devices,
+                                               Sessions& sessions, std::shared_ptr<Meter> messages);
 
 }  // namespace outboard::supervisor
 

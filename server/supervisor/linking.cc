@@ -12,13 +12,11 @@ namespace outboard::supervisor {
 namespace {
 
 absl::StatusOr<Worker::Reply> LinkInWorker(const Caller& caller, Session& session,
-                                           v1::LinkRequest piece,
-                                           absl::FunctionRef<bool(v1::LinkRequest*)> read) {
+                                           v1::LinkRequest piece, Reader<v1::LinkRequest> read) {
   const v1::LinkRequest::Header header = std::move(*piece.mutable_header());
   RETURN_IF_ERROR(session.CheckLive());
   ASSIGN_OR_RETURN(Upload upload, Upload::Begin(header, session.budget()));
-  do RETURN_IF_ERROR(upload.Append(piece.data()));
-  while (read(&piece));
+  RETURN_IF_ERROR(upload.Receive(std::move(piece), read));
   RETURN_IF_ERROR(upload.CheckComplete());
 
   Worker::Reply reply;
@@ -32,8 +30,7 @@ absl::StatusOr<Worker::Reply> LinkInWorker(const Caller& caller, Session& sessio
 }  // namespace
 
 absl::Status Link(const Caller& caller, Session& session, v1::LinkRequest first,
-                  absl::FunctionRef<bool(v1::LinkRequest*)> read,
-                  absl::FunctionRef<bool(const v1::LinkResponse&)> write) {
+                  Reader<v1::LinkRequest> read, Writer<v1::LinkResponse> write) {
   ASSIGN_OR_RETURN(const Worker::Reply reply,
                    LinkInWorker(caller, session, std::move(first), read));
   const uint64_t size = reply.message.linked().size();

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/signalfd.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -55,11 +54,7 @@ absl::StatusOr<ipc::UniqueFd> PrepareProcess() {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);  // Shared memory counts as a file.
   std::signal(SIGCHLD, SIG_DFL);  // If our parent ignored it, workers' statuses would be lost.
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int each : {SIGHUP, SIGINT, SIGTERM}) sigaddset(&signals, each);
-  sigprocmask(SIG_BLOCK, &signals, nullptr);
-  return ipc::Own(signalfd(-1, &signals, SFD_CLOEXEC), "cannot wait for signals");
+  return WatchSignals({SIGHUP, SIGINT, SIGTERM});
 }
 
 // A new folder that only our user can enter, with a path short enough for a socket.
@@ -117,8 +112,9 @@ int main(int argc, char** argv) {
   using namespace outboard::supervisor;  // NOLINT(google-build-using-namespace)
   const Given given = ParseFlags(argc, argv);
   const absl::StatusOr<Options> options = ReadOptions(given);
-  const absl::Status status =
-      options.ok() && !given.check_only ? Run(given, *options) : options.status();
+  const absl::Status status = !options.ok()      ? options.status()
+                              : given.check_only ? CheckUnexpired(options->tls)
+                                                 : Run(given, *options);
   if (!status.ok() && given.is_private) {
     TellParent(status, "");
   } else if (!status.ok()) {
@@ -126,5 +122,5 @@ int main(int argc, char** argv) {
   }
   // Calls that are still open end with their connections, and a worker that is still starting dies
   // with us.
-  std::quick_exit(status.ok() ? 0 : options.ok() ? 1 : 2);
+  std::quick_exit(status.ok() ? 0 : options.ok() && !given.check_only ? 1 : 2);
 }

@@ -11,7 +11,7 @@
 #include "proto/base/host.h"
 #include "proto/base/time.h"
 #include "server/supervisor/policy.h"
-#include "server/supervisor/tls_files.h"
+#include "server/supervisor/tls.h"
 
 namespace outboard::supervisor {
 
@@ -34,7 +34,7 @@ struct Options {
   std::map<std::string, SocketOptions> tenant_sockets;
   // Each is HOST:PORT, or empty.
   std::string listen, health_listen, metrics_listen;
-  TlsFiles tls;
+  TlsContext tls;
   Duration network_timeout = std::chrono::seconds(20);
   Size message_memory = {.at_least = 2 * kGiB};
   bool logs_json = false;

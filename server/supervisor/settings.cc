@@ -8,9 +8,11 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "proto/base/host.h"
 #include "proto/base/text.h"
 #include "proto/ipc/socket_path.h"
 #include "proto/ipc/tcp.h"
+#include "server/supervisor/accounts.h"
 #include "server/supervisor/driver_search.h"
 #include "server/supervisor/values.h"
 
@@ -54,6 +56,13 @@ Setter Address(std::string& field) {
     if (value.empty() || ipc::SplitHostAndPort(value)) return value;
     return Refusal("takes HOST:PORT, such as 0.0.0.0:7420 or [::1]:7420, not " + Quote(value));
   });
+}
+
+// With less, the largest message would never fit.
+absl::StatusOr<Size> ToMessageMemory(const std::string& value) {
+  ASSIGN_OR_RETURN(const Size size, ToSize(value));
+  if (size.Of(HostMemory()) >= 16 * kMiB) return size;
+  return Refusal("takes at least 16MiB, not " + Quote(value));
 }
 
 // "alice=0,2"
@@ -140,8 +149,9 @@ absl::Status AddTenant(const Entry& block, Options& options) {
                                                  : absl::OkStatus();
   };
   const auto add_certificate = [&](const std::string& value) {
+    if (value.empty()) return Refusal("takes a name");
     has_certificate = true;
-    return policy.tenants_by_certificate.emplace(absl::AsciiStrToLower(value), name).second
+    return policy.tenants_by_certificate.emplace(CanonicalName(value), name).second
                ? absl::OkStatus()
                : Refusal(Quote(value) + " is named twice");
   };
@@ -154,7 +164,7 @@ absl::Status AddTenant(const Entry& block, Options& options) {
       {.key = "name", .set = set_name},
       {.key = "socket", .set = Text(socket.path)},
       {.key = "socket_group", .set = Text(socket.group)},
-      {.key = "certificate", .set = add_certificate},
+      {.key = "certificate_name", .set = add_certificate},
       {.key = "sessions", .set = Number(allowance.sessions, 1, 1000000)},
       {.key = "devices", .set = add_device}};
   AddLimits("", "tenant", allowance.limits, settings);
@@ -163,7 +173,7 @@ absl::Status AddTenant(const Entry& block, Options& options) {
 
   if (name.empty()) return Refusal(block.place + " has no name");
   if (socket.path.empty() && !has_certificate)
-    return Refusal(block.place + " has neither a socket nor a certificate");
+    return Refusal(block.place + " has neither a socket nor a certificate_name");
   if (!devices.empty()) allowance.devices = devices;
   policy.tenants[name] = allowance;
   if (socket.path.empty()) return absl::OkStatus();
@@ -193,7 +203,7 @@ absl::Status CheckWhole(const Options& options, const Entries& entries) {
   }
   if (options.listen.empty()) return absl::OkStatus();
   const std::string place = std::ranges::find(entries, "listen", &Entry::key)->place;
-  if (options.tls.key.empty())
+  if (options.tls == nullptr)
     return Refusal(place + " needs tls_folder: TCP is only for mutual TLS");
   if (UsesCpuDriver(options))
     return Refusal(place + " is not for the CPU driver, whose modules are native code");
@@ -217,7 +227,8 @@ std::vector<Setting> SettingsOf(Options& options) {
        Text(options.socket.group)},
       {"listen", "HOST:PORT", "Serve tenants' certificates over TCP too, with mutual TLS",
        Address(options.listen)},
-      {"tls_folder", "DIR", "Holds ca.crt, tls.crt and tls.key", Parsed(options.tls, ReadTlsFiles)},
+      {"tls_folder", "DIR", "Holds ca.crt, tls.crt and tls.key",
+       Parsed(options.tls, ReadTlsFolder)},
       {"network_timeout", "TIME", "When a silent TCP connection counts as cut (default 20s)",
        Span(options.network_timeout)},
       {"health_listen", "HOST:PORT", "Answer gRPC's health checks there, and nothing else",
@@ -225,8 +236,8 @@ std::vector<Setting> SettingsOf(Options& options) {
       {"metrics_listen", "HOST:PORT", "Serve /metrics there, for Prometheus",
        Address(options.metrics_listen)},
       {"message_memory", "SIZE",
-       "What each user's gRPC requests may take of the server's memory (default 2GiB)",
-       Parsed(options.message_memory, ToSize)},
+       "What each user's gRPC messages may take of the server's memory (default 2GiB)",
+       Parsed(options.message_memory, ToMessageMemory)},
       {"log_format", "text|json", "The default is text", Either(options.logs_json, "text", "json")},
       {"drain_time", "TIME", "How long sessions may go on once the server is to stop (default 10s)",
        Span(options.drain_time, /*may_be_zero=*/true)},
@@ -255,8 +266,8 @@ std::vector<Setting> SettingsOf(Options& options) {
        "How long a group's worker stays after its last member (default 60s)",
        Span(options.group_linger, /*may_be_zero=*/true)},
       {"group_loss_window", "TIME",
-       "A member that has work running at two losses within this time leaves its group (default "
-       "5min)",
+       "A member that has work queued at two losses in a row within this time leaves its group "
+       "(default 5min)",
        Span(options.group_loss_window)},
       {"group_queues", "COUNT",
        "The hardware queues of a group's worker (default 16). With more, it starts and recovers "
@@ -287,7 +298,7 @@ absl::StatusOr<Options> ReadOptions(const Given& given) {
       options.fixed[entry.key].push_back(entry.value);
   }
   if (!options.fixed.contains("load_timeout")) options.timeouts = {.call = options.timeouts.call};
-  options.fixed["the certificates"] = {options.tls.authority, options.tls.certificate};
+  options.fixed.erase("tls_folder");
   if (options.socket.path.empty()) options.socket.path = ipc::DefaultSocketPaths().front();
   RETURN_IF_ERROR(CheckWhole(options, entries));
   return options;

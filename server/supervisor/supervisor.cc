@@ -18,6 +18,14 @@ constexpr Duration kTimeForWorkersToEnd = std::chrono::seconds(5);
 
 }  // namespace
 
+absl::StatusOr<ipc::UniqueFd> WatchSignals(std::initializer_list<int> numbers) {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int each : numbers) sigaddset(&signals, each);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  return ipc::Own(signalfd(-1, &signals, SFD_CLOEXEC), "cannot wait for signals");
+}
+
 Supervisor::Supervisor(Given given, Options options, int signals, int parent)
     : given_(std::move(given)),
       options_(std::move(options)),
@@ -39,8 +47,9 @@ absl::Status Supervisor::Start(systemd::Heritage heritage) {
                    ipc::Own(eventfd(0, EFD_CLOEXEC), "cannot make an eventfd"));
   Stored stored = ReadStore(std::move(heritage.stored));
   RETURN_IF_ERROR(commons_.publications.Inherit(std::move(stored.buffers), stored.last_serial));
-  ASSIGN_OR_RETURN(grpc_, GrpcServer::Start(commons_, tokens_, devices_, sessions_));
-  entrances_.emplace(commons_, *grpc_, side_);
+  ASSIGN_OR_RETURN(grpc_, GrpcServer::Start(commons_, tokens_, certificates_, devices_, sessions_));
+  remote_.emplace(commons_, certificates_, *grpc_);
+  entrances_.emplace(commons_, *grpc_, side_, *remote_);
   absl::Status status = OpenEntrances();
   if (status.ok()) {
     devices_.Start([this](bool healthy) { grpc_->SetHealthy(healthy); });
@@ -50,6 +59,9 @@ absl::Status Supervisor::Start(systemd::Heritage heritage) {
     entrances_->Close();
     return status;
   }
+  // No reason to fail, which would cost local clients their buffers.
+  if (const absl::Status tls = CheckUnexpired(options_.tls); !tls.ok())
+    LogWarning(std::string(tls.message()));
   LogInfo(absl::StrCat("listening on ", options_.socket.path,
                        options_.listen.empty() ? "" : " and ", options_.listen));
   systemd::Notify("READY=1");
@@ -63,7 +75,8 @@ absl::Status Supervisor::OpenEntrances() {
   const auto take_over = [&] {
     RETURN_IF_ERROR(running.status());
     RETURN_IF_ERROR(entrances_->CheckNames());
-    ASSIGN_OR_RETURN(std::vector<Heirloom> buffers, AskForBuffers(running->get(), signals_));
+    ASSIGN_OR_RETURN(const ipc::UniqueFd stop, WatchSignals({SIGINT, SIGTERM}));
+    ASSIGN_OR_RETURN(std::vector<Heirloom> buffers, AskForBuffers(running->get(), stop.get()));
     RETURN_IF_ERROR(entrances_->Open());
     RETURN_IF_ERROR(commons_.publications.Inherit(std::move(buffers), std::nullopt));
     // If it has died meanwhile, we have the only copy.
@@ -116,7 +129,12 @@ void Supervisor::Reload() {
   absl::StatusOr<Options> fresh = ReadOptions(given_);
   if (!fresh.ok())
     return LogWarning(absl::StrCat("the limits stay as they are: ", fresh.status().message()));
+  if (const absl::Status tls = CheckUnexpired(fresh->tls); !tls.ok()) {
+    LogWarning(absl::StrCat("the certificate stays as it is: ", tls.message()));
+    fresh->tls = nullptr;
+  }
   commons_.accounts.SetPolicy(fresh->first_policy);
+  remote_->Reload(fresh->tls);
   // So that it has every key.
   for (const auto& [key, values] : options_.fixed) fresh->fixed.try_emplace(key);
   for (const auto& [key, values] : fresh->fixed) {

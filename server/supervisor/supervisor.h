@@ -13,6 +13,9 @@
 
 namespace outboard::supervisor {
 
+// Blocks them for this thread and later ones, and returns a signalfd.
+absl::StatusOr<ipc::UniqueFd> WatchSignals(std::initializer_list<int> numbers);
+
 // For the main thread. Its other threads run until the process ends, so it is never destroyed.
 class Supervisor {
  public:
@@ -43,10 +46,12 @@ class Supervisor {
 
   Commons commons_{options_};
   Tokens tokens_;
+  Certificates certificates_;
   Devices devices_{commons_};
   Sessions sessions_{commons_, devices_};
   SideService side_;
   std::unique_ptr<GrpcServer> grpc_;
+  std::optional<RemoteService> remote_;
   std::optional<Entrances> entrances_;
 
   ipc::UniqueFd successor_has_come_;

@@ -10,6 +10,7 @@
 #include "proto/base/status.h"
 #include "proto/ipc/unique_fd.h"
 #include "server/supervisor/accounts.h"
+#include "server/supervisor/grpc_streams.h"
 #include "server/supervisor/seat.h"
 
 namespace outboard::supervisor {
@@ -21,7 +22,15 @@ class Upload {
   // For all of a link's inputs.
   static absl::StatusOr<Upload> Begin(const v1::LinkRequest::Header& header, const Budget& budget);
 
-  absl::Status Append(std::string_view data);
+  // Takes the data of a call's first request, and then of all the others.
+  template <typename Request>
+  absl::Status Receive(Request piece, Reader<Request> read) {
+    for (bool more = true; more;) {
+      RETURN_IF_ERROR(Append(piece.data()));
+      ASSIGN_OR_RETURN(more, read(&piece));
+    }
+    return absl::OkStatus();
+  }
   absl::Status CheckComplete() const;
 
   // The reply carries the linked image, if there is one.
@@ -30,6 +39,7 @@ class Upload {
  private:
   friend class Modules;
 
+  absl::Status Append(std::string_view data);
   absl::StatusOr<bool> Equals(const Upload& other) const;
   absl::StatusOr<Worker::Reply> SendTo(Seat& seat) const;
 

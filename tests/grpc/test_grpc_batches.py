@@ -8,6 +8,7 @@ from grpc_client import (
     PATIENCE_SECONDS,
     clear_error,
     copy,
+    eventually,
     fails,
     fill,
     read,
@@ -48,7 +49,7 @@ def test_a_repeated_sequence_is_made_once(session):
     with fails("ALREADY_EXISTS"):
         session.CreateSequence(sequence=name, commands=commands * 2)
     session.ReleaseSequence(sequence=name)
-    assert session.describe().module_bytes < held
+    eventually(lambda: session.describe().module_bytes < held)  # Once the worker lets go.
     with fails("NOT_FOUND"):
         session.ReleaseSequence(sequence=name)
 

@@ -26,6 +26,11 @@ policy = names
 commonName = supplied
 """
 
+TENANTS = """
+tenant { name: "web" certificate_name: ["web.test", "spiffe://test/web"] sessions: 2 }
+tenant { name: "batch" certificate_name: "batch.test" }
+"""
+
 
 @pytest.fixture
 def folder() -> Iterator[Path]:
@@ -98,8 +103,8 @@ def issue(tool: Any, tmp_path_factory: pytest.TempPathFactory) -> Callable[..., 
 
     def make(names: str, authority: str = "ours", seconds: int = 86400) -> Path:
         made, signer = tmp_path_factory.mktemp("tls"), authorities / authority
-        wanted = ("-addext", f"subjectAltName={names}", "-keyout", "tls.key", "-out", "request")
-        openssl(*request, "/CN=unused", *wanted, cwd=made)
+        wanted = ("-addext", f"subjectAltName={names}") if names else ()
+        openssl(*request, "/CN=Common", *wanted, "-keyout", "tls.key", "-out", "request", cwd=made)
         (made / "ca.conf").write_text(SIGNING)
         (made / "index").touch()
         end = time.strftime("%y%m%d%H%M%SZ", time.gmtime(time.time() + seconds))
@@ -113,3 +118,26 @@ def issue(tool: Any, tmp_path_factory: pytest.TempPathFactory) -> Callable[..., 
         return made
 
     return make
+
+
+@pytest.fixture(scope="session")
+def web(issue: Any) -> dict[str, Path]:
+    return {"OUTBOARD_TLS": issue("DNS:other.test,DNS:Web.Test")}
+
+
+@pytest.fixture
+def listen(
+    start_server: Any, any_driver: Any, issue: Any, free_port: Any, folder: Path
+) -> Callable[..., tuple[Any, str]]:
+    """Returns a server that has TENANTS, and its address."""
+    (folder / "config").write_text(TENANTS)
+
+    def start(
+        *flags: Any, tls: Any = None, driver: Any = any_driver, host: str = "127.0.0.1", **more: Any
+    ) -> tuple[Any, str]:
+        address = f"{host}:{free_port()}"
+        tls = tls or issue("IP:127.0.0.1,DNS:localhost,IP:10.0.0.1")
+        flags += ("--config", folder / "config", "--tls-folder", tls, "--listen", address)
+        return start_server(*flags, "--driver", driver, **more), address
+
+    return start

@@ -48,6 +48,7 @@ def test_a_flag_overrides_the_file(start_server, connect, folder):
         ('spare_workers: "two"', "integer"),
         ('user_device_memory: "8 gigs"', '"8 gigs"'),
         ("user_device_memory: 8GiB", "space"),
+        ('message_memory: "15MiB"', "at least 16MiB"),
         ('drain_time: "soon"', '"soon"'),
         ('max_kernel_time: "1s"', "multiple times"),
         ('log_format: "xml"', "text or json"),
@@ -62,7 +63,9 @@ def test_a_flag_overrides_the_file(start_server, connect, folder):
         ('tenant { name: "7" socket: "a" }', '"7"'),
         ('tenant { name: "a" socket: "a" host_memory: "all" }', '"all"'),
         ('tenant { name: "a" socket: "a" } tenant { name: "b" socket: "a" }', "of its own"),
-        ('tenant { name: "a" certificate: ["x", "X"] }', "twice"),
+        ('tenant { name: "a" certificate_name: ["x", "X"] }', "twice"),
+        ('tenant { name: "a" certificate_name: ["fd00::7", "FD00:0::7"] }', "twice"),
+        ('tenant { name: "a" certificate_name: "" }', "a name"),
     ],
 )
 def test_what_is_wrong_is_refused_with_its_line(line, fact, check):

@@ -4,12 +4,12 @@ import contextlib
 import mmap
 import os
 import random
-import re
 import socket
 import struct
 from pathlib import Path
 
 import pytest
+from clients import status_of, unfinished_requests, works
 from grpc_client import MIB, Session, eventually, fails, fill, record, words, write
 
 # A module of the CPU driver's is native code, so it can do what a driver exploit could.
@@ -30,23 +30,12 @@ extern "C" __global__ void intrude(int pid, int* found) {
 """
 
 
-def kibibytes(server, field):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.search(rf"{field}:\s+(\d+)", status)[1])
-
-
 def descriptors(pid):
     found = []
     for each in Path(f"/proc/{pid}/fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
             found.append(str(each.readlink()))
     return found
-
-
-def works(session):
-    address = session.allocate(4)
-    session.run(write(address, words(7)))
-    return session.word(address) == 7
 
 
 def test_a_worker_traces_neither_a_sibling_nor_the_server(start_server, connect, driver, folder):
@@ -80,7 +69,7 @@ def test_what_is_past_a_limit_is_refused_and_costs_little(start_server, connect)
     server = start_server(env={"ASAN_OPTIONS": "quarantine_size_mb=1"})
     session = Session(connect(server.socket))
     address = session.allocate(4)
-    before = kibibytes(server, "VmHWM")
+    before = status_of(server, "VmHWM")
     with fails("RESOURCE_EXHAUSTED", "4194304"):
         session.submit(write(address, bytes(5 * MIB)))
     with fails("RESOURCE_EXHAUSTED", "1 GiB"):
@@ -93,7 +82,7 @@ def test_what_is_past_a_limit_is_refused_and_costs_little(start_server, connect)
         session.submit(fill(address, 4), stream=1024)
     with fails("INVALID_ARGUMENT", "6553"):
         session.run(record(65536), stream=1)
-    assert kibibytes(server, "VmHWM") - before < 64 * 1024
+    assert status_of(server, "VmHWM") - before < 64 * 1024
     assert works(session)
 
 
@@ -124,28 +113,14 @@ def test_a_tenant_that_floods_and_stalls_uses_up_only_its_own(start_server, conn
 
 
 def test_unfinished_requests_take_no_more_than_their_users_share(start_server, connect, folder):
-    def frame(kind, flags, stream, body):
-        return len(body).to_bytes(3) + struct.pack(">BBI", kind, flags, stream) + body
-
-    headers = {":method": "POST", ":scheme": "http", ":path": "/outboard.v1.Outboard/Submit"}
-    headers |= {":authority": "a", "te": "trailers", "content-type": "application/grpc"}
-    block = "".join(f"\0{chr(len(k))}{k}{chr(len(v))}{v}" for k, v in headers.items()).encode()
     (folder / "config").write_text(f'tenant {{ name: "loud" socket: "{folder}/loud" }}')
     flags = ["--config", folder / "config", "--message-memory", "32MiB"]
     server = start_server(*flags, env={"ASAN_OPTIONS": "quarantine_size_mb=1"})
     neighbour = Session(connect(server.socket))
-    before = kibibytes(server, "VmHWM")
-    with contextlib.ExitStack() as stack:
-        for _ in range(150):
-            loud = stack.enter_context(side_connection(folder / "loud"))
-            with contextlib.suppress(ConnectionError):
-                loud.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(4, 0, 0, b""))
-                loud.recv(4096)
-                loud.sendall(frame(4, 1, 0, b"") + frame(1, 4, 1, block))
-                loud.sendall(frame(0, 0, 1, struct.pack(">BI", 0, 4 * MIB - 5)))
-                loud.sendall(192 * frame(0, 0, 1, bytes(16384)))
+    before = status_of(server, "VmHWM")
+    with unfinished_requests(lambda: side_connection(folder / "loud")):
         assert works(neighbour)
-        assert 16 * 1024 < kibibytes(server, "VmHWM") - before < 200 * 1024
+        assert 8 * 1024 < status_of(server, "VmHWM") - before < 200 * 1024
 
 
 @pytest.mark.parametrize("group", ["", "team"])

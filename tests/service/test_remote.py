@@ -1,9 +1,9 @@
 """Clients over TCP, with mutual TLS."""
 
-import contextlib
 import importlib.util
 import os
 import queue
+import re
 import shutil
 import signal
 import socket
@@ -15,33 +15,10 @@ from typing import Any
 
 import grpc
 import pytest
+from clients import held_session, stock_client, works
 from grpc_client import Api, Session, eventually, fails
 
 from outboard.v1 import outboard_pb2
-
-CONFIG = """
-tenant { name: "web" certificate: ["web.test", "spiffe://test/web"] sessions: 2 }
-tenant { name: "batch" certificate: "batch.test" }
-"""
-
-
-@pytest.fixture(scope="module")
-def web(issue):
-    return {"OUTBOARD_TLS": issue("DNS:other.test,DNS:Web.Test")}
-
-
-@pytest.fixture
-def listen(start_server, any_driver, issue, free_port, folder):
-    """Returns a server and its address."""
-    (folder / "config").write_text(CONFIG)
-
-    def start(*flags, tls=None, driver=any_driver, host="127.0.0.1", **options):
-        address = f"{host}:{free_port()}"
-        tls = tls or issue("IP:127.0.0.1,DNS:localhost,IP:10.0.0.1")
-        flags += ("--config", folder / "config", "--tls-folder", tls, "--listen", address)
-        return start_server(*flags, "--driver", driver, **options), address
-
-    return start
 
 
 @pytest.fixture
@@ -76,14 +53,6 @@ def test_python_works_but_has_no_pinned_memory(listen, web, program):
     program(sys.executable)("-c", source, env=env)
 
 
-@contextlib.contextmanager
-def stock_client(address, tls, token="", certified=True):
-    files = ["ca.crt", "tls.key", "tls.crt"][: 3 if certified else 1]
-    credentials = grpc.ssl_channel_credentials(*((tls / name).read_bytes() for name in files))
-    with grpc.secure_channel(address, credentials) as channel:
-        yield Api(channel, token)
-
-
 def test_the_certificate_is_the_identity_whatever_the_token(listen, issue, web):
     server, address = listen()
     with (
@@ -100,20 +69,48 @@ def test_the_certificate_is_the_identity_whatever_the_token(listen, issue, web):
         assert outboard_pb2.HoldResponse.FromString(next(hold)).network_timeout_ms == 20_000
 
 
-def test_a_removed_name_ends_a_feed_that_is_open(listen, web, folder):
+@pytest.mark.parametrize("other", ["another.test", "web.test"])
+def test_a_name_that_leaves_its_tenant_ends_its_calls_and_sessions(
+    other, listen, issue, web, folder
+):
     server, address = listen()
-    with stock_client(address, web["OUTBOARD_TLS"]) as api:
-        requests, request = queue.Queue(), {"session": Session(api).id, "first_number": 1}
-        feed = api.stub.Feed(iter(requests.get, None))
-        requests.put(outboard_pb2.SubmitRequest(**request))
+    with (
+        stock_client(address, web["OUTBOARD_TLS"]) as leaving,
+        stock_client(address, issue("URI:spiffe://test/web")) as staying,
+        held_session(leaving) as session,
+        held_session(staying) as kept,
+    ):
+        requests = queue.Queue()
+        feed = leaving.stub.Feed(iter(requests.get, None))
+        requests.put(outboard_pb2.SubmitRequest(session=session.id, first_number=1))
         next(feed)
-        (folder / "config").write_text("")
+        (folder / "config").write_text(
+            'tenant { name: "web" certificate_name: "spiffe://test/web" }'
+            f'tenant {{ name: "batch" certificate_name: "{other}" }}'
+        )
+        server.process.send_signal(signal.SIGHUP)
+        with fails("UNAVAILABLE"):
+            next(feed)
+        requests.put(None)
+        eventually(lambda: [each.id for each in staying.ListSessions().sessions] == [kept.id])
+        assert works(kept)
+    log = server.log.read_text()
+    assert 'tenant web has come from 127.0.0.1 as "other.test" "web.test"' in log
+
+
+def test_a_name_can_be_removed_while_the_servers_certificate_is_out_of_date(
+    listen, issue, web, folder
+):
+    tls = issue("IP:127.0.0.1")
+    server, address = listen(tls=tls)
+    with stock_client(address, web["OUTBOARD_TLS"]) as api:
+        api.ListSessions()
+        shutil.copytree(issue("IP:127.0.0.1", seconds=-60), tls, dirs_exist_ok=True)
+        (folder / "config").write_text('tenant { name: "web" certificate_name: "else.test" }')
         server.process.send_signal(signal.SIGHUP)
         eventually(lambda: "reloaded" in server.log.read_text())
-        requests.put(outboard_pb2.SubmitRequest(**request))
-        requests.put(None)
-        with fails("PERMISSION_DENIED"):
-            next(feed)
+    with stock_client(address, web["OUTBOARD_TLS"]) as api, fails("PERMISSION_DENIED", "web.test"):
+        api.ListSessions()
 
 
 def test_a_certificate_ends_when_it_expires_unless_it_is_renewed(
@@ -135,11 +132,50 @@ def test_a_certificate_ends_when_it_expires_unless_it_is_renewed(
         assert process.communicate("\n")[0].endswith(": 33\n")
 
 
+@pytest.mark.parametrize(
+    ("names", "listed"),
+    [("email:Web@Test", "web@test"), ("IP:10.0.0.7", "10.0.0.7"), ("IP:FD00:0::7", "fd00::7")],
+)
+def test_each_kind_of_name_counts(names, listed, listen, issue, folder):
+    config = f'tenant {{ name: "a" certificate_name: "{listed}" }}'
+    (folder / "config").write_text(config + ' tenant { name: "b" certificate_name: "common" }')
+    _, address = listen()
+    for tls, tenant in (issue(names), "a"), (issue(""), "b"):
+        with stock_client(address, tls) as api:
+            assert Session(api).describe().tenant == tenant
+
+
+def test_a_reload_renews_the_servers_certificate(listen, issue, serverless, web, program):
+    def reload(renewal, outcome, times=1):
+        shutil.copytree(renewal, tls, dirs_exist_ok=True)
+        server.process.send_signal(signal.SIGHUP)
+        eventually(lambda: server.log.read_text().count(outcome) >= times)
+
+    tls, torn = issue("IP:127.0.0.1"), issue("IP:127.0.0.1")
+    server, address = listen(tls=tls)
+    by_name = ["--server", address.replace("127.0.0.1", "localhost"), "devices"]
+    with stock_client(address, web["OUTBOARD_TLS"]) as api:
+        session = Session(api)
+        shutil.copy(tls / "tls.key", torn)
+        reload(torn, "tls.key")
+        reload(issue("IP:127.0.0.1", seconds=-60), "has expired")
+        eventually(lambda: "reloaded" in server.log.read_text())
+        refusal = program("outboard-server")("--tls-folder", tls, "--check-config", expect=2)
+        assert "has expired" in refusal.stderr
+        serverless("--server", address, "devices", env=web)
+        assert "mismatch" in serverless(*by_name, env=web, expect=3).stderr
+        reload(issue("DNS:localhost"), "reloaded", times=2)
+        serverless(*by_name, env=web)
+        assert works(session)
+    assert "needs a restart" not in server.log.read_text()
+
+
 def test_the_server_refuses_a_wrong_certificate_or_none(listen, issue, serverless):
     server, address = listen()
     expired = issue("DNS:web.test", seconds=-60)
     cases = [
         (issue("DNS:stranger.test"), "PERMISSION_DENIED", "stranger.test"),
+        (issue("URI:spiffe://test/Web"), "PERMISSION_DENIED", "test/Web"),
         (issue("DNS:web.test", authority="other"), "UNAVAILABLE", "our certificate"),
         (expired, "UNAVAILABLE", "expired"),
     ]
@@ -153,6 +189,8 @@ def test_the_server_refuses_a_wrong_certificate_or_none(listen, issue, serverles
     with grpc.insecure_channel(address) as channel, fails("UNAVAILABLE"):
         Api(channel, server.token()).ListDevices()
     assert "OUTBOARD_TLS" in serverless("--server", address, "devices", expect=1).stderr
+    for why in ("has expired", "unable to get local issuer", "did not return a certificate"):
+        assert re.search(f"refused a connection from 127.0.0.1: .*{why}", server.log.read_text())
 
 
 @pytest.mark.parametrize(
@@ -170,14 +208,24 @@ def test_the_client_refuses_a_wrong_certificate(
     assert fact in serverless("--server", address, "devices", env=web, expect=3).stderr
 
 
-def test_the_server_does_not_start_with_the_cpu_driver_or_anothers_key(
-    program, issue, any_driver, folder, free_port
+def test_the_server_does_not_start_with_the_cpu_driver_or_a_wrong_key(
+    program, issue, any_driver, folder, free_port, tool
 ):
-    tls = issue("IP:127.0.0.1")
+    tls, server = issue("IP:127.0.0.1"), program("outboard-server")
     flags = ["--socket", folder / "s", "--listen", f"127.0.0.1:{free_port()}", "--tls-folder", tls]
-    assert "CPU driver" in program("outboard-server")(*flags, "--driver", "cpu", expect=2).stderr
-    (issue("IP:127.0.0.1") / "tls.key").replace(tls / "tls.key")
-    assert "tls.key" in program("outboard-server")(*flags, "--driver", any_driver, expect=2).stderr
+    for file in ("ca.crt", "tls.crt", "tls.key"):
+        text = (tls / file).read_bytes()
+        (tls / file).write_bytes(b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"))
+    assert "CPU driver" in server(*flags, "--driver", "cpu", expect=2).stderr
+    (tls / "tls.key").replace(folder / "key")
+    for command in (
+        ["pkey", "-in", folder / "key", "-aes128", "-passout", "pass:word"],
+        ["pkey", "-in", issue("IP:127.0.0.1") / "tls.key"],
+        ["genpkey", "-algorithm", "ed25519"],
+    ):
+        tool("openssl")(*command, "-out", tls / "tls.key")
+        refusal = server(*flags, "--driver", any_driver, expect=2).stderr
+        assert 'tls.key": it must hold the key of tls.crt with no password' in refusal
 
 
 def test_of_a_list_the_first_healthy_server_is_taken(listen, serverless, web, free_port, connect):
@@ -194,6 +242,23 @@ def test_of_a_list_the_first_healthy_server_is_taken(listen, serverless, web, fr
         assert f"Server    {healthy} " in report
         refusal = serverless("--server", ",".join(others), "devices", env=web, expect=3).stderr
     assert all(each in refusal for each in [*others, "libcuda.so.1", "shutting down"])
+
+
+def test_a_silent_name_server_is_passed_over(unshare, tool, root, web, folder):
+    script = """if True:
+        import socket, subprocess, sys
+        with socket.socket(type=socket.SOCK_DGRAM) as silent:
+            silent.bind(("127.0.0.1", 53))
+            sys.exit(subprocess.call(sys.argv[1:]))
+    """
+    (folder / "resolv.conf").write_text("nameserver 127.0.0.1\noptions timeout:30 attempts:5\n")
+    (folder / "nsswitch.conf").write_text("hosts: dns\n")
+    setup = 'for f in *.conf; do mount --bind $f /etc/$f; done; "$0" link set lo up && exec "$@"'
+    inside = [*unshare[1:], "--net", "--mount", "sh", "-ec", setup, tool("ip").path]
+    command = [*inside, sys.executable, "-c", script, root / "bin/outboard", "--server"]
+    servers = f"gpu.test:7420,{folder}/none"
+    refusal = tool("unshare")(*command, servers, "devices", env=web, cwd=folder, expect=3).stderr
+    assert "no name server had answered" in refusal and f"{folder}/none" in refusal
 
 
 @dataclass

@@ -144,6 +144,29 @@ def test_sessions_go_on_if_the_successor_dies_during_the_drain(start_server, con
     assert session.word(session.allocate(4)) == 0
 
 
+def test_a_successor_that_waits_puts_a_reload_off(start_server, connect, program, driver):
+    old = start_server("--drain-time", "10min")
+    api = connect(old.socket)
+    publish(api, "weights", 5)
+    session = Session(api)
+    flags = [
+        "--socket",
+        old.socket,
+        "--take-over",
+        "--driver",
+        "cpu" if driver == "cpu" else "auto",
+    ]
+    with program("outboard-server").start(*flags) as new:
+        eventually(lambda: "waiting up to" in old.log.read_text())
+        new.send_signal(signal.SIGHUP)
+        with contextlib.suppress(Exception):  # The server need not stay to answer.
+            session.CloseSession()
+        assert any("reloaded" in line for line in new.stderr)
+        assert contents(connect(old.socket)) == {"weights": 5}
+        new.send_signal(signal.SIGINT)
+        assert new.wait(60) == 0
+
+
 def test_a_replaced_server_can_await_its_stop(start_server, connect):
     old = start_server("--await-stop")
     publish(connect(old.socket), "weights", 5)

@@ -1,0 +1,99 @@
+"""Clients that behave, and one that does not."""
+
+import contextlib
+import queue
+import re
+import socket
+import struct
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import grpc
+from grpc_client import MIB, Api, Session, words, write
+
+PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+
+
+@contextlib.contextmanager
+def stock_client(address: str, tls: Path, token: str = "", certified: bool = True) -> Iterator[Api]:
+    files = ["ca.crt", "tls.key", "tls.crt"][: 3 if certified else 1]
+    credentials = grpc.ssl_channel_credentials(*((tls / name).read_bytes() for name in files))
+    with grpc.secure_channel(address, credentials) as channel:
+        yield Api(channel, token)
+
+
+@contextlib.contextmanager
+def held_session(api: Api) -> Iterator[Session]:
+    """It ends when its connection does."""
+    requests: queue.Queue[None] = queue.Queue()
+    hold = api.stub.Hold(iter(requests.get, None), metadata=api.metadata)
+    try:
+        yield Session(api, holder=next(hold).holder)
+    finally:
+        requests.put(None)
+
+
+def works(session: Session) -> bool:
+    address = session.allocate(4)
+    session.run(write(address, words(7)))
+    return bool(session.word(address) == 7)
+
+
+def status_of(server: Any, field: str) -> int:
+    """From /proc. Sizes are in KiB."""
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(re.findall(rf"{field}:\s+(\d+)", status)[0])
+
+
+@contextlib.contextmanager
+def growth_below(mebibytes: int, server: Any) -> Iterator[None]:
+    before = status_of(server, "VmHWM")
+    yield
+    assert status_of(server, "VmHWM") - before < mebibytes * 1024
+
+
+def frame(kind: int, flags: int, stream: int, body: bytes) -> bytes:
+    return len(body).to_bytes(3) + struct.pack(">BBI", kind, flags, stream) + body
+
+
+def begin_http2(connection: socket.socket) -> None:
+    connection.sendall(PREFACE + frame(4, 0, 0, b""))
+    connection.recv(4096)
+    connection.sendall(frame(4, 1, 0, b""))
+
+
+def begin_call(stream: int, path: str, encoding: str = "identity") -> bytes:
+    headers = {":method": "POST", ":scheme": "http", ":path": path, ":authority": "a"}
+    headers |= {"te": "trailers", "content-type": "application/grpc", "grpc-encoding": encoding}
+    block = "".join(f"\0{chr(len(k))}{k}{chr(len(v))}{v}" for k, v in headers.items())
+    return frame(1, 4, stream, block.encode())
+
+
+def whole_call(stream: int, path: str, request: bytes = b"") -> bytes:
+    message = struct.pack(">BI", 0, len(request)) + request
+    return begin_call(stream, path) + frame(0, 1, stream, message)
+
+
+def await_text(connection: socket.socket, text: bytes) -> None:
+    """It reads frames, but gives the server no more room for responses."""
+    received = b""
+    while text not in received:
+        more = connection.recv(65536)
+        if not more:
+            raise ConnectionError("the server has hung up")
+        received = received[-len(text) :] + more
+
+
+@contextlib.contextmanager
+def unfinished_requests(connect: Callable[[], socket.socket]) -> Iterator[None]:
+    """450 MiB of them."""
+    with contextlib.ExitStack() as stack:
+        for _ in range(150):
+            loud = stack.enter_context(connect())
+            with contextlib.suppress(OSError):
+                begin_http2(loud)
+                loud.sendall(begin_call(1, "/outboard.v1.Outboard/Submit"))
+                loud.sendall(frame(0, 0, 1, struct.pack(">BI", 0, 4 * MIB - 5)))
+                loud.sendall(192 * frame(0, 0, 1, bytes(16384)))
+        yield
