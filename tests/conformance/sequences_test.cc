@@ -10,9 +10,9 @@ namespace {
 
 class Sequences : public SessionTest {
  protected:
-  static Sequence Increments(Span counter, uint32_t count) {
-    return Must(session().RecordSequence([&](const Stream& recorder) {
-      for (uint32_t i = 0; i < count; ++i) Must(client().Increment(recorder, counter));
+  static Sequence Increments(Span counter, uint32_t count, const Client& owner = client()) {
+    return Must(owner.session().RecordSequence([&](const Stream& recorder) {
+      for (uint32_t i = 0; i < count; ++i) Must(owner.Increment(recorder, counter));
       return absl::OkStatus();
     }));
   }
@@ -42,19 +42,26 @@ TEST_P(Sequences, RunNothingUntilReplayedAndThenAllInOrder) {
   }
 }
 
+// The session is new, as one that has lately found the device busy builds no graph for a while.
 TEST_P(Sequences, OfTheGreatestLengthRunAsGraphsOnSeveralStreamsAtOnce) {
-  const Buffer counter = client().Zeros(4);
-  const Sequence sequence = Increments(counter, 4096);
-  const Stream other = client().NewStream();
-  const SessionInfo before = client().Describe();
-  for (int i = 0; i < 4; ++i) {
-    ASSERT_OK(stream().Replay(sequence));
-    ASSERT_OK(other.Replay(sequence));
+  const Client own = NewClient();
+  const Buffer counter = own.Zeros(4);
+  const Sequence sequence = Increments(counter, 4096, own);
+  const Stream streams[] = {own.NewStream(), own.NewStream()};
+  // Only beside idle streams is a graph sure to be built.
+  for (const Stream& each : streams) {
+    for (int i = 0; i < 4; ++i) ASSERT_OK(each.Replay(sequence));
+    ASSERT_OK(each.Synchronize(kPatience));
   }
-  ASSERT_OK(session().Synchronize(kPatience));
-  EXPECT_EQ(client().Download(counter), Words{8 * 4096});
-  EXPECT_EQ(client().Describe().launches - before.launches, 8 * 4096U);
-  EXPECT_GT(client().Describe().batched_launches - before.batched_launches, 4096U);
+
+  const SessionInfo before = own.Describe();
+  for (int i = 0; i < 4; ++i) {
+    for (const Stream& each : streams) ASSERT_OK(each.Replay(sequence));
+  }
+  ASSERT_OK(own.session().Synchronize(kPatience));
+  EXPECT_EQ(own.Download(counter), Words{16 * 4096});
+  EXPECT_EQ(own.Describe().launches - before.launches, 8 * 4096U);
+  EXPECT_GT(own.Describe().batched_launches - before.batched_launches, 7 * 4096U);
 }
 
 TEST_P(Sequences, HoldUpNoOtherStreamBehindARunningKernel) {

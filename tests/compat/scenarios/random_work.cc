@@ -16,23 +16,27 @@ constexpr size_t kBursts = 150;
 // NVIDIA's driver would block the caller of a stream that is held with many more.
 constexpr uint32_t kLongestBurst = 600;
 
+using Streams = std::array<CUstream, kStreams>;
+
 class RandomWork {
  public:
-  RandomWork(const Setup& setup, uint32_t seed)
+  RandomWork(const Setup& setup, const Streams& streams, uint32_t seed)
       : kernels_{setup["mix"], setup["count"], setup["bounded"], setup["twist"]}, dice_(seed) {
-    for (Lane& lane : lanes_) lane = {NewStream(), Upload(Counting(kWords)), NewEvent()};
+    for (size_t i = 0; i < kStreams; ++i)
+      lanes_[i] = {streams[i], Upload(Counting(kWords)), NewEvent()};
   }
 
   // Returns all that was logged, and then the streams' states.
-  Words Run() {
+  Words Run(bool overlapping) {
     for (size_t burst = 0; burst < kBursts; ++burst) {
       const Lane& lane = lanes_[Below(kStreams)];
       const bool held = Below(2) == 0;  // Then the whole burst is a backlog.
       if (held) MUST(cuLaunchHostFunc(lane.stream, Hold, &holds_[burst]));
       Burst(lane);
       holds_[burst] = true;
-      if (Below(8) == 0) MUST(cuStreamSynchronize(lane.stream));
+      if (Below(8) == 0 || !overlapping) MUST(cuStreamSynchronize(lane.stream));
       if (const Lane& other = lanes_[Below(kStreams)]; &other != &lane) Borrow(lane, other);
+      if (!overlapping) MUST(cuCtxSynchronize());
     }
     MUST(cuCtxSynchronize());
     Words all = Download(log_, logged_);
@@ -113,10 +117,16 @@ class RandomWork {
 SCENARIO(RandomWork) {
   const Setup setup;
   for (const char* name : {"mix", "count", "bounded", "twist"}) MUST(cuFuncLoad(setup[name]));
-  for (const uint32_t seed : {1, 2}) {
-    const Words words = RandomWork(setup, seed).Run();
-    SHOW(words.size());
-    SHOW(Checksum(words));
+  Streams streams;
+  for (CUstream& stream : streams) stream = NewStream();
+  // Outboard is sure to build a stream's graphs only while the others are idle, so that comes
+  // first.
+  for (const bool overlapping : {false, true}) {
+    for (const uint32_t seed : {1, 2}) {
+      const Words words = RandomWork(setup, streams, seed).Run(overlapping);
+      SHOW(words.size());
+      SHOW(Checksum(words));
+    }
   }
   // A test may want to look at the session.
   for (std::puts("done"), std::fflush(stdout); std::getchar() != EOF;) {
