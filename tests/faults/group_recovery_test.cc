@@ -148,7 +148,7 @@ TEST_P(GroupLosses, ComeOfARepeatedLaunchThatFaultsOrOverruns) {
 
   const Kernel& store = member.kernel("store");
   repeat([&] { return stream.Launch(store, {}, scratch, 1); });
-  ASSERT_OK(stream.Launch(store, {}, uint64_t{16}, 1));
+  stream.Launch(store, {}, uint64_t{16}, 1).IgnoreError();  // It may report the loss itself.
   EXPECT_TRUE(IsLoss(stream.Synchronize(kPatience)));
   EXPECT_EQ(member.session().loss().cause, Loss::Cause::kFault);
 }

@@ -6,6 +6,7 @@ import pickle
 import signal
 import threading
 import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -39,7 +40,8 @@ def test_members_of_a_group_share_a_worker():
 def test_arrays_outlive_a_fault(gpu, kernels):
     x = gpu.to_device([1, 2], "f4")
     gpu.synchronize()
-    kernels["trap"][1, 1]()
+    with suppress(outboard.WorkerLost):  # The launch may report the loss itself.
+        kernels["trap"][1, 1]()
     with pytest.raises(outboard.WorkerLost) as lost:
         gpu.synchronize()
     assert pickle.loads(pickle.dumps(lost.value)).loss.cause == outboard.Cause.FAULT
