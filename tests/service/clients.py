@@ -4,6 +4,7 @@ import contextlib
 import queue
 import re
 import socket
+import ssl
 import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,6 +14,8 @@ import grpc
 from grpc_client import MIB, Api, Session, words, write
 
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+HEADERS, RST_STREAM, SETTINGS, GOAWAY, WINDOW_UPDATE = 1, 3, 4, 7, 8
+FIRST_WINDOW = 65535  # Past a connection's window, the server ends the call and keeps nothing.
 
 
 @contextlib.contextmanager
@@ -58,16 +61,16 @@ def frame(kind: int, flags: int, stream: int, body: bytes) -> bytes:
 
 
 def begin_http2(connection: socket.socket) -> None:
-    connection.sendall(PREFACE + frame(4, 0, 0, b""))
-    connection.recv(4096)
-    connection.sendall(frame(4, 1, 0, b""))
+    connection.sendall(PREFACE + frame(SETTINGS, 0, 0, b""))
+    await_frame(connection, SETTINGS)
+    connection.sendall(frame(SETTINGS, 1, 0, b""))
 
 
 def begin_call(stream: int, path: str, encoding: str = "identity") -> bytes:
     headers = {":method": "POST", ":scheme": "http", ":path": path, ":authority": "a"}
     headers |= {"te": "trailers", "content-type": "application/grpc", "grpc-encoding": encoding}
     block = "".join(f"\0{chr(len(k))}{k}{chr(len(v))}{v}" for k, v in headers.items())
-    return frame(1, 4, stream, block.encode())
+    return frame(HEADERS, 4, stream, block.encode())
 
 
 def whole_call(stream: int, path: str, request: bytes = b"") -> bytes:
@@ -85,15 +88,46 @@ def await_text(connection: socket.socket, text: bytes) -> None:
         received = received[-len(text) :] + more
 
 
+def await_frame(connection: socket.socket, kind: int) -> bytes:
+    """Returns the body of the connection's next such frame, unless the server first ends a call."""
+
+    def take(count: int) -> bytes:
+        received = b""
+        while len(received) < count:
+            if not (more := connection.recv(count - len(received))):
+                raise ConnectionError("the server has hung up")
+            received += more
+        return received
+
+    while True:
+        size, found, _, stream = struct.unpack(">3sBBI", take(9))
+        body = take(int.from_bytes(size))
+        if (found, stream) == (kind, 0):
+            return body
+        if found in (HEADERS, RST_STREAM, GOAWAY):
+            raise ConnectionError("the server has ended the call")
+
+
+def send_data(connection: socket.socket, data: bytes) -> None:
+    """On a new connection's first stream, whose own window of 4 MiB it must fit."""
+    room = FIRST_WINDOW
+    for start in range(0, len(data), 16384):
+        piece = data[start : start + 16384]
+        while room < len(piece):
+            room += int.from_bytes(await_frame(connection, WINDOW_UPDATE))
+        connection.sendall(frame(0, 0, 1, piece))
+        room -= len(piece)
+
+
 @contextlib.contextmanager
 def unfinished_requests(connect: Callable[[], socket.socket]) -> Iterator[None]:
     """450 MiB of them."""
+    data = struct.pack(">BI", 0, 4 * MIB - 5) + bytes(3 * MIB)
     with contextlib.ExitStack() as stack:
         for _ in range(150):
             loud = stack.enter_context(connect())
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(ConnectionError, ssl.SSLError):
                 begin_http2(loud)
                 loud.sendall(begin_call(1, "/outboard.v1.Outboard/Submit"))
-                loud.sendall(frame(0, 0, 1, struct.pack(">BI", 0, 4 * MIB - 5)))
-                loud.sendall(192 * frame(0, 0, 1, bytes(16384)))
+                send_data(loud, data)
         yield

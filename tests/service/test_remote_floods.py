@@ -9,6 +9,7 @@ import grpc
 import pytest
 from clients import (
     PREFACE,
+    SETTINGS,
     await_text,
     begin_call,
     begin_http2,
@@ -145,7 +146,7 @@ def test_calls_that_need_no_identity_are_limited(name, path, tight, issue, web):
         secure(dial(address), issue(f"DNS:{name}")) if name else dial(probes) as loud,
     ):
         # It does not acknowledge the server's settings, so their limit on calls does not hold.
-        loud.sendall(PREFACE + frame(4, 0, 0, b""))
+        loud.sendall(PREFACE + frame(SETTINGS, 0, 0, b""))
         # Later releases of gRPC may hang up first.
         with contextlib.suppress(ConnectionError):
             loud.sendall(b"".join(call(2 * each + 1, path) for each in range(4200)))

@@ -9,7 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
-from clients import await_text, begin_call, begin_http2, frame, growth_below, stock_client, works
+from clients import (
+    FIRST_WINDOW,
+    await_text,
+    begin_call,
+    begin_http2,
+    frame,
+    growth_below,
+    stock_client,
+    works,
+)
 from grpc_client import MIB, PATIENCE_SECONDS, Api, Session, fails, fill, write
 
 from outboard.v1 import outboard_pb2
@@ -168,6 +177,7 @@ def test_a_compressed_request_is_not_inflated(path, tight):
     packed = gzip.compress(bytes(60 * MIB))
     message = struct.pack(">BI", 1, len(packed)) + packed
     frames = [frame(0, 0, 1, message[at : at + 16384]) for at in range(0, len(message), 16384)]
+    assert len(message) < FIRST_WINDOW
     with growth_below(30, server), socket.socket(socket.AF_UNIX) as loud:
         loud.settimeout(PATIENCE_SECONDS)
         loud.connect(str(server.socket))
