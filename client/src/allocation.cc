@@ -1,5 +1,8 @@
 #include "client/src/allocation.h"
 
+#include <algorithm>
+#include <atomic>
+
 #include "proto/base/host.h"
 
 namespace outboard::client {
@@ -7,17 +10,21 @@ namespace outboard::client {
 absl::StatusOr<std::unique_ptr<Allocation>> Allocation::Create(Remote& remote, Kind kind,
                                                                uint64_t size, Time deadline) {
   if (kind != Kind::kDevice) RETURN_IF_ERROR(remote.link().CheckSharesMemory("pinned memory"));
-  // A server does not know what else is in this process, such as another server's buffers. Each
-  // try jumps twice as far.
-  uint64_t hint = 0;
+  // A server does not know what else is in this process, such as another server's buffers, or those
+  // of a session that it has ended. Each try jumps twice as far, and the second starts behind the
+  // last buffer that had to jump, so that such buffers do not come to fill each landing place.
+  static constinit std::atomic<uint64_t> last_landing = 0;
+  uint64_t hint = kind == Kind::kDevice ? remote.device_address_hint() : 0;
   for (uint64_t jump = kGiB; jump <= 1024 * kGiB; jump *= 2) {
     auto allocation = std::make_unique<Allocation>(remote);
     absl::Status status = allocation->Allocate(kind, size, hint, deadline);
     if (status.ok() && kind != Kind::kDevice) status = allocation->Map(deadline);
+    const uint64_t address = allocation->region_.address;
+    if (status.ok() && jump > kGiB) last_landing = address + size;
     if (status.ok()) return allocation;
     if (absl::IsDeadlineExceeded(status)) allocation->release_time_ = {};
     if (!absl::IsAlreadyExists(status)) return status;
-    hint = allocation->region_.address + jump;
+    hint = std::max(address + jump, jump == kGiB ? last_landing.load() : 0);
   }
   return absl::ResourceExhaustedError(
       "something else in this process has the server's addresses for host memory; move them with "

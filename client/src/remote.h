@@ -37,6 +37,9 @@ class Remote {
   // For a buffer, module or sequence.
   uint64_t NewId() { return ++last_id_; }
 
+  uint64_t device_address_hint() const { return device_address_hint_; }
+  void set_device_address_hint(uint64_t address) { device_address_hint_ = address; }
+
   template <typename Response, typename Request>
   absl::StatusOr<Response> Call(std::string_view method, Request&& request, Time deadline) {
     request.set_session(id_);
@@ -89,6 +92,7 @@ class Remote {
   const std::shared_ptr<Link> link_;
   const std::string id_;
   std::atomic<uint64_t> last_id_ = 0;
+  std::atomic<uint64_t> device_address_hint_ = 0;
   bool closed_ = false;
 
   mutable std::mutex mutex_;

@@ -48,6 +48,17 @@ class DriverCalls : public SessionTest {
 };
 OUTBOARD_ON_BOTH_TRANSPORTS(DriverCalls);
 
+TEST_P(DriverCalls, AnAddressHintMovesNewMemoryAndAUselessOneIsIgnored) {
+  const Buffer before = Must(session().Allocate(8 * kMiB));
+  const uint64_t hint = before.address() + 1024 * kMiB;
+  ASSERT_OK(ToStatus(outboard_session_set_address_hint(session().get(), hint)));
+  EXPECT_GE(Must(session().Allocate(8 * kMiB)).address(), hint);
+  ASSERT_OK(ToStatus(outboard_session_set_address_hint(session().get(), UINT64_MAX)));
+  EXPECT_OK(session().Allocate(8 * kMiB));
+  ASSERT_OK(ToStatus(outboard_session_set_address_hint(session().get(), 0)));
+  EXPECT_EQ(outboard_session_set_address_hint(nullptr, 0), OUTBOARD_INVALID_ARGUMENT);
+}
+
 TEST_P(DriverCalls, LinkAnImageThatRuns) {
   EXPECT_EQ(Must(Link({input_}, /*check_only=*/true)), "");
   const Module module = Must(session().LoadModule(Must(Link({input_}))));

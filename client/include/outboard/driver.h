@@ -1,6 +1,7 @@
 /* The part of Outboard's C API that passes the driver's own questions and settings on, for programs
  * that know cuda.h. Where a number is said to be of one of its types, it has that meaning, and the
- * driver judges it. Each call is a call to the server. The notes of outboard.h apply. */
+ * driver judges it. Each call with a timeout is a call to the server. The notes of outboard.h
+ * apply. */
 
 #ifndef OUTBOARD_DRIVER_H_
 #define OUTBOARD_DRIVER_H_
@@ -17,6 +18,11 @@ extern "C" {
 /* `limit` is a CUlimit, and no outboard_context_limit. */
 outboard_code outboard_session_get_cu_limit(outboard_session* session, int32_t limit,
                                             int64_t timeout_ns, uint64_t* value);
+
+/* Like the hint of cuMemAddressReserve: device memory that the session takes from now on lies at or
+ * above `address` if there is room. So its buffers can be told from those of a session that has
+ * ended. Small buffers may still come from memory that it has taken before. */
+outboard_code outboard_session_set_address_hint(outboard_session* session, uint64_t address);
 
 /* `attribute` is a CUfunction_attribute. The value outlasts recoveries, and may apply to launches
  * that are queued already. A launch still raises the limit on dynamic shared memory as it needs. */

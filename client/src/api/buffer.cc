@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/src/api/handles.h"
+#include "outboard/driver.h"
 
 using namespace outboard;          // NOLINT(google-build-using-namespace)
 using namespace outboard::client;  // NOLINT(google-build-using-namespace)
@@ -41,6 +42,14 @@ outboard_buffer::~outboard_buffer() {
   session->addresses().Remove(region.address);
   if (allocation == nullptr)
     TryTo([&] { session->pool().Free(*session->transport(), region.address, region.size); });
+}
+
+outboard_code outboard_session_set_address_hint(outboard_session* session, uint64_t address) {
+  return Run([&] {
+    RETURN_IF_ERROR(CheckHandle(session, "session"));
+    session->session->remote().set_device_address_hint(address);
+    return absl::OkStatus();
+  });
 }
 
 outboard_code outboard_buffer_allocate(outboard_session* session, uint64_t size,
