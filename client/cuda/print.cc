@@ -4,6 +4,8 @@
 
 #include <csignal>
 
+#include "proto/base/threads.h"
+
 namespace outboard::cuda {
 
 void Print(std::FILE* file, std::string_view text) {
@@ -11,8 +13,7 @@ void Print(std::FILE* file, std::string_view text) {
   sigset_t pipe_signal, mask, pending;
   sigemptyset(&pipe_signal);
   sigaddset(&pipe_signal, SIGPIPE);
-  int cancellation = 0;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+  const Uncancellable uncancellable;
   pthread_sigmask(SIG_BLOCK, &pipe_signal, &mask);
   sigpending(&pending);
   std::fwrite(text.data(), 1, text.size(), file);
@@ -20,7 +21,6 @@ void Print(std::FILE* file, std::string_view text) {
   const timespec at_once = {};
   if (sigismember(&pending, SIGPIPE) == 0) sigtimedwait(&pipe_signal, nullptr, &at_once);
   pthread_sigmask(SIG_SETMASK, &mask, nullptr);
-  pthread_setcancelstate(cancellation, nullptr);
 }
 
 }  // namespace outboard::cuda

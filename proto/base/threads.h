@@ -3,6 +3,8 @@
 #ifndef OUTBOARD_PROTO_BASE_THREADS_H_
 #define OUTBOARD_PROTO_BASE_THREADS_H_
 
+#include <pthread.h>
+
 #include <csignal>
 #include <thread>
 #include <utility>
@@ -10,6 +12,17 @@
 #include "absl/cleanup/cleanup.h"
 
 namespace outboard {
+
+// pthread_cancel would unwind through our locks and sockets, and end the process. It takes effect
+// after the call instead.
+class Uncancellable {
+ public:
+  Uncancellable() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
+  ~Uncancellable() { pthread_setcancelstate(before_, nullptr); }
+
+ private:
+  int before_ = 0;
+};
 
 // The program's signals are for its own threads. Faults still go to the thread that causes them, as
 // a program may page memory in that way.

@@ -1,4 +1,4 @@
-"""What the drop-in driver does where NVIDIA's has no counterpart. The programs are in own.cc."""
+"""What the drop-in driver does where NVIDIA's has no counterpart. Its programs are own*.cc."""
 
 import json
 import os
@@ -53,6 +53,12 @@ def test_with_no_driver_there_is_no_device(private, start_server, command, tmp_p
 def test_a_private_server_passes_the_drop_in_over(serverless, command):
     result = serverless("--server", "private", "exec", *command("Devices"))
     assert outcomes(result.stdout)[:2] == ["ok", "33"]
+
+
+def test_a_private_server_follows_cuda_visible_devices_as_it_is_at_init(serverless, root):
+    scenario = [root / "bin/outboard-scenarios", "DevicesHiddenLate", ""]
+    result = serverless("--server", "private", "exec", "--", *scenario)
+    assert outcomes(result.stdout) == ["NO_DEVICE"]
 
 
 def test_a_worker_knows_the_drop_in_for_no_driver(start_server, drop_in):
@@ -119,6 +125,16 @@ def test_a_freed_block_is_reused_but_stands_in_no_allocations_way(outboard, comm
     assert outcomes(result.stdout) == ["7", "ok"]
 
 
+def test_a_freed_block_stands_in_no_copys_way(outboard, command):
+    result = outboard("exec", "--memory-limit", "1 GiB", *command("FreedBlockOnAFullDevice"))
+    assert outcomes(result.stdout) == ["ok", "0 0 1 2"]
+
+
+def test_a_block_freed_in_a_stream_is_reused_at_once_and_only_there(outboard, command):
+    result = outboard("exec", "--memory-limit", "1 GiB", *command("BlocksFreedInAStream"))
+    assert outcomes(result.stdout) == ["0", "0", "1", "NOT_READY"]
+
+
 @pytest.mark.parametrize(
     ("victim", "error"), [("worker", "UNKNOWN"), ("server", "DEVICE_UNAVAILABLE")]
 )
@@ -139,7 +155,7 @@ def test_outlives_its_worker_or_server(start_server, command, victim, error):
             server.process.wait()
             start_server(socket_path=server.socket)
         output, errors = process.communicate("\n")
-    assert (outcomes(output), process.returncode) == ([error, error, "33"], 0)
+    assert (outcomes(output), process.returncode) == ([error, error, "33", "33"], 0)
     assert errors.count("outboard: ") == 1 and victim in errors
 
 
@@ -159,6 +175,12 @@ def test_what_is_not_supported_names_itself_once(outboard, command):
 
 def test_no_host_pointer_can_look_like_a_devices(outboard, command):
     assert outcomes(outboard("exec", *command("Addresses")).stdout) == ["INVALID_VALUE", "1"]
+
+
+def test_a_global_that_was_not_looked_up_is_an_error_and_no_crash(outboard, command):
+    result = outboard("exec", *command("GlobalFromKernel"))
+    assert outcomes(result.stdout) == ["INVALID_VALUE", "ok", "2"]
+    assert "__device__" in result.stderr
 
 
 def test_overlapping_copies_and_staged_ones_of_freed_memory_are_right(outboard, command):
@@ -189,13 +211,26 @@ def test_busy_threads_do_not_keep_a_callback_out_of_their_stream(outboard, comma
     assert outcomes(outboard("exec", *command("CallbackAmongBusyThreads")).stdout) == ["0"]
 
 
+def test_a_query_does_not_wait_for_room_in_a_queue(outboard, command):
+    result = outboard("exec", *command("QueryBesideFullQueue"))
+    assert outcomes(result.stdout) == ["NOT_READY", "0"]
+
+
+def test_no_call_is_a_cancellation_point(outboard, command):
+    assert outcomes(outboard("exec", *command("CancelledThread")).stdout) == 3 * ["ok"]
+
+
+def test_contexts_come_and_go_while_other_threads_are_always_in_calls(outboard, command):
+    assert outcomes(outboard("exec", *command("ContextsBesideCalls")).stdout) == ["0"]
+
+
 def test_a_callback_takes_no_second_stream(outboard, command):
     assert outcomes(outboard("exec", *command("ManyStreamsWithCallbacks")).stdout) == ["700"]
 
 
-def test_a_staged_copy_with_gaps_needs_little_room(outboard, command):
+def test_a_staged_copy_with_gaps_needs_little_room_or_none(outboard, command):
     result = outboard("exec", "--memory-limit", "1 GiB", *command("StagedRowsOnAFullDevice"))
-    assert outcomes(result.stdout) == ["ok", "ok", "9"]
+    assert outcomes(result.stdout) == ["ok", "ok", "9", "ok", "ok", "1 9 3 9 5 9"]
 
 
 def test_another_streams_callback_holds_no_copy_up(outboard, command):

@@ -77,6 +77,15 @@ class AddressMap {
     return std::move(spare_.mapped());
   }
 
+  // Of the highest range of this kind, or 0.
+  CUdeviceptr EndOf(Range::Kind kind) const {
+    const std::lock_guard lock(mutex_);
+    for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
+      if (entry->second.range.kind == kind) return entry->first;
+    }
+    return 0;
+  }
+
   std::vector<Entry> RemoveAllOf(const Instance& instance) {
     std::vector<Entry> removed;
     const std::lock_guard lock(mutex_);

@@ -12,6 +12,7 @@
 #include <optional>
 
 #include "client/cuda/driver/address_map.h"
+#include "proto/base/threads.h"
 
 namespace outboard::cuda {
 
@@ -42,7 +43,10 @@ class Borrowed {
   template <typename Predicate>
   void AwaitNone(Predicate chosen) {
     std::unique_lock lock(mutex_);
-    returned_.wait(lock, [&] { return std::ranges::none_of(ranges_, chosen); });
+    while (std::ranges::any_of(ranges_, chosen)) {
+      const Uncancellable uncancellable;
+      returned_.wait(lock);
+    }
   }
 
   std::mutex mutex_;

@@ -11,13 +11,18 @@
 namespace outboard::cuda {
 
 CUresult Instance::Open(Context& context, std::shared_ptr<Instance>* instance) {
-  absl::StatusOr<Session> session = ThisProcess().OpenSession(context.device());
+  Process& process = ThisProcess();
+  absl::StatusOr<Session> session =
+      MakingRoom(context.device(), [&] { return process.OpenSession(context.device()); });
   if (!session.ok()) {
     // No code of CUDA's says which limit or rule was in the way.
     if (!IsVerbose()) SayOnce(std::string(session.status().message()));
     return ToResult(session.status());
   }
   const auto made = std::make_shared<Instance>(context, *std::move(session));
+  // The program may hold addresses that the server takes to be free, of a session that has ended.
+  RETURN_IF_FAILED(made->Check(outboard_session_set_address_hint(
+      made->session().get(), process.memory.EndOf(Range::Kind::kDevice))));
   RETURN_IF_FAILED(Stream::Create(*made, Stream::Kind::kLegacy, &made->legacy_stream_));
   *instance = made;
   return CUDA_SUCCESS;
@@ -29,6 +34,15 @@ Instance::Instance(Context& context, Session session)
       memory_bytes_(outboard_session_device(session_.get())->memory_bytes) {}
 
 const Device& Instance::device() const { return context_.device(); }
+
+absl::StatusOr<Buffer> Instance::Allocate(uint64_t size, const Stream* stream) {
+  Buffer freed =
+      freed_blocks_.Take(size, stream != nullptr ? stream->id() : FreedBlocks::kAnyStream);
+  if (freed.size() == size) return freed;
+  return MakingRoom(device(), [&] {
+    return stream != nullptr ? session_.Allocate(size, stream->queue()) : session_.Allocate(size);
+  });
+}
 
 void Instance::Close() {
   if (error() == CUDA_SUCCESS) Synchronize();

@@ -36,6 +36,8 @@ class Instance : public std::enable_shared_from_this<Instance> {
   const Session& session() const { return session_; }
   uint64_t memory_bytes() const { return memory_bytes_; }
   FreedBlocks& freed_blocks() { return freed_blocks_; }
+  // Device memory, which is first used in `stream` if there is one.
+  absl::StatusOr<Buffer> Allocate(uint64_t size, const Stream* stream = nullptr);
   Stream& legacy_stream() const { return *legacy_stream_; }
 
   // Not CUDA_SUCCESS from the first fault on.
@@ -140,6 +142,15 @@ inline CUresult CurrentInstance(Instance** instance) {
   if (stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
   *instance = stack.back()->instance();
   return *instance == nullptr ? CUDA_ERROR_CONTEXT_IS_DESTROYED : (*instance)->error();
+}
+
+// For whatever takes device memory. `attempt` returns a Status or a StatusOr.
+template <typename Attempt>
+auto MakingRoom(const Device& device, Attempt attempt) {
+  auto result = attempt();
+  if (absl::IsResourceExhausted(StatusOf(result)) && ThisProcess().ReleaseFreedBlocks(device))
+    return attempt();
+  return result;
 }
 
 // Finds something that belongs to an instance, and fails after a fault there.

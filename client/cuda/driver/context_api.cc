@@ -143,11 +143,11 @@ CUresult api::CtxSetLimit(CUlimit limit, size_t value) {
   }
   constexpr size_t kMaxLocalBytes = 512 << 10;  // For a thread, on any device.
   if (limit == CU_LIMIT_STACK_SIZE && value > kMaxLocalBytes) return CUDA_ERROR_INVALID_VALUE;
+  const ContextLimit which = limit == CU_LIMIT_STACK_SIZE         ? ContextLimit::kStack
+                             : limit == CU_LIMIT_MALLOC_HEAP_SIZE ? ContextLimit::kHeap
+                                                                  : ContextLimit::kPrintf;
   const absl::Status status =
-      instance->session().SetLimit(limit == CU_LIMIT_STACK_SIZE         ? ContextLimit::kStack
-                                   : limit == CU_LIMIT_MALLOC_HEAP_SIZE ? ContextLimit::kHeap
-                                                                        : ContextLimit::kPrintf,
-                                   value);
+      MakingRoom(instance->device(), [&] { return instance->session().SetLimit(which, value); });
   if (absl::IsFailedPrecondition(status)) SayOnce(std::string(status.message()));
   return instance->Check(status);
 }

@@ -5,7 +5,6 @@
 #include <optional>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/numeric/int128.h"
 #include "proto/base/host.h"
 #include "proto/base/status.h"
@@ -45,6 +44,17 @@ Place Packed(const std::vector<char>& bytes, const Extent& extent) {
   return Packed(reinterpret_cast<CUdeviceptr>(bytes.data()), extent);
 }
 
+// A kernel may have handed out a global's address, which we know only once it is looked up.
+CUresult CheckOrdinary(CUdeviceptr address) {
+  const uint64_t page = address / PageSize();
+  uint64_t& last_mapped = ThisThread().last_mapped_page;
+  if (page == last_mapped || IsMapped(address, 1)) return Answer(&last_mapped, page);
+  SayOnce(
+      "a copy names memory that is not known; if it is a __device__ variable, look that up by its "
+      "name first");
+  return CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult Locate(Side side, const Extent& extent, Place* place) {
   if (extent.slices == 1) side.slice_rows = extent.rows;
   if (extent.slices == 1 && extent.rows == 1) side.pitch = extent.row_bytes;
@@ -65,29 +75,31 @@ CUresult Locate(Side side, const Extent& extent, Place* place) {
     if (coincides || (range->kind == Range::Kind::kRegistered && !fits)) range.reset();
   }
   if (range.has_value()) return fits ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-  const bool in_window = process.IsInDeviceWindow(side.address);
-  return side.claim == Side::Claim::kDevice || in_window ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+  if (side.claim == Side::Claim::kDevice || process.IsInDeviceWindow(side.address))
+    return CUDA_ERROR_INVALID_VALUE;
+  return side.claim == Side::Claim::kHost ? CUDA_SUCCESS : CheckOrdinary(side.address);
 }
 
-using Move = absl::FunctionRef<absl::Status(const Place& to, const Place& from, const Extent&)>;
-
-absl::Status InPieces(const Place& to, const Place& from, const Extent& whole, Move move) {
-  const uint64_t bytes = std::min(whole.row_bytes, kPiece);
-  const uint64_t rows = std::min(whole.rows, kPiece / bytes);
-  const uint64_t slices = std::min(whole.slices, kPiece / bytes / rows);
+// Stops at the first failure of `move`, which returns a Status or a CUresult.
+template <typename Move>
+auto InPieces(const Place& to, const Place& from, const Extent& whole, uint64_t most, Move move) {
+  using Result = decltype(move(to, from, whole));
+  const uint64_t bytes = std::min(whole.row_bytes, most);
+  const uint64_t rows = std::min(whole.rows, most / bytes);
+  const uint64_t slices = std::min(whole.slices, most / bytes / rows);
   for (uint64_t z = 0; z < whole.slices; z += slices) {
     for (uint64_t y = 0; y < whole.rows; y += rows) {
       for (uint64_t x = 0; x < whole.row_bytes; x += bytes) {
         Place target = to, source = from;
         target.address += to.Offset(y, z) + x;
         source.address += from.Offset(y, z) + x;
-        RETURN_IF_ERROR(move(target, source,
-                             {std::min(bytes, whole.row_bytes - x), std::min(rows, whole.rows - y),
-                              std::min(slices, whole.slices - z)}));
+        const Extent piece{std::min(bytes, whole.row_bytes - x), std::min(rows, whole.rows - y),
+                           std::min(slices, whole.slices - z)};
+        if (Result result = move(target, source, piece); result != Result()) return result;
       }
     }
   }
-  return absl::OkStatus();
+  return Result();
 }
 
 void CopyOnHost(const Place& to, const Place& from, const Extent& extent) {
@@ -104,6 +116,11 @@ bool Overlap(const Place& to, const Place& from, const Extent& extent) {
          std::max(to.address, from.address) - std::min(to.address, from.address) < BytesOf(extent);
 }
 
+absl::StatusOr<Buffer> AllocateScratch(const Instance& instance, const Queue& queue,
+                                       uint64_t size) {
+  return MakingRoom(instance.device(), [&] { return instance.session().Allocate(size, queue); });
+}
+
 absl::Status CopyWithin(const Instance& instance, const Queue& queue, const Place& to,
                         const Place& from, const Extent& extent) {
   if (!to.IsPacked(extent) || !from.IsPacked(extent))
@@ -112,7 +129,7 @@ absl::Status CopyWithin(const Instance& instance, const Queue& queue, const Plac
   if (to.address == from.address) return absl::OkStatus();
   if (!Overlap(to, from, extent)) return queue.Copy(target, source);
   // The driver leaves the result of an overlap open, but does not refuse it.
-  ASSIGN_OR_RETURN(const Buffer buffer, instance.session().Allocate(source.size, queue));
+  ASSIGN_OR_RETURN(const Buffer buffer, AllocateScratch(instance, queue, source.size));
   RETURN_IF_ERROR(queue.Copy(buffer, source));
   return queue.Copy(target, buffer);
 }
@@ -123,7 +140,13 @@ struct Staging {
   // It takes the device memory that Run needs, as a host task must not wait for any.
   absl::Status Prepare(const Instance& instance, const Queue& queue) {
     if ((to.on_host() ? from : to).IsPacked(extent)) return absl::OkStatus();
-    ASSIGN_OR_RETURN(packed, instance.session().Allocate(std::min(BytesOf(extent), kPiece), queue));
+    absl::StatusOr<Buffer> scratch =
+        AllocateScratch(instance, queue, std::min(BytesOf(extent), kPiece));
+    if (!absl::IsResourceExhausted(scratch.status())) {
+      ASSIGN_OR_RETURN(packed, std::move(scratch));
+    } else {
+      piece_bytes = std::min(extent.row_bytes, kPiece);  // A single row has no gaps.
+    }
     return absl::OkStatus();
   }
 
@@ -135,14 +158,16 @@ struct Staging {
     if (to.IsPacked(extent) && from.IsPacked(extent))
       return queue.Write({to.address, BytesOf(extent)}, std::span(from.pointer(), BytesOf(extent)));
     std::vector<char> bytes;
-    return InPieces(
-        to, from, extent, [&](const Place& target, const Place& source, const Extent& piece) {
-          bytes.resize(BytesOf(piece));
-          CopyOnHost(Packed(bytes, piece), source, piece);
-          if (packed.size() == 0) return queue.Write({target.address, bytes.size()}, bytes);
-          RETURN_IF_ERROR(queue.Write({packed.address(), bytes.size()}, bytes));
-          return queue.Copy(target.pitched(), Packed(packed.address(), piece).pitched(), piece);
-        });
+    return InPieces(to, from, extent, piece_bytes,
+                    [&](const Place& target, const Place& source, const Extent& piece) {
+                      bytes.resize(BytesOf(piece));
+                      CopyOnHost(Packed(bytes, piece), source, piece);
+                      if (packed.size() == 0)
+                        return queue.Write({target.address, bytes.size()}, bytes);
+                      RETURN_IF_ERROR(queue.Write({packed.address(), bytes.size()}, bytes));
+                      return queue.Copy(target.pitched(), Packed(packed.address(), piece).pitched(),
+                                        piece);
+                    });
   }
 
   absl::Status Download(const Queue& queue) const {
@@ -150,7 +175,8 @@ struct Staging {
       return queue.Read({from.address, BytesOf(extent)}, std::span(to.pointer(), BytesOf(extent)));
     std::vector<char> bytes;
     return InPieces(
-        to, from, extent, [&](const Place& target, const Place& source, const Extent& piece) {
+        to, from, extent, piece_bytes,
+        [&](const Place& target, const Place& source, const Extent& piece) {
           bytes.resize(BytesOf(piece));
           const CUdeviceptr start = packed.size() != 0 ? packed.address() : source.address;
           if (packed.size() != 0)
@@ -164,6 +190,7 @@ struct Staging {
   Place to, from;
   Extent extent;
   Buffer packed;  // For a piece, if the session's side has gaps.
+  uint64_t piece_bytes = kPiece;
 };
 
 absl::Status Stage(const Instance& instance, const Queue& queue, const Place& to, const Place& from,
@@ -186,14 +213,12 @@ CUresult StageAndWait(const Place& to, const Place& from, const Extent& extent) 
 CUresult CopyAcrossContexts(const Place& to, const Place& from, const Extent& extent) {
   if (to.on_host() || from.on_host()) return StageAndWait(to, from, extent);
   std::vector<char> bytes;
-  CUresult result = CUDA_SUCCESS;
-  InPieces(to, from, extent, [&](const Place& target, const Place& source, const Extent& piece) {
-    bytes.resize(BytesOf(piece));
-    result = StageAndWait(Packed(bytes, piece), source, piece);
-    if (result == CUDA_SUCCESS) result = StageAndWait(target, Packed(bytes, piece), piece);
-    return result == CUDA_SUCCESS ? absl::OkStatus() : absl::CancelledError();
-  }).IgnoreError();
-  return result;
+  return InPieces(to, from, extent, kPiece,
+                  [&](const Place& target, const Place& source, const Extent& piece) {
+                    bytes.resize(BytesOf(piece));
+                    RETURN_IF_FAILED(StageAndWait(Packed(bytes, piece), source, piece));
+                    return StageAndWait(target, Packed(bytes, piece), piece);
+                  });
 }
 
 CUresult CopyIn(Stream* stream, Side target, Side source, Extent extent, Manner manner) {
@@ -212,9 +237,8 @@ CUresult CopyIn(Stream* stream, Side target, Side source, Extent extent, Manner 
       if (const Captures::Taken taken = captures.Defer(*stream, step)) return *taken;
     }
   }
-  const auto nothing = [](const Queue&) { return absl::OkStatus(); };
   const auto drain = [&] {
-    RETURN_IF_FAILED(stream->Submit(nothing));
+    RETURN_IF_FAILED(stream->SubmitNothing());
     return stream->Synchronize();
   };
 
@@ -270,6 +294,17 @@ CUresult CopyIn(Stream* stream, Side target, Side source, Extent extent, Manner 
   return result;
 }
 
+// For memory that the stream's session cannot name.
+CUresult FillByCopies(Stream* stream, const Place& to, uint32_t value, size_t unit,
+                      const Extent& extent) {
+  std::vector<char> pattern(std::min(BytesOf(extent), kPiece));
+  for (size_t i = 0; i < pattern.size(); i += unit) std::memcpy(&pattern[i], &value, unit);
+  return InPieces(to, to, extent, kPiece,
+                  [&](const Place& target, const Place&, const Extent& piece) {
+                    return CopyIn(stream, target, Packed(pattern, piece), piece, Manner::kBlocking);
+                  });
+}
+
 }  // namespace
 
 CUresult Copy(Side target, Side source, Extent extent, CUstream handle, Manner manner) {
@@ -288,7 +323,8 @@ CUresult Fill(Side target, uint32_t value, size_t unit, uint64_t width, uint64_t
   const Extent extent{width * unit, rows};
   Place to;
   RETURN_IF_FAILED(Locate(target, extent, &to));
-  if (!to.IsIn(stream->instance()) || to.pitch % unit != 0) return CUDA_ERROR_INVALID_VALUE;
+  if ((to.address | to.pitch) % unit != 0) return CUDA_ERROR_INVALID_VALUE;
+  if (!to.IsIn(stream->instance())) return FillByCopies(stream, to, value, unit, extent);
 
   if (manner == Manner::kBlocking && to.on_host())
     RETURN_IF_FAILED(ThisProcess().captures.Refuse(*stream));

@@ -104,16 +104,21 @@ absl::StatusOr<uint64_t> Number(const char* name) {
 
 }  // namespace
 
-CUresult ChooseVisible(const std::vector<DeviceInfo>& all, std::vector<DeviceInfo>* visible) {
+std::optional<std::string> VisibleDevices() {
   const char* list = secure_getenv("CUDA_VISIBLE_DEVICES");
+  return list != nullptr ? std::optional<std::string>(list) : std::nullopt;
+}
+
+CUresult ChooseVisible(const std::vector<DeviceInfo>& all, std::vector<DeviceInfo>* visible) {
+  const std::optional<std::string> list = VisibleDevices();
   // A private server has the variable too, and NVIDIA's driver there has applied it.
   const bool applied =
       Variable("OUTBOARD_SERVER") == "private" && !all.empty() && all[0].architecture != "cpu";
-  if (list == nullptr || applied) {
+  if (!list.has_value() || applied) {
     *visible = all;
   } else {
     std::vector<bool> chosen(all.size());
-    for (const absl::string_view word : absl::StrSplit(list, ',')) {
+    for (const absl::string_view word : absl::StrSplit(*list, ',')) {
       const std::optional<size_t> index = Identify(all, word);
       if (!index.has_value()) break;
       if (chosen[*index]) return CUDA_ERROR_INVALID_DEVICE;

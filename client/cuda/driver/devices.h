@@ -5,13 +5,18 @@
 
 #include <cuda.h>
 
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "outboard/session.h"
 
 namespace outboard::cuda {
 
-// As CUDA_VISIBLE_DEVICES says. It fails if there is none.
+// CUDA_VISIBLE_DEVICES, if it is set.
+std::optional<std::string> VisibleDevices();
+
+// As that says. It fails if there is none.
 CUresult ChooseVisible(const std::vector<DeviceInfo>& all, std::vector<DeviceInfo>* visible);
 
 DeviceInfo WithoutAbsentFeatures(DeviceInfo device);

@@ -1,4 +1,6 @@
 // What every exported function goes through. generate.py writes those functions.
+//
+// None is a cancellation point. To spare launches the cost, each place that calls one guards it.
 
 #ifndef OUTBOARD_CLIENT_CUDA_DRIVER_ENTRY_H_
 #define OUTBOARD_CLIENT_CUDA_DRIVER_ENTRY_H_

@@ -20,10 +20,18 @@ CUresult Record(CUevent handle, Stream& stream) {
   return CUDA_SUCCESS;
 }
 
+CUresult Synchronize(const Event& event) {
+  Instance& instance = event.instance();
+  const bool printed = instance.MayHavePrinted(0);
+  RETURN_IF_FAILED(instance.CheckWait(event.event.Synchronize()));
+  instance.PrintOutput(printed);
+  return CUDA_SUCCESS;
+}
+
 CUresult Wait(CUevent handle, Stream& stream) {
   Event* event = nullptr;
   RETURN_IF_FAILED(FindEvent(handle, &event));
-  if (&stream.instance() != &event->instance()) return api::EventSynchronize(handle);
+  if (&stream.instance() != &event->instance()) return Synchronize(*event);
   stream.NoteWait();
   return stream.Submit([&](const Queue& queue) { return queue.Wait(event->event); });
 }
@@ -90,11 +98,7 @@ CUresult api::EventSynchronize(CUevent handle) {
   Event* event = nullptr;
   RETURN_IF_FAILED(FindEvent(handle, &event));
   RETURN_IF_FAILED(ThisProcess().captures.CheckWait(*event));
-  Instance& instance = event->instance();
-  const bool printed = instance.MayHavePrinted(0);
-  RETURN_IF_FAILED(instance.CheckWait(event->event.Synchronize()));
-  instance.PrintOutput(printed);
-  return CUDA_SUCCESS;
+  return Synchronize(*event);
 }
 
 CUresult api::EventElapsedTime(float* milliseconds, CUevent start_handle, CUevent end_handle) {

@@ -14,43 +14,54 @@
 
 namespace outboard::cuda {
 
-// cuMemFree waits for all work, so unlike Outboard's pool this need not keep track of any. Safe
-// from many threads. Blocks are released outside the lock, as that calls the server.
+// cuMemFree waits for all work, and a program that frees in a stream has put all uses ahead of
+// that. So unlike Outboard's pool this need not keep track of any work. Safe from many threads.
+// Blocks are released outside the lock, as that calls the server.
 class FreedBlocks {
  public:
+  static constexpr uint64_t kAnyStream = 0;
+
   // What it keeps is lost to the device's other users, so that is a small share.
   explicit FreedBlocks(uint64_t device_bytes)
       : most_bytes_(std::min<uint64_t>(device_bytes / 32, 1 << 30)) {}
 
-  void Keep(Buffer buffer) {
+  // With a stream, only that one can have it again.
+  void Keep(Buffer buffer, uint64_t stream = kAnyStream) {
     constexpr size_t kMostBlocks = 8;
     if (buffer.size() > most_bytes_) return;
     std::vector<Buffer> surplus;
     const std::lock_guard lock(mutex_);
     bytes_ += buffer.size();
-    blocks_.push_back(std::move(buffer));
+    blocks_.push_back({std::move(buffer), stream});
     while (bytes_ > most_bytes_ || blocks_.size() > kMostBlocks)
       surplus.push_back(Remove(blocks_.begin()));
   }
 
   // Empty unless it has that size.
-  Buffer Take(uint64_t size) {
+  Buffer Take(uint64_t size, uint64_t stream) {
     const std::lock_guard lock(mutex_);
-    const auto found = std::ranges::find(blocks_, size, &Buffer::size);
+    const auto found = std::ranges::find_if(blocks_, [&](const Block& block) {
+      return block.buffer.size() == size && (block.stream == kAnyStream || block.stream == stream);
+    });
     return found != blocks_.end() ? Remove(found) : Buffer();
   }
 
   // Returns whether there were any.
   bool Release() {
-    std::vector<Buffer> all;
+    std::vector<Block> all;
     const std::lock_guard lock(mutex_);
     all.swap(blocks_);
     return std::exchange(bytes_, 0) > 0;
   }
 
  private:
-  Buffer Remove(std::vector<Buffer>::iterator place) {
-    Buffer buffer = std::move(*place);
+  struct Block {
+    Buffer buffer;
+    uint64_t stream;
+  };
+
+  Buffer Remove(std::vector<Block>::iterator place) {
+    Buffer buffer = std::move(place->buffer);
     blocks_.erase(place);
     bytes_ -= buffer.size();
     return buffer;
@@ -58,7 +69,7 @@ class FreedBlocks {
 
   const uint64_t most_bytes_;
   std::mutex mutex_;
-  std::vector<Buffer> blocks_;  // The oldest first.
+  std::vector<Block> blocks_;  // The oldest first.
   uint64_t bytes_ = 0;
 };
 

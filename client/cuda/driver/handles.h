@@ -58,6 +58,17 @@ class Handles {
     return slot == nullptr ? nullptr : Vacate(*slot);
   }
 
+  std::vector<std::shared_ptr<Object>> All() {
+    std::vector<std::shared_ptr<Object>> all;
+    const std::lock_guard lock(mutex_);
+    for (const std::vector<Slot>& chunk : owned_) {
+      for (const Slot& slot : chunk) {
+        if (slot.owner != nullptr) all.push_back(slot.owner);
+      }
+    }
+    return all;
+  }
+
   template <typename Predicate>
   void MoveIf(Predicate chosen, std::vector<std::shared_ptr<void>>& removed) {
     const std::lock_guard lock(mutex_);

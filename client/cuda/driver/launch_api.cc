@@ -178,6 +178,12 @@ CUresult LaunchIn(Stream& stream, CUfunction handle, const Options& options, voi
   return Submit(stream, *function, options, values);
 }
 
+[[gnu::noinline]] CUresult AwaitLaunch(Stream& stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  RETURN_IF_FAILED(ThisProcess().captures.Describe(stream, &status, nullptr));
+  return status == CU_STREAM_CAPTURE_STATUS_NONE ? stream.Synchronize() : CUDA_SUCCESS;
+}
+
 [[gnu::flatten]] CUresult Launch(CUfunction function, const Options& options, CUstream handle,
                                  void** values, void** extra) {
   Stream* stream = nullptr;
@@ -185,7 +191,7 @@ CUresult LaunchIn(Stream& stream, CUfunction handle, const Options& options, voi
   const CUresult result = LaunchIn(*stream, function, options, values, extra);
   // A graph must not come to lack a kernel.
   if (result != CUDA_SUCCESS) ThisProcess().captures.Refuse(*stream);
-  return result;
+  return result == CUDA_SUCCESS && ThisProcess().launches_block() ? AwaitLaunch(*stream) : result;
 }
 
 }  // namespace

@@ -1,7 +1,5 @@
 // Allocating, registering and freeing memory.
 
-#include <sys/mman.h>
-
 #include "client/cuda/driver/pool.h"
 #include "client/cuda/driver/stream.h"
 #include "cuda_api.inc.h"
@@ -12,28 +10,19 @@ namespace {
 
 using Kind = Range::Kind;
 
-template <typename Allocate>
-absl::StatusOr<Buffer> Reuse(Instance& instance, size_t size, Allocate allocate) {
-  if (Buffer freed = instance.freed_blocks().Take(size); freed.size() == size) return freed;
-  absl::StatusOr<Buffer> buffer = allocate();
-  if (absl::IsResourceExhausted(buffer.status()) && instance.freed_blocks().Release())
-    return allocate();
-  return buffer;
-}
-
 // `range` has all but the address.
 CUresult Keep(absl::StatusOr<Buffer>&& buffer, Range range, CUdeviceptr* address) {
   RETURN_IF_FAILED(range.instance->Check(buffer.status()));
   *address = range.address = buffer->address();
-  // Only a context whose server has gone can have the address still.
-  return ThisProcess().memory.Add(range, *std::move(buffer)) ? CUDA_SUCCESS
-                                                             : CUDA_ERROR_OUT_OF_MEMORY;
+  if (ThisProcess().memory.Add(range, *std::move(buffer))) return CUDA_SUCCESS;
+  SayOnce("a context that has lost its session still has the new memory's address; destroy it");
+  return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 // Outboard keeps the memory until queued work is done with it. But programs count on the driver's
-// wait, and on hearing of faults there. It has none for a pool's memory.
-CUresult Free(CUdeviceptr address, Kind kind, bool async = false) {
-  if (!async) RETURN_IF_FAILED(ThisProcess().captures.CheckUnsafeCall());
+// wait, and on hearing of faults there. It has none for a pool's memory, or in a stream.
+CUresult Free(CUdeviceptr address, Kind kind, Stream* stream = nullptr) {
+  if (stream == nullptr) RETURN_IF_FAILED(ThisProcess().captures.CheckUnsafeCall());
   std::optional<AddressMap::Entry> entry = ThisProcess().memory.Remove(address, kind);
   if (!entry.has_value()) {
     Instance* instance = nullptr;
@@ -43,7 +32,11 @@ CUresult Free(CUdeviceptr address, Kind kind, bool async = false) {
   if (entry->range.pool != nullptr) Pool::Return(entry->range.pool, entry->range.size);
   Instance& owner = *entry->range.instance;
   ThisProcess().borrowed.AwaitReturn(entry->range);
-  if (async || entry->range.pool != nullptr) return owner.error();
+  if (stream != nullptr && &stream->instance() == &owner) {
+    RETURN_IF_FAILED(stream->SubmitNothing());
+    owner.freed_blocks().Keep(std::move(entry->buffer), stream->id());
+  }
+  if (stream != nullptr || entry->range.pool != nullptr) return owner.error();
   RETURN_IF_FAILED(owner.SynchronizeIfBusy());
   if (kind == Kind::kDevice) owner.freed_blocks().Keep(std::move(entry->buffer));
   return CUDA_SUCCESS;
@@ -61,7 +54,7 @@ CUresult CheckNotCapturing(const Stream& stream) {
 CUresult api::MemGetInfo(size_t* free, size_t* total) {
   Instance* instance = nullptr;
   RETURN_IF_FAILED(CurrentInstance(&instance));
-  instance->freed_blocks().Release();
+  ThisProcess().ReleaseFreedBlocks(instance->device());
   const absl::StatusOr<uint64_t> bytes = instance->session().AvailableMemory();
   RETURN_IF_FAILED(instance->Check(bytes.status()));
   AnswerIfAsked(free, std::min(*bytes, instance->memory_bytes()));
@@ -74,8 +67,7 @@ CUresult api::MemAlloc(CUdeviceptr* address, size_t size) {
   RETURN_IF_FAILED(CurrentInstance(&instance));
   if (address == nullptr || size == 0) return CUDA_ERROR_INVALID_VALUE;
   RETURN_IF_FAILED(ThisProcess().captures.CheckUnsafeCall());
-  return Keep(Reuse(*instance, size, [&] { return instance->session().Allocate(size); }),
-              {.size = size, .instance = instance}, address);
+  return Keep(instance->Allocate(size), {.size = size, .instance = instance}, address);
 }
 
 CUresult api::MemAllocPitch(CUdeviceptr* address, size_t* pitch, size_t width, size_t height,
@@ -93,7 +85,7 @@ CUresult api::MemAllocPitch(CUdeviceptr* address, size_t* pitch, size_t width, s
 }
 
 // Note: The context keeps the last eight blocks for reuse, up to 1 GiB and a 32nd of its memory. It
-// gives them up when an allocation fails, or the program asks what is free.
+// gives them up when a call finds no room, the program asks what is free, or it trims a pool.
 CUresult api::MemFree(CUdeviceptr address) {
   return address == 0 ? CUDA_SUCCESS : Free(address, Kind::kDevice);
 }
@@ -110,8 +102,7 @@ CUresult api::MemAllocFromPoolAsync(CUdeviceptr* address, size_t size, CUmemoryP
   if (&pool->device != &instance.device())
     return NotSupported("allocating from another device's pool");
   if (size == 0) return Answer(address, 0);
-  absl::StatusOr<Buffer> buffer =
-      Reuse(instance, size, [&] { return instance.session().Allocate(size, stream->queue()); });
+  absl::StatusOr<Buffer> buffer = instance.Allocate(size, stream);
   if (buffer.ok() && !pool->Take(size)) return CUDA_ERROR_OUT_OF_MEMORY;
   return Keep(std::move(buffer), {.size = size, .instance = &instance, .pool = handle}, address);
 }
@@ -122,13 +113,14 @@ CUresult api::MemAllocAsync(CUdeviceptr* address, size_t size, CUstream handle) 
   return MemAllocFromPoolAsync(address, size, stream->instance().device().pool, handle);
 }
 
-// Note: Calls refuse the address at once, and the memory is reused once all work that is queued is
-// done. The caller waits for its queued copies from or to registered memory.
+// Note: Calls refuse the address at once. The block is kept as by `cuMemFree`, for that stream. Any
+// other memory is reused once all work that is queued is done, and an allocation on a full device
+// waits for that. The caller waits for its queued copies from or to registered memory.
 CUresult api::MemFreeAsync(CUdeviceptr address, CUstream handle) {
   Stream* stream = nullptr;
   RETURN_IF_FAILED(FindStream(handle, &stream));
   RETURN_IF_FAILED(CheckNotCapturing(*stream));
-  return address == 0 ? CUDA_SUCCESS : Free(address, Kind::kDevice, /*async=*/true);
+  return address == 0 ? CUDA_SUCCESS : Free(address, Kind::kDevice, stream);
 }
 
 // Note: Only its own context's kernels can use it. It is never write-combined.
@@ -170,9 +162,7 @@ CUresult api::MemHostRegister(void* pointer, size_t size, unsigned flags) {
       (flags & ~(kMapping | CU_MEMHOSTREGISTER_PORTABLE)) != 0)
     return CUDA_ERROR_INVALID_VALUE;
   if ((flags & kMapping) != 0) return NotSupported("a device mapping of registered memory");
-  // It does nothing, but fails if a page is not mapped.
-  if (const uint64_t lead = address % PageSize();
-      msync(static_cast<char*>(pointer) - lead, size + lead, MS_ASYNC) != 0)
+  if (ThisProcess().IsInDeviceWindow(address) || !IsMapped(address, size))
     return CUDA_ERROR_INVALID_VALUE;
   AddressMap& memory = ThisProcess().memory;
   if (const auto known = memory.Find(address);

@@ -7,6 +7,7 @@
 #include <fstream>
 #include <span>
 
+#include "proto/base/threads.h"
 #include "proto/image/image.h"
 
 namespace outboard::cuda {
@@ -31,6 +32,7 @@ CUresult ReadImage(const char* path, std::string* image) {
   if (error) return CUDA_ERROR_FILE_NOT_FOUND;
   if (ToResult(image::CheckSize(size)) != CUDA_SUCCESS) return CUDA_ERROR_INVALID_IMAGE;
   image->resize(size);
+  const Uncancellable uncancellable;
   return std::ifstream(path).read(image->data(), std::ssize(*image)) ? CUDA_SUCCESS
                                                                      : CUDA_ERROR_FILE_NOT_FOUND;
 }
@@ -40,8 +42,10 @@ CUresult Module::Load(Instance& instance, std::string_view image, const std::str
   const auto began = std::chrono::steady_clock::now();
   const outboard_module_options settings = options.get(name);
   outboard_module* made = nullptr;
-  const absl::Status status = outboard::internal::ToStatus(outboard_module_load(
-      instance.session().get(), image.data(), image.size(), &settings, OUTBOARD_FOREVER, &made));
+  const absl::Status status = MakingRoom(instance.device(), [&] {
+    return outboard::internal::ToStatus(outboard_module_load(
+        instance.session().get(), image.data(), image.size(), &settings, OUTBOARD_FOREVER, &made));
+  });
   outboard::Module loaded(made);
   options.Report(status, loaded.log(), began);
   if (const CUresult result = instance.Check(status); result != CUDA_SUCCESS) {
@@ -75,7 +79,8 @@ CUresult Module::ListSymbols(std::vector<std::string>* symbols) const {
 CUresult Module::GetFunction(const std::string& symbol, CUfunction* function) {
   const std::lock_guard lock(mutex_);
   if (!functions_.contains(symbol)) {
-    absl::StatusOr<Kernel> kernel = module_.GetKernel(symbol);
+    absl::StatusOr<Kernel> kernel =
+        MakingRoom(instance_.device(), [&] { return module_.GetKernel(symbol); });
     // Outboard also takes C++ names, and refuses one that fits several kernels.
     if (kernel.ok() ? kernel->info().symbol != symbol
                     : absl::IsInvalidArgument(kernel.status()) && CudaError(kernel.status()) == 0) {

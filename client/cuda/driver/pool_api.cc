@@ -118,10 +118,12 @@ CUresult api::MemPoolSetAttribute(CUmemoryPool handle, CUmemPool_attribute attri
   return CUDA_SUCCESS;
 }
 
-// A pool holds nothing that it could give back.
+// A pool holds nothing itself, but its device's contexts may.
 CUresult api::MemPoolTrimTo(CUmemoryPool handle, size_t) {
   Pool* pool = nullptr;
-  return FindPool(handle, &pool);
+  RETURN_IF_FAILED(FindPool(handle, &pool));
+  ThisProcess().ReleaseFreedBlocks(pool->device);
+  return CUDA_SUCCESS;
 }
 
 CUresult api::MemPoolGetAccess(CUmemAccess_flags* flags, CUmemoryPool handle,

@@ -9,6 +9,8 @@
 #include "client/cuda/driver/devices.h"
 #include "client/cuda/driver/pool.h"
 #include "client/cuda/driver/stream.h"
+#include "proto/base/host.h"
+#include "proto/base/threads.h"
 
 // By this, a worker that looks for the driver knows to pass this library over.
 extern "C" [[gnu::visibility("default")]] const char outboard_drop_in = 0;
@@ -38,6 +40,13 @@ void Reserve(CUdeviceptr address, uint64_t size) {
 
 }  // namespace
 
+bool IsMapped(uint64_t address, uint64_t size) {
+  const Uncancellable uncancellable;
+  const uint64_t lead = address % PageSize();
+  // It does nothing, but fails if a page is not mapped.
+  return msync(reinterpret_cast<void*>(address - lead), size + lead, MS_ASYNC) == 0;
+}
+
 Process& internal::MakeProcess() {
   auto made = std::make_unique<Process>();
   Process* first = nullptr;
@@ -60,6 +69,7 @@ absl::Status Process::Connect(Deadline deadline) {
   absl::StatusOr<Server> server = Server::Connect("", deadline);
   if (!server.ok()) return server.status();
   server_ = std::make_shared<const Server>(*std::move(server));
+  visible_at_connect_ = VisibleDevices();
   return absl::OkStatus();
 }
 
@@ -88,10 +98,11 @@ CUresult Process::Initialize() {
     SayOnce(std::string(options.status().message()));
     return CUDA_ERROR_INVALID_VALUE;
   }
-  const absl::Status connected = host_ != nullptr ? absl::OkStatus() : Connect();
+  const bool reached = host_ != nullptr && visible_at_connect_ == VisibleDevices();
+  const absl::Status connected = reached ? absl::OkStatus() : Connect();
   absl::StatusOr<std::vector<DeviceInfo>> all = connected.ok() ? server_->ListDevices() : connected;
   // The server that was reached before may have been replaced.
-  if (!all.ok() && host_ != nullptr && Connect().ok()) all = server_->ListDevices();
+  if (!all.ok() && reached && Connect().ok()) all = server_->ListDevices();
   if (ToResult(all.status()) != CUDA_SUCCESS) {
     if (IsSet("OUTBOARD_EXPLAIN") && !IsVerbose())
       SayOnce("there is no device: " + std::string(all.status().message()));
@@ -101,6 +112,7 @@ CUresult Process::Initialize() {
   std::vector<DeviceInfo> visible;
   RETURN_IF_FAILED(ChooseVisible(*all, &visible));
   options_ = *std::move(options);
+  launches_block_ = IsSet("CUDA_LAUNCH_BLOCKING");
   Reserve(visible.front().window_base, visible.front().window_size);
   for (DeviceInfo& info : visible) {
     Device& device = devices_.emplace_back();
@@ -136,32 +148,43 @@ absl::StatusOr<Session> Process::OpenSession(const Device& device) {
 }
 
 void Process::Retire(std::shared_ptr<Instance> instance) {
-  if (calls_ > 1) {
+  if (calls_[0] + calls_[1] > 1) {
     if (const absl::StatusOr<SessionInfo> info = instance->session().Describe(); info.ok())
       server()->KillSession(info->id).IgnoreError();
   }
   const std::lock_guard lock(mutex_);
-  instance->TakeParts(retired_parts_);
-  retired_.push_back(std::move(instance));
+  Retired& retired = retired_.emplace_back(Retired{.instance = std::move(instance), .era = era_});
   has_retired_ = true;
+  retired.instance->TakeParts(retired.parts);
 }
 
 void Process::DestroyRetired() {
-  std::vector<std::shared_ptr<Instance>> instances;
-  std::vector<std::shared_ptr<void>> parts;
+  if (CallsOf(era_ + 1) != 0) return;
+  std::list<Retired> done;  // It is destroyed outside the lock.
   const std::lock_guard lock(mutex_);
-  // A call that has begun since may have found what has been retired since.
-  if (calls_ != 0) return;
-  // Calls that were under way may have added parts, which a new call may just have found.
   try {
-    for (const std::shared_ptr<Instance>& instance : retired_) instance->TakeParts(retired_parts_);
-  } catch (const std::bad_alloc&) {
-    return;
+    for (; !retired_.empty() && CallsOf(era_ + 1) == 0; ++era_) {
+      // Calls that were under way may have added parts, which later calls may have found. Those
+      // take another two eras to end.
+      for (Retired& each : retired_) {
+        if (era_ == each.era + 1) each.instance->TakeParts(each.parts);
+      }
+      while (!retired_.empty() && era_ == retired_.front().era + 3)
+        done.splice(done.end(), retired_, retired_.begin());
+    }
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next call tries again.
   }
-  if (calls_ != 0) return;
-  instances.swap(retired_);
-  parts.swap(retired_parts_);
-  has_retired_ = false;
+  has_retired_ = !retired_.empty();
+}
+
+bool Process::ReleaseFreedBlocks(const Device& device) {
+  bool any = false;
+  for (const std::shared_ptr<Context>& context : contexts.All()) {
+    Instance* const instance = context->instance();
+    if (instance != nullptr && &context->device() == &device)
+      any |= instance->freed_blocks().Release();
+  }
+  return any;
 }
 
 bool Process::IsFirstTime(std::string_view text) {

@@ -9,12 +9,15 @@
 #include <cuda.h>
 #include <sys/single_threaded.h>
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <deque>
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -65,23 +68,27 @@ class Process {
   // Lasts for each call of the program's.
   class Call {
    public:
-    explicit Call(Process& process) : process_(process) { Count(1); }
+    explicit Call(Process& process) : process_(process), calls_(process.CallsOf(process.era_)) {
+      Count(1);
+    }
     Call(const Call&) = delete;
     [[gnu::always_inline]] ~Call() {
-      if (Count(-1) == 0 && process_.has_retired_) process_.DestroyRetired();
+      Count(-1);
+      if (process_.has_retired_) process_.DestroyRetired();
     }
 
    private:
     // Two locked instructions are a twentieth of a launch.
-    int Count(int change) {
-      std::atomic<int>& calls = process_.calls_;
-      if (__libc_single_threaded == 0) return calls += change;
-      const int count = calls.load(std::memory_order_relaxed) + change;
-      calls.store(count, std::memory_order_relaxed);
-      return count;
+    void Count(int change) {
+      if (__libc_single_threaded == 0) {
+        calls_ += change;
+      } else {
+        calls_.store(calls_.load(std::memory_order_relaxed) + change, std::memory_order_relaxed);
+      }
     }
 
     Process& process_;
+    std::atomic<int>& calls_;
   };
 
   CUresult Initialize();
@@ -96,13 +103,17 @@ class Process {
     const DeviceInfo& info = devices_.front().info;
     return address - info.window_base < info.window_size;
   }
+  bool launches_block() const { return launches_block_; }
   CUresult FindDevice(CUdevice ordinal, Device** device);
   const SessionOptions& session_options() const { return options_; }
   absl::StatusOr<Session> OpenSession(const Device& device);
 
   // A context can be reset while other threads are in calls that use it. So its parts are destroyed
-  // only once no call is left, and its session, if that may take a while, is ended now.
+  // only once those have ended, and its session, if that may take a while, is ended now.
   void Retire(std::shared_ptr<Instance> instance);
+
+  // Gives up the blocks that contexts keep for reuse. Returns whether there were any.
+  bool ReleaseFreedBlocks(const Device& device);
 
   bool IsFirstTime(std::string_view text);
 
@@ -122,23 +133,34 @@ class Process {
   Captures captures;
 
  private:
+  struct Retired {
+    std::shared_ptr<Instance> instance;
+    std::vector<std::shared_ptr<void>> parts;
+    uint64_t era;
+  };
+
   absl::Status Connect(Deadline deadline = {});
   std::shared_ptr<const Server> server();
+  std::atomic<int>& CallsOf(uint64_t era) { return calls_[era % 2]; }
   void DestroyRetired();
 
   std::mutex start_mutex_;
   std::atomic<bool> initialized_ = false;
   std::shared_ptr<const Server> server_;
+  std::optional<std::string> visible_at_connect_;  // A private server keeps what it started with.
   Host described_;
   std::atomic<const Host*> host_ = nullptr;
   SessionOptions options_;
+  bool launches_block_ = false;
   std::deque<Device> devices_;
 
   std::mutex mutex_;
-  std::atomic<int> calls_ = 0;
+  // A call counts in the era in which it begins, and a new era begins only once the last but one
+  // has no call left. So any call ends within two eras, however the threads' calls overlap.
+  std::atomic<uint64_t> era_ = 0;
+  std::array<std::atomic<int>, 2> calls_ = {};
   std::atomic<bool> has_retired_ = false;
-  std::vector<std::shared_ptr<Instance>> retired_;
-  std::vector<std::shared_ptr<void>> retired_parts_;
+  std::list<Retired> retired_;  // The oldest first.
   std::set<std::string, std::less<>> said_;
 };
 
@@ -152,8 +174,12 @@ struct Thread {
   CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
   std::map<std::string, outboard_tensor_map> tensor_maps;
   std::vector<outboard_argument> arguments;  // Reused, so that a launch allocates nothing.
+  uint64_t last_mapped_page = UINT64_MAX;    // Of a copy. It saves a system call.
   const void* caller = nullptr;              // Of cuGetExportTable.
 };
+
+// Whether this process has something at each page of the range.
+bool IsMapped(uint64_t address, uint64_t size);
 
 namespace internal {
 

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "client/cuda/answer.h"
 #include "client/cuda/print.h"
 
@@ -15,6 +16,12 @@ namespace outboard::cuda {
 
 // The driver's own code, if the failure was the driver's.
 CUresult ToResult(const absl::Status& status);
+
+inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
+template <typename T>
+const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
+  return result.status();
+}
 
 // "CUDA_ERROR_NOT_FOUND", say, or null if cuda.h has no such result.
 const char* NameOf(int result);

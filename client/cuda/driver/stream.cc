@@ -104,11 +104,21 @@ CUresult Stream::Synchronize() {
   return CUDA_SUCCESS;
 }
 
-CUresult Stream::Query() {
-  RETURN_IF_FAILED(OrderForWait());
+CUresult Stream::QueryOwnWork() {
   const absl::StatusOr<bool> done = queue_.Query();
   RETURN_IF_FAILED(instance_.CheckWait(done.status()));
   return *done ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+// Unlike a wait it queues nothing, as a queue may be full.
+CUresult Stream::Query() {
+  if (kind_ == Kind::kLegacy && instance_.blocking_work != followed_) {
+    const std::lock_guard lock(instance_.order_mutex);
+    for (Stream* other : instance_.blocking_streams) {
+      if (other->work_ != other->work_followed_by_legacy_) RETURN_IF_FAILED(other->QueryOwnWork());
+    }
+  }
+  return QueryOwnWork();
 }
 
 CUresult Stream::SubmitToHost(HostTask task) {

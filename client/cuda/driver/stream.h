@@ -64,6 +64,11 @@ class Stream : public std::enable_shared_from_this<Stream> {
     return Submit<std::unique_lock<FairMutex>>(work);
   }
 
+  // It takes its place in the order of the legacy and blocking streams all the same.
+  CUresult SubmitNothing() {
+    return Submit([](const Queue&) { return absl::OkStatus(); });
+  }
+
   // Call it after submitting a kernel that may print.
   void NotePrinter();
 
@@ -97,6 +102,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   }
   CUresult FollowOthers();
   CUresult OrderForWait();
+  CUresult QueryOwnWork();
   absl::Status MarkEnd();
   absl::Status Follow(Stream& other);
   void RunHostTasks();

@@ -3,8 +3,6 @@
 #ifndef OUTBOARD_CLIENT_SRC_API_BOUNDARY_H_
 #define OUTBOARD_CLIENT_SRC_API_BOUNDARY_H_
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <cstring>
 #include <exception>
@@ -17,6 +15,7 @@
 #include "outboard/outboard.h"
 #include "proto/base/enum.h"
 #include "proto/base/status.h"
+#include "proto/base/threads.h"
 #include "proto/base/time.h"
 
 namespace outboard::client {
@@ -60,17 +59,6 @@ inline absl::Status CheckHandleIn(const Session& session, const SessionHandle* h
 }
 
 inline Time DeadlineOf(int64_t timeout_ns) { return In(std::chrono::nanoseconds(timeout_ns)); }
-
-// pthread_cancel would unwind through our locks and sockets, and end the process. It takes effect
-// after the call instead.
-class Uncancellable {
- public:
-  Uncancellable() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
-  ~Uncancellable() { pthread_setcancelstate(before_, nullptr); }
-
- private:
-  int before_ = 0;
-};
 
 template <typename Body>
 outboard_code Run(Body body) noexcept {

@@ -293,6 +293,83 @@ SCENARIO(TwoContexts) {
   CALL(cuMemFree(here));
 }
 
+SCENARIO(FillsOfOthersMemory) {
+  const Setup setup;
+  const CUdeviceptr words = Upload(Words(6)), large = Upload(Words(3'000'000));
+  Words registered(4096);
+  void* pinned = nullptr;
+  MUST(cuMemHostAlloc(&pinned, 16, CU_MEMHOSTALLOC_PORTABLE));
+  MUST(cuMemHostRegister(registered.data(), 8192, CU_MEMHOSTREGISTER_PORTABLE));
+  CUcontext other = nullptr;
+  MUST(cuCtxCreate(&other, nullptr, 0, 0));
+  CALL(cuMemsetD8(words, 1, 3));
+  CALL(cuMemsetD16(words + 1, 1, 1));
+  CALL(cuMemsetD2D16Async(words + 8, 8, 2, 2, 2, nullptr));
+  CALL(cuMemsetD32(large + 4, 3, 2'999'998));
+  CALL(cuMemsetD32(AddressOf(pinned), 4, 4));
+  CALL(cuMemsetD32(AddressOf(registered.data()), 5, 2));
+  MUST(cuCtxSynchronize());
+  SHOW(Download(words, 6));
+  SHOW(Checksum(Download(large, 3'000'000)));
+  SHOW(static_cast<uint32_t*>(pinned)[3]);
+  SHOW(Words(registered.begin(), registered.begin() + 3));
+}
+
+SCENARIO(PeerCopies) {
+  const Setup setup;
+  const CUdeviceptr here = Upload({1, 2, 3, 4, 5});
+  CUstream stream = NewStream();
+  CUcontext other = nullptr;
+  MUST(cuCtxCreate(&other, nullptr, 0, 0));
+  const CUdeviceptr there = Upload(Words(5));
+  CALL(cuMemcpyPeer(there, nullptr, here, setup.context, 4));
+  CALL(cuMemcpyPeer(there + 4, other, here + 4, nullptr, 4));
+  CALL(cuMemcpyPeer(there + 8, setup.context, here + 8, other, 4));
+  MUST(cuCtxPopCurrent(nullptr));
+  MUST(cuCtxPopCurrent(nullptr));
+  CALL(cuMemcpyPeer(there + 12, other, here + 12, setup.context, 4));
+  CALL(cuMemcpyPeerAsync(there + 16, other, here + 16, setup.context, 4, stream));
+  MUST(cuStreamSynchronize(stream));
+  MUST(cuCtxSetCurrent(other));
+  SHOW(Download(there, 5));
+}
+
+SCENARIO(AnothersEventBesideCapture) {
+  const Setup setup;
+  CUevent event = NewEvent();
+  CUstream capturing = NewStream();
+  MUST(cuEventRecord(event, nullptr));
+  CUcontext other = nullptr;
+  CUgraph graph = nullptr;
+  MUST(cuCtxCreate(&other, nullptr, 0, 0));
+  CUstream waiting = NewStream();
+  MUST(cuStreamBeginCapture(capturing, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  CALL(cuStreamWaitEvent(waiting, event, 0));
+  CALL(cuStreamEndCapture(capturing, &graph));
+}
+
+SCENARIO(BlockingLaunches) {
+  setenv("CUDA_LAUNCH_BLOCKING", "1", 1);
+  const Setup setup;
+  CUfunction mix = setup["mix"];
+  CUstream stream = NewStream();
+  CUgraph graph = nullptr;
+  const CUdeviceptr word = Upload({1});
+  MUST(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  CALL(Launch(mix, {}, stream, word, 1));
+  CALL(cuStreamEndCapture(stream, &graph));
+  CALL(Launch(mix, {}, stream, word, 2));
+  SHOW(Download(word));
+  CALL(Launch(mix, {}, stream, CUdeviceptr{16}, 1));
+}
+
+SCENARIO(DevicesHiddenLate) {
+  int version = 0;
+  MUST(cuDriverGetVersion(&version));
+  setenv("CUDA_VISIBLE_DEVICES", "", 1);
+  CALL(cuInit(0));
+}
+
 SCENARIO(Limits) {
   const Setup setup;
   size_t value = 0;

@@ -95,6 +95,7 @@ SCENARIO(HostMemory) {
   CALL(cuMemHostUnregister(words.data() + 1));
   CALL(cuMemHostUnregister(words.data()));
   CALL(cuMemHostRegister(PointerTo(4096), 4096, 0));
+  CALL(cuMemHostRegister(PointerTo(Upload({0}) + (64 << 20)), 4096, 0));
 }
 
 SCENARIO(Pointers) {

@@ -50,20 +50,6 @@ SCENARIO(OwnDevices) {
   }
 }
 
-SCENARIO(OwnFreedBlocks) {
-  const Setup setup;
-  CUdeviceptr first = 0, again = 0;
-  size_t free = 0;
-  MUST(cuMemGetInfo(&free, nullptr));
-  MUST(cuMemAlloc(&first, 16 << 20));
-  MUST(cuMemsetD32(first, 7, 1));
-  MUST(cuMemFree(first));
-  MUST(cuMemAlloc(&again, 16 << 20));
-  SHOW(Download(again));
-  MUST(cuMemFree(again));
-  CALL(cuMemAlloc(&again, free - (8 << 20)));
-}
-
 SCENARIO(OwnFaultAndReset) {
   const Setup setup;
   CUfunction mix = setup["mix"];
@@ -182,6 +168,11 @@ SCENARIO(OwnLoss) {
   AwaitTheTest();
   CALL(cuCtxSynchronize());
   CALL(cuCtxSynchronize());
+  // The lost context still holds its memory.
+  CUcontext beside = nullptr;
+  MUST(cuCtxCreate(&beside, nullptr, 0, 0));
+  SHOW(Compute());
+  MUST(cuCtxDestroy(beside));
   ResetAndCompute();
 }
 
@@ -224,6 +215,20 @@ SCENARIO(OwnAddresses) {
   CALL(cuMemcpy(AddressOf(&word), freed, 4));
   SHOW(mmap(PointerTo(freed), 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE,
             -1, 0) == MAP_FAILED);
+}
+
+SCENARIO(OwnGlobalFromKernel) {
+  const Setup setup;
+  const CUdeviceptr out = Upload({0, 0});
+  CUdeviceptr table = 0;
+  uint32_t word = 0;
+  MUST(Launch(setup["find_table"], {}, nullptr, out));
+  MUST(cuMemcpyDtoH(&table, out, sizeof table));
+  CALL(cuMemcpy(AddressOf(&word), table + 4, 4));
+  size_t size = 0;
+  MUST(cuModuleGetGlobal(nullptr, &size, setup.module, "table"));
+  CALL(cuMemcpy(AddressOf(&word), table + 4, 4));
+  SHOW(word);
 }
 
 SCENARIO(OwnOverlapAndLateFree) {

@@ -1,9 +1,14 @@
 // What the drop-in must see to itself, as its callbacks, staged copies and legacy stream are not
 // the driver's. test_drop_in.py says what these must print.
 
+#include <pthread.h>
+
 #include <atomic>
 #include <chrono>
+#include <filesystem>
+#include <memory>
 #include <thread>
+#include <utility>
 
 #include "tests/compat/scenarios/scenario.h"
 
@@ -173,6 +178,84 @@ SCENARIO(OwnCallbackAmongBusyThreads) {
   SHOW(gave_up.load());
 }
 
+SCENARIO(OwnQueryBesideFullQueue) {
+  const Setup setup;
+  const CUdeviceptr word = Upload({0});
+  CUfunction mix = setup["mix"];
+  CUstream held = NewStream(CU_STREAM_DEFAULT);
+  std::atomic<int> launches = 0;
+  std::jthread filler;
+  const HostGate gate(held);
+  filler = std::jthread([&](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); ++launches) MUST(Launch(mix, {}, held, word, 1));
+  });
+  for (int before = 0; launches == 0 || std::exchange(before, launches) != launches;)
+    std::this_thread::sleep_for(100ms);
+  filler.request_stop();
+  CALL(cuStreamQuery(nullptr));
+  SHOW(gate.passed());
+}
+
+SCENARIO(OwnCancelledThread) {
+  static CUdeviceptr word = 0;
+  const Setup setup;
+  CUstream stream = NewStream();
+  Words host(1);
+  word = Upload({7});
+  MUST(cuMemHostRegister(host.data(), 4, 0));
+  Delay(stream);
+  MUST(cuMemcpyDtoHAsync(host.data(), word, 4, stream));
+  static CUresult results[3];
+  std::thread([&] {
+    Words other(1);
+    CUmodule module = nullptr;
+    MUST(cuCtxSetCurrent(setup.context));
+    pthread_cancel(pthread_self());
+    results[0] = cuMemFree(word);
+    results[1] = cuModuleLoad(&module, ModulePath().c_str());
+    results[2] = cuMemHostRegister(other.data(), 4, 0);
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, nullptr);
+  }).join();
+  for (const CUresult result : results) CALL(result);
+}
+
+// Some other thread is always in a call: first in one long wait, and then in waits that overlap.
+SCENARIO(OwnContextsBesideCalls) {
+  const Setup setup;
+  const auto live = [](int lives) {
+    for (int life = 0; life < lives; ++life) {
+      CUcontext context = nullptr;
+      MUST(cuCtxCreate(&context, nullptr, 0, 0));
+      Upload(Words(1 << 18));
+      MUST(cuCtxDestroy(context));
+    }
+  };
+  // A wait that lasts until this is destroyed.
+  struct Wait {
+    Wait() : stream(NewStream()) {
+      MUST(cuLaunchHostFunc(
+          stream, [](void* flag) { static_cast<std::atomic<bool>*>(flag)->wait(false); }, &over));
+      thread = std::jthread([this] { MUST(cuStreamSynchronize(stream)); });
+      std::this_thread::sleep_for(20ms);
+    }
+    ~Wait() {
+      over = true;
+      over.notify_all();
+    }
+    CUstream stream;
+    std::atomic<bool> over = false;
+    std::jthread thread;
+  };
+  const auto descriptors = [] {
+    return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/fd"));
+  };
+  auto wait = std::make_unique<Wait>();
+  const auto before = descriptors();
+  live(14);
+  for (int i = 0; i < 8; ++i) wait = std::make_unique<Wait>();
+  SHOW(descriptors() - before);
+}
+
 SCENARIO(OwnManyStreamsWithCallbacks) {
   const Setup setup;
   std::atomic<int> calls = 0;
@@ -183,28 +266,6 @@ SCENARIO(OwnManyStreamsWithCallbacks) {
     MUST(cuStreamSynchronize(stream));
   }
   SHOW(calls.load());
-}
-
-SCENARIO(OwnStagedRowsOnAFullDevice) {
-  constexpr size_t kPitch = 8192, kWidth = 8000, kRows = 6000;
-  const Setup setup;
-  CUdeviceptr rows = 0, rest = 0;
-  size_t free = 0;
-  MUST(cuMemAlloc(&rows, kPitch * kRows));
-  MUST(cuMemGetInfo(&free, nullptr));
-  MUST(cuMemAlloc(&rest, free - (20 << 20)));
-  Words host(kWidth * kRows / 4, 9);
-  MUST(cuMemHostRegister(host.data(), kWidth * kRows, 0));
-  const CUDA_MEMCPY2D copy = {.srcMemoryType = CU_MEMORYTYPE_HOST,
-                              .srcHost = host.data(),
-                              .dstMemoryType = CU_MEMORYTYPE_DEVICE,
-                              .dstDevice = rows,
-                              .dstPitch = kPitch,
-                              .WidthInBytes = kWidth,
-                              .Height = kRows};
-  CALL(cuMemcpy2DAsync(&copy, NewStream()));
-  CALL(cuCtxSynchronize());
-  SHOW(Download(rows + kPitch * (kRows - 1)));
 }
 
 SCENARIO(OwnCopyBesideCallback) {

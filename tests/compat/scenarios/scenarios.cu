@@ -21,6 +21,8 @@ extern "C" __global__ void count(unsigned* counter) { atomicAdd(counter, 1u); }
 
 extern "C" __global__ void scale_table() { table[threadIdx.x] *= factor; }
 
+extern "C" __global__ void find_table(unsigned** address) { *address = table; }
+
 extern "C" __global__ void mixed(char letter, double real, short small, double* sum) {
   *sum = letter + real + small;
 }

@@ -1,0 +1,100 @@
+// The blocks that the drop-in keeps, and what it does on a full device. test_drop_in.py says what
+// these must print, and sets a memory limit.
+
+#include "tests/compat/scenarios/scenario.h"
+
+namespace outboard::scenario {
+namespace {
+
+constexpr size_t kBlock = 16 << 20;
+
+void FillTheDevice() {
+  CUdeviceptr address = 0;
+  for (size_t size = 1 << 30; size >= 256; size /= 2) {
+    while (cuMemAlloc(&address, size) == CUDA_SUCCESS) {
+    }
+  }
+}
+
+SCENARIO(OwnFreedBlocks) {
+  const Setup setup;
+  CUdeviceptr first = 0, again = 0;
+  size_t free = 0;
+  MUST(cuMemGetInfo(&free, nullptr));
+  MUST(cuMemAlloc(&first, kBlock));
+  MUST(cuMemsetD32(first, 7, 1));
+  MUST(cuMemFree(first));
+  MUST(cuMemAlloc(&again, kBlock));
+  SHOW(Download(again));
+  MUST(cuMemFree(again));
+  CALL(cuMemAlloc(&again, free - kBlock / 2));
+}
+
+SCENARIO(OwnFreedBlockOnAFullDevice) {
+  const Setup setup;
+  const CUdeviceptr words = Upload(Counting(4));
+  CUdeviceptr block = 0;
+  MUST(cuMemAlloc(&block, kBlock));
+  FillTheDevice();
+  MUST(cuMemFree(block));
+  CALL(cuMemcpyDtoD(words + 4, words, 12));  // It takes a buffer.
+  SHOW(Download(words, 4));
+}
+
+SCENARIO(OwnBlocksFreedInAStream) {
+  const Setup setup;
+  CUstream stream = NewStream(), held = NewStream();
+  Gate gate(setup);
+  CUdeviceptr first = 0, other = 0, again = 0;
+  MUST(cuMemAllocAsync(&first, kBlock, stream));
+  gate.Close(held);
+  MUST(cuMemFreeAsync(first, stream));
+  MUST(cuMemAllocAsync(&other, kBlock, held));
+  SHOW(other == first);
+  MUST(cuMemAlloc(&other, kBlock));
+  SHOW(other == first);
+  MUST(cuMemAllocAsync(&again, kBlock, stream));
+  SHOW(again == first);
+  CALL(cuStreamQuery(held));
+  gate.Open();
+}
+
+SCENARIO(OwnStagedRowsOnAFullDevice) {
+  constexpr size_t kPitch = 8192, kWidth = 8000, kRows = 6000;
+  const Setup setup;
+  CUdeviceptr rows = 0, rest = 0;
+  size_t free = 0;
+  MUST(cuMemAlloc(&rows, kPitch * kRows));
+  MUST(cuMemGetInfo(&free, nullptr));
+  MUST(cuMemAlloc(&rest, free - (20 << 20)));
+  Words host(kWidth * kRows / 4, 9);
+  MUST(cuMemHostRegister(host.data(), kWidth * kRows, 0));
+  CUDA_MEMCPY2D copy = {.srcMemoryType = CU_MEMORYTYPE_HOST,
+                        .srcHost = host.data(),
+                        .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+                        .dstDevice = rows,
+                        .dstPitch = kPitch,
+                        .WidthInBytes = kWidth,
+                        .Height = kRows};
+  CALL(cuMemcpy2DAsync(&copy, NewStream()));
+  CALL(cuCtxSynchronize());
+  SHOW(Download(rows + kPitch * (kRows - 1)));
+
+  FillTheDevice();
+  const Words up = Counting(6);
+  Words down(6);
+  copy.srcHost = up.data(), copy.WidthInBytes = 8, copy.Height = 3;
+  CALL(cuMemcpy2D(&copy));
+  copy = {.srcMemoryType = CU_MEMORYTYPE_DEVICE,
+          .srcDevice = rows + 4,
+          .srcPitch = kPitch,
+          .dstMemoryType = CU_MEMORYTYPE_HOST,
+          .dstHost = down.data(),
+          .WidthInBytes = 8,
+          .Height = 3};
+  CALL(cuMemcpy2D(&copy));
+  SHOW(down);
+}
+
+}  // namespace
+}  // namespace outboard::scenario
