@@ -1,4 +1,4 @@
-"""Draws the report of `outboard bench --json`: speed against native, and copies by their size."""
+"""Draws reports of `outboard bench --json`: speed against native, and copies by their size."""
 
 import argparse
 import json
@@ -57,17 +57,18 @@ def draw_copies(axes: Axes, metrics: list[dict[str, Any]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("report", type=Path)
+    parser.add_argument("reports", type=Path, nargs="+", help="of one device")
     parser.add_argument("image", type=Path, help="its suffix picks the format: .svg or .png")
     arguments = parser.parse_args()
-    report = json.loads(arguments.report.read_text())
+    reports = [json.loads(path.read_text()) for path in arguments.reports]
+    metrics = [metric for report in reports for metric in report["metrics"]]
 
     mpl.rcParams.update({"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "outboard"})
     figure = Figure(figsize=(11, 5.5), layout="constrained")
-    figure.suptitle(report["device"]["name"], parse_math=False)
+    figure.suptitle(reports[0]["device"]["name"], parse_math=False)
     grid = figure.add_gridspec(1, 2, width_ratios=[5, 4])
-    draw_speeds(figure.add_subplot(grid[0]), report["metrics"])
-    draw_copies(figure.add_subplot(grid[1]), report["metrics"])
+    draw_speeds(figure.add_subplot(grid[0]), metrics)
+    draw_copies(figure.add_subplot(grid[1]), metrics)
     figure.savefig(arguments.image, metadata={"Date": None})
 
 

@@ -157,9 +157,12 @@ def test_all_sides_come_to_the_same_solution(metrics):
 
 def test_the_report_can_be_plotted(report, metrics, program, tmp_path):
     pytest.importorskip("matplotlib")
-    (tmp_path / "report.json").write_text(json.dumps(report))
+    halves = [tmp_path / "copies.json", tmp_path / "rest.json"]
+    for path in halves:
+        own = [m for m in report["metrics"] if ("sizes" in m["id"]) == (path.stem == "copies")]
+        path.write_text(json.dumps({**report, "metrics": own}))
     plot = Path(__file__).with_name("plot.py")
-    program(sys.executable)(plot, tmp_path / "report.json", tmp_path / "plot.svg")
+    program(sys.executable)(plot, *halves, tmp_path / "plot.svg")
     image = (tmp_path / "plot.svg").read_text()
     assert metrics["random_50"]["title"] in image
     assert "32 KiB" in image
