@@ -148,8 +148,7 @@ inline CUresult CurrentInstance(Instance** instance) {
 template <typename Attempt>
 auto MakingRoom(const Device& device, Attempt attempt) {
   auto result = attempt();
-  if (absl::IsResourceExhausted(StatusOf(result)) && ThisProcess().ReleaseFreedBlocks(device))
-    return attempt();
+  if (FoundNoRoom(result) && ThisProcess().ReleaseFreedBlocks(device)) return attempt();
   return result;
 }
 

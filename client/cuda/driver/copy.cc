@@ -142,10 +142,10 @@ struct Staging {
     if ((to.on_host() ? from : to).IsPacked(extent)) return absl::OkStatus();
     absl::StatusOr<Buffer> scratch =
         AllocateScratch(instance, queue, std::min(BytesOf(extent), kPiece));
-    if (!absl::IsResourceExhausted(scratch.status())) {
-      ASSIGN_OR_RETURN(packed, std::move(scratch));
-    } else {
+    if (FoundNoRoom(scratch)) {
       piece_bytes = std::min(extent.row_bytes, kPiece);  // A single row has no gaps.
+    } else {
+      ASSIGN_OR_RETURN(packed, std::move(scratch));
     }
     return absl::OkStatus();
   }
