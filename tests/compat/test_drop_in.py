@@ -55,7 +55,9 @@ def test_a_private_server_passes_the_drop_in_over(serverless, command):
     assert outcomes(result.stdout)[:2] == ["ok", "33"]
 
 
-def test_a_private_server_follows_cuda_visible_devices_as_it_is_at_init(serverless, root):
+def test_a_private_server_follows_cuda_visible_devices_as_it_is_at_init(serverless, root, driver):
+    if driver != "gpu":
+        pytest.skip("only NVIDIA's driver reads the variable")
     scenario = [root / "bin/outboard-scenarios", "DevicesHiddenLate", ""]
     result = serverless("--server", "private", "exec", "--", *scenario)
     assert outcomes(result.stdout) == ["NO_DEVICE"]
@@ -133,6 +135,32 @@ def test_a_freed_block_stands_in_no_copys_way(outboard, command):
 def test_a_block_freed_in_a_stream_is_reused_at_once_and_only_there(outboard, command):
     result = outboard("exec", "--memory-limit", "1 GiB", *command("BlocksFreedInAStream"))
     assert outcomes(result.stdout) == ["0", "0", "1", "NOT_READY"]
+
+
+def test_a_free_in_the_legacy_stream_orders_the_blocking_ones(outboard, command):
+    result = outboard("exec", "--memory-limit", "1 GiB", *command("BlockFreedInTheLegacyStream"))
+    assert outcomes(result.stdout) == ["2"]
+
+
+def test_only_a_release_threshold_keeps_a_block_past_a_wait_for_the_context(outboard, command):
+    result = outboard("exec", "--memory-limit", "1 GiB", *command("ReleaseThreshold"))
+    assert outcomes(result.stdout) == ["0", "7"]
+
+
+def test_two_threads_both_get_the_room_of_a_freed_block(outboard, command):
+    result = outboard("exec", "--memory-limit", "1 GiB", *command("TwoThreadsNeedRoom"))
+    assert outcomes(result.stdout) == ["ok"]
+
+
+@pytest.mark.parametrize("sizes", [(4, 4, 2**24), (2**24, 4, 4)])
+def test_allocates_beside_a_context_whose_session_was_ended(start_server, command, sizes):
+    server = start_server("--spare-workers", 0)
+    with server.outboard.start("exec", *command("LostNeighbour"), *sizes) as process:
+        process.stdout.readline()
+        lost = max(server.status()["sessions"], key=lambda session: session["device_bytes"])
+        server.outboard("kill", lost["id"])
+        output, errors = process.communicate("\n")
+    assert (outcomes(output), errors) == (3 * ["ok"], "")
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,12 @@ class AddressMap {
     return std::move(spare_.mapped());
   }
 
+  bool Overlaps(CUdeviceptr address, uint64_t size) const {
+    const std::lock_guard lock(mutex_);
+    const auto next = entries_.upper_bound(address);
+    return next != entries_.end() && next->second.range.address < address + size;
+  }
+
   // Of the highest range of this kind, or 0.
   CUdeviceptr EndOf(Range::Kind kind) const {
     const std::lock_guard lock(mutex_);

@@ -20,9 +20,6 @@ CUresult Instance::Open(Context& context, std::shared_ptr<Instance>* instance) {
     return ToResult(session.status());
   }
   const auto made = std::make_shared<Instance>(context, *std::move(session));
-  // The program may hold addresses that the server takes to be free, of a session that has ended.
-  RETURN_IF_FAILED(made->Check(outboard_session_set_address_hint(
-      made->session().get(), process.memory.EndOf(Range::Kind::kDevice))));
   RETURN_IF_FAILED(Stream::Create(*made, Stream::Kind::kLegacy, &made->legacy_stream_));
   *instance = made;
   return CUDA_SUCCESS;
@@ -39,9 +36,21 @@ absl::StatusOr<Buffer> Instance::Allocate(uint64_t size, const Stream* stream) {
   Buffer freed =
       freed_blocks_.Take(size, stream != nullptr ? stream->id() : FreedBlocks::kAnyStream);
   if (freed.size() == size) return freed;
-  return MakingRoom(device(), [&] {
-    return stream != nullptr ? session_.Allocate(size, stream->queue()) : session_.Allocate(size);
-  });
+  // The server reuses the addresses of a session that has ended, whose context may still be there.
+  const AddressMap& memory = ThisProcess().memory;
+  for (int large = 0;;) {
+    absl::StatusOr<Buffer> buffer = MakingRoom(device(), [&] {
+      return stream != nullptr ? session_.Allocate(size, stream->queue()) : session_.Allocate(size);
+    });
+    if (!buffer.ok() || !memory.Overlaps(buffer->address(), size)) return buffer;
+    outboard_session_set_address_hint(session_.get(), memory.EndOf(Range::Kind::kDevice));
+    if (size <= kLargestPooled) {
+      const std::lock_guard lock(shunned_mutex_);
+      shunned_.push_back(*std::move(buffer));
+    } else if (++large == 2) {
+      return absl::ResourceExhaustedError("a lost context has all addresses that are free");
+    }
+  }
 }
 
 void Instance::Close() {
@@ -90,6 +99,7 @@ CUresult Instance::Synchronize() {
   const absl::Status status = session_.Synchronize();
   --synchronizing_;
   RETURN_IF_FAILED(CheckWait(status));
+  freed_blocks_.ReleaseIf([](FreedBlocks::Terms terms) { return terms.until_wait; });
   PrintOutput(printed);
   return CUDA_SUCCESS;
 }

@@ -19,6 +19,9 @@
 
 namespace outboard::cuda {
 
+// A session carves blocks up to this size out of its pool.
+inline constexpr uint64_t kLargestPooled = 4 << 20;
+
 // Safe from many threads.
 class Instance : public std::enable_shared_from_this<Instance> {
  public:
@@ -74,6 +77,8 @@ class Instance : public std::enable_shared_from_this<Instance> {
 
   // For ordering with the legacy stream: see stream.h.
   std::mutex order_mutex;
+  // A change takes both locks. The first may be held while a queue is full, and the second never.
+  std::mutex list_mutex;
   std::vector<Stream*> blocking_streams;
   std::atomic<uint64_t> blocking_work = 0;
 
@@ -93,6 +98,8 @@ class Instance : public std::enable_shared_from_this<Instance> {
   std::atomic<int> synchronizing_ = 0;
   std::atomic<uint64_t> printer_ = 0;
   std::mutex output_mutex_;
+  std::mutex shunned_mutex_;
+  std::vector<Buffer> shunned_;  // Their addresses are taken, and the pool would offer them again.
 };
 
 // It is never destroyed, as any thread's stack may have it. Safe from many threads.
@@ -147,9 +154,13 @@ inline CUresult CurrentInstance(Instance** instance) {
 // For whatever takes device memory. `attempt` returns a Status or a StatusOr.
 template <typename Attempt>
 auto MakingRoom(const Device& device, Attempt attempt) {
+  Process& process = ThisProcess();
+  const uint64_t releases = process.releases();
   auto result = attempt();
-  if (FoundNoRoom(result) && ThisProcess().ReleaseFreedBlocks(device)) return attempt();
-  return result;
+  if (!FoundNoRoom(result)) return result;
+  process.ReleaseFreedBlocks(device);
+  if (process.releases() == releases) return result;
+  return attempt();
 }
 
 // Finds something that belongs to an instance, and fails after a fault there.

@@ -12,8 +12,8 @@
 namespace outboard::cuda {
 namespace {
 
-// What goes through a buffer at a time. The session's pool has blocks of this size.
-constexpr uint64_t kPiece = 4 * kMiB;
+// What goes through a buffer at a time.
+constexpr uint64_t kPiece = kLargestPooled;
 
 // A side, with what is known of its memory.
 struct Place : Side {
@@ -116,11 +116,6 @@ bool Overlap(const Place& to, const Place& from, const Extent& extent) {
          std::max(to.address, from.address) - std::min(to.address, from.address) < BytesOf(extent);
 }
 
-absl::StatusOr<Buffer> AllocateScratch(const Instance& instance, const Queue& queue,
-                                       uint64_t size) {
-  return MakingRoom(instance.device(), [&] { return instance.session().Allocate(size, queue); });
-}
-
 absl::Status CopyWithin(const Instance& instance, const Queue& queue, const Place& to,
                         const Place& from, const Extent& extent) {
   if (!to.IsPacked(extent) || !from.IsPacked(extent))
@@ -129,7 +124,9 @@ absl::Status CopyWithin(const Instance& instance, const Queue& queue, const Plac
   if (to.address == from.address) return absl::OkStatus();
   if (!Overlap(to, from, extent)) return queue.Copy(target, source);
   // The driver leaves the result of an overlap open, but does not refuse it.
-  ASSIGN_OR_RETURN(const Buffer buffer, AllocateScratch(instance, queue, source.size));
+  ASSIGN_OR_RETURN(const Buffer buffer, MakingRoom(instance.device(), [&] {
+                     return instance.session().Allocate(source.size, queue);
+                   }));
   RETURN_IF_ERROR(queue.Copy(buffer, source));
   return queue.Copy(target, buffer);
 }
@@ -141,7 +138,7 @@ struct Staging {
   absl::Status Prepare(const Instance& instance, const Queue& queue) {
     if ((to.on_host() ? from : to).IsPacked(extent)) return absl::OkStatus();
     absl::StatusOr<Buffer> scratch =
-        AllocateScratch(instance, queue, std::min(BytesOf(extent), kPiece));
+        instance.session().Allocate(std::min(BytesOf(extent), kPiece), queue);
     if (FoundNoRoom(scratch)) {
       piece_bytes = std::min(extent.row_bytes, kPiece);  // A single row has no gaps.
     } else {

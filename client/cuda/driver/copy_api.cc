@@ -136,8 +136,7 @@ CUresult api::Memcpy3DPeerAsync(const CUDA_MEMCPY3D_PEER* copy, CUstream stream)
   return Copy3D(copy, stream, kAsync);
 }
 
-// Note: Like any fill of registered memory or of another context's, it is done by copies, and
-// waits.
+// Note: Any fill of registered memory, or of another context's, waits and cannot be captured.
 CUresult api::MemsetD8(CUdeviceptr to, unsigned char value, size_t count) {
   return Set(to, 0, value, count, 1, nullptr, kBlocking);
 }

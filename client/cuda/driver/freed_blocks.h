@@ -25,14 +25,18 @@ class FreedBlocks {
   explicit FreedBlocks(uint64_t device_bytes)
       : most_bytes_(std::min<uint64_t>(device_bytes / 32, 1 << 30)) {}
 
-  // With a stream, only that one can have it again.
-  void Keep(Buffer buffer, uint64_t stream = kAnyStream) {
+  struct Terms {
+    uint64_t stream = kAnyStream;  // The one that can have it again.
+    bool until_wait = false;       // For the context.
+  };
+
+  void Keep(Buffer buffer, Terms terms) {
     constexpr size_t kMostBlocks = 8;
     if (buffer.size() > most_bytes_) return;
     std::vector<Buffer> surplus;
     const std::lock_guard lock(mutex_);
     bytes_ += buffer.size();
-    blocks_.push_back({std::move(buffer), stream});
+    blocks_.push_back({std::move(buffer), terms});
     while (bytes_ > most_bytes_ || blocks_.size() > kMostBlocks)
       surplus.push_back(Remove(blocks_.begin()));
   }
@@ -41,23 +45,27 @@ class FreedBlocks {
   Buffer Take(uint64_t size, uint64_t stream) {
     const std::lock_guard lock(mutex_);
     const auto found = std::ranges::find_if(blocks_, [&](const Block& block) {
-      return block.buffer.size() == size && (block.stream == kAnyStream || block.stream == stream);
+      return block.buffer.size() == size &&
+             (block.terms.stream == kAnyStream || block.terms.stream == stream);
     });
     return found != blocks_.end() ? Remove(found) : Buffer();
   }
 
   // Returns whether there were any.
-  bool Release() {
-    std::vector<Block> all;
+  template <typename Predicate>
+  bool ReleaseIf(Predicate chosen) {
+    std::vector<Buffer> released;
     const std::lock_guard lock(mutex_);
-    all.swap(blocks_);
-    return std::exchange(bytes_, 0) > 0;
+    for (auto end = std::ssize(blocks_); end > 0; --end) {
+      if (chosen(blocks_[end - 1].terms)) released.push_back(Remove(blocks_.begin() + end - 1));
+    }
+    return !released.empty();
   }
 
  private:
   struct Block {
     Buffer buffer;
-    uint64_t stream;
+    Terms terms;
   };
 
   Buffer Remove(std::vector<Block>::iterator place) {

@@ -14,9 +14,8 @@ using Kind = Range::Kind;
 CUresult Keep(absl::StatusOr<Buffer>&& buffer, Range range, CUdeviceptr* address) {
   RETURN_IF_FAILED(range.instance->Check(buffer.status()));
   *address = range.address = buffer->address();
-  if (ThisProcess().memory.Add(range, *std::move(buffer))) return CUDA_SUCCESS;
-  SayOnce("a context that has lost its session still has the new memory's address; destroy it");
-  return CUDA_ERROR_OUT_OF_MEMORY;
+  return ThisProcess().memory.Add(range, *std::move(buffer)) ? CUDA_SUCCESS
+                                                             : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 // Outboard keeps the memory until queued work is done with it. But programs count on the driver's
@@ -34,11 +33,13 @@ CUresult Free(CUdeviceptr address, Kind kind, Stream* stream = nullptr) {
   ThisProcess().borrowed.AwaitReturn(entry->range);
   if (stream != nullptr && &stream->instance() == &owner) {
     RETURN_IF_FAILED(stream->SubmitNothing());
-    owner.freed_blocks().Keep(std::move(entry->buffer), stream->id());
+    owner.freed_blocks().Keep(
+        std::move(entry->buffer),
+        {.stream = stream->id(), .until_wait = !Pool::Retains(entry->range.pool)});
   }
   if (stream != nullptr || entry->range.pool != nullptr) return owner.error();
   RETURN_IF_FAILED(owner.SynchronizeIfBusy());
-  if (kind == Kind::kDevice) owner.freed_blocks().Keep(std::move(entry->buffer));
+  if (kind == Kind::kDevice) owner.freed_blocks().Keep(std::move(entry->buffer), {});
   return CUDA_SUCCESS;
 }
 
@@ -113,9 +114,10 @@ CUresult api::MemAllocAsync(CUdeviceptr* address, size_t size, CUstream handle) 
   return MemAllocFromPoolAsync(address, size, stream->instance().device().pool, handle);
 }
 
-// Note: Calls refuse the address at once. The block is kept as by `cuMemFree`, for that stream. Any
-// other memory is reused once all work that is queued is done, and an allocation on a full device
-// waits for that. The caller waits for its queued copies from or to registered memory.
+// Note: Calls refuse the address at once. The block is kept as by `cuMemFree`, but only for that
+// stream, and only until a wait for the context unless its pool has a release threshold. Any other
+// memory is reused once all work that is queued is done, and an allocation on a full device waits
+// for that. The caller waits for its queued copies from or to registered memory.
 CUresult api::MemFreeAsync(CUdeviceptr address, CUstream handle) {
   Stream* stream = nullptr;
   RETURN_IF_FAILED(FindStream(handle, &stream));

@@ -36,6 +36,14 @@ struct Pool {
     pool->used -= bytes;
   }
 
+  // Whether the program has asked it to keep freed memory.
+  static bool Retains(CUmemoryPool handle) {
+    const std::shared_ptr<Pool> pool = ThisProcess().pools.Share(handle);
+    if (pool == nullptr) return false;
+    const std::lock_guard lock(pool->mutex);
+    return pool->attributes[CU_MEMPOOL_ATTR_RELEASE_THRESHOLD] != 0;
+  }
+
   Device& device;
   const uint64_t max_size;  // 0 for no limit.
 

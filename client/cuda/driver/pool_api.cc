@@ -29,8 +29,8 @@ bool IsSwitch(int attribute) {
 
 }  // namespace
 
-// Note: Only of device memory that is not shared. A pool keeps count, but holds no memory beyond
-// what is in use.
+// Note: Only of device memory that is not shared. A pool only counts what is in use, and not
+// the blocks that `cuMemFreeAsync` keeps.
 CUresult api::MemPoolCreate(CUmemoryPool* handle, const CUmemPoolProps* properties) {
   if (handle == nullptr || properties == nullptr) return CUDA_ERROR_INVALID_VALUE;
   Device* device = nullptr;
@@ -102,7 +102,7 @@ CUresult api::MemPoolGetAttribute(CUmemoryPool handle, CUmemPool_attribute attri
                          : Answer(static_cast<cuuint64_t*>(value), pool->attributes[which]);
 }
 
-// Note: The policies are kept, but Outboard decides when memory is reused and given back.
+// Note: The policies are kept, but memory is reused and given back as `cuMemFreeAsync` says.
 CUresult api::MemPoolSetAttribute(CUmemoryPool handle, CUmemPool_attribute attribute, void* value) {
   Pool* pool = nullptr;
   RETURN_IF_FAILED(FindPool(handle, &pool));

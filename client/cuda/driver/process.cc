@@ -177,14 +177,13 @@ void Process::DestroyRetired() {
   has_retired_ = !retired_.empty();
 }
 
-bool Process::ReleaseFreedBlocks(const Device& device) {
-  bool any = false;
+void Process::ReleaseFreedBlocks(const Device& device) {
+  const std::lock_guard lock(release_mutex_);
   for (const std::shared_ptr<Context>& context : contexts.All()) {
     Instance* const instance = context->instance();
-    if (instance != nullptr && &context->device() == &device)
-      any |= instance->freed_blocks().Release();
+    if (instance == nullptr || &context->device() != &device) continue;
+    if (instance->freed_blocks().ReleaseIf([](FreedBlocks::Terms) { return true; })) ++releases_;
   }
-  return any;
 }
 
 bool Process::IsFirstTime(std::string_view text) {

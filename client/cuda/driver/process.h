@@ -112,8 +112,10 @@ class Process {
   // only once those have ended, and its session, if that may take a while, is ended now.
   void Retire(std::shared_ptr<Instance> instance);
 
-  // Gives up the blocks that contexts keep for reuse. Returns whether there were any.
-  bool ReleaseFreedBlocks(const Device& device);
+  // Gives up the blocks that contexts keep for reuse, or waits for the thread that is doing so.
+  void ReleaseFreedBlocks(const Device& device);
+  // It grows whenever that has made room.
+  uint64_t releases() const { return releases_; }
 
   bool IsFirstTime(std::string_view text);
 
@@ -153,6 +155,9 @@ class Process {
   SessionOptions options_;
   bool launches_block_ = false;
   std::deque<Device> devices_;
+
+  std::mutex release_mutex_;
+  std::atomic<uint64_t> releases_ = 0;
 
   std::mutex mutex_;
   // A call counts in the era in which it begins, and a new era begins only once the last but one

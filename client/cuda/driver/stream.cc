@@ -1,5 +1,6 @@
 #include "client/cuda/driver/stream.h"
 
+#include "absl/cleanup/cleanup.h"
 #include "proto/base/status.h"
 #include "proto/base/threads.h"
 
@@ -27,7 +28,7 @@ CUresult Stream::Create(Instance& instance, Kind kind, std::shared_ptr<Stream>* 
   RETURN_IF_FAILED(instance.Check(queue.status()));
   *stream = std::make_shared<Stream>(instance, kind, *std::move(queue));
   if (kind == Kind::kBlocking) {
-    const std::lock_guard lock(instance.order_mutex);
+    const std::scoped_lock lock(instance.order_mutex, instance.list_mutex);
     instance.blocking_streams.push_back(stream->get());
   }
   return CUDA_SUCCESS;
@@ -35,9 +36,13 @@ CUresult Stream::Create(Instance& instance, Kind kind, std::shared_ptr<Stream>* 
 
 void Stream::Leave() {
   ThisProcess().captures.Leave(*this);
+  instance_.freed_blocks().ReleaseIf([&](FreedBlocks::Terms terms) { return terms.stream == id_; });
   if (kind_ != Kind::kBlocking) return;
   const std::lock_guard lock(instance_.order_mutex);
-  std::erase(instance_.blocking_streams, this);
+  const absl::Cleanup unlist = [&] {
+    const std::lock_guard list_lock(instance_.list_mutex);
+    std::erase(instance_.blocking_streams, this);
+  };
   if (work_ == work_followed_by_legacy_) return;
   instance_.legacy_stream().MarkEnd().IgnoreError();
   instance_.legacy_stream().Follow(*this).IgnoreError();
@@ -113,7 +118,7 @@ CUresult Stream::QueryOwnWork() {
 // Unlike a wait it queues nothing, as a queue may be full.
 CUresult Stream::Query() {
   if (kind_ == Kind::kLegacy && instance_.blocking_work != followed_) {
-    const std::lock_guard lock(instance_.order_mutex);
+    const std::lock_guard lock(instance_.list_mutex);
     for (Stream* other : instance_.blocking_streams) {
       if (other->work_ != other->work_followed_by_legacy_) RETURN_IF_FAILED(other->QueryOwnWork());
     }

@@ -118,7 +118,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   // Under the instance's `order_mutex`.
   outboard::Event end_;
   uint64_t work_before_end_ = 0;
-  uint64_t work_followed_by_legacy_ = 0;
+  std::atomic<uint64_t> work_followed_by_legacy_ = 0;  // A query reads it without.
 
   FairMutex submit_mutex_;
   std::mutex tasks_mutex_;

@@ -1,6 +1,9 @@
 // The blocks that the drop-in keeps, and what it does on a full device. test_drop_in.py says what
 // these must print, and sets a memory limit.
 
+#include <chrono>
+#include <thread>
+
 #include "tests/compat/scenarios/scenario.h"
 
 namespace outboard::scenario {
@@ -57,6 +60,71 @@ SCENARIO(OwnBlocksFreedInAStream) {
   SHOW(again == first);
   CALL(cuStreamQuery(held));
   gate.Open();
+}
+
+// The second stream follows the first only by way of the free in the legacy stream.
+SCENARIO(OwnBlockFreedInTheLegacyStream) {
+  const Setup setup;
+  CUstream first = NewStream(CU_STREAM_DEFAULT), second = NewStream(CU_STREAM_DEFAULT);
+  Gate gate(setup);
+  CUdeviceptr block = 0;
+  MUST(cuMemAllocAsync(&block, kBlock, first));
+  gate.Close(first);
+  MUST(cuMemsetD32Async(block, 1, 1, first));
+  MUST(cuMemFreeAsync(block, nullptr));
+  MUST(cuMemAllocAsync(&block, kBlock, nullptr));
+  MUST(cuMemsetD32Async(block, 2, 1, second));
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  gate.Open();
+  SHOW(Download(block));
+}
+
+// A block comes back cleared once the server has had it.
+SCENARIO(OwnReleaseThreshold) {
+  const Setup setup;
+  CUmemoryPool pool = nullptr;
+  MUST(cuDeviceGetDefaultMemPool(&pool, 0));
+  for (cuuint64_t threshold : {cuuint64_t{0}, cuuint64_t{UINT64_MAX}}) {
+    CUdeviceptr block = 0;
+    MUST(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold));
+    MUST(cuMemAllocAsync(&block, kBlock, nullptr));
+    MUST(cuMemsetD32(block, 7, 1));
+    MUST(cuMemFreeAsync(block, nullptr));
+    MUST(cuCtxSynchronize());
+    MUST(cuMemAllocAsync(&block, kBlock, nullptr));
+    SHOW(Download(block));
+  }
+}
+
+SCENARIO(OwnTwoThreadsNeedRoom) {
+  const Setup setup;
+  CUdeviceptr block = 0;
+  MUST(cuMemAlloc(&block, 2 * kBlock));
+  FillTheDevice();
+  for (int round = 0; round < 20; ++round) {
+    MUST(cuMemFree(block));
+    CUdeviceptr parts[2];
+    const auto take = [&](CUdeviceptr* part) {
+      MUST(cuCtxSetCurrent(setup.context));
+      MUST(cuMemAlloc(part, kBlock / 2));
+    };
+    { const std::jthread one(take, &parts[0]), two(take, &parts[1]); }
+    for (const CUdeviceptr part : parts) MUST(cuMemFree(part));
+    MUST(cuMemAlloc(&block, 2 * kBlock));
+  }
+  CALL(cuMemFree(block));
+}
+
+// The test ends the first context's session meanwhile.
+SCENARIO(OwnLostNeighbour) {
+  const Setup lost;
+  CUdeviceptr address = 0;
+  for (const size_t size : {size_t{4}, size_t{4}, kBlock}) MUST(cuMemAlloc(&address, size));
+  CUcontext other = nullptr;
+  MUST(cuCtxCreate(&other, nullptr, 0, 0));
+  Report("waiting", "");
+  std::getchar();
+  for (const std::string& size : Arguments()) CALL(cuMemAlloc(&address, std::stoul(size)));
 }
 
 SCENARIO(OwnStagedRowsOnAFullDevice) {

@@ -184,7 +184,7 @@ SCENARIO(OwnQueryBesideFullQueue) {
   CUfunction mix = setup["mix"];
   CUstream held = NewStream(CU_STREAM_DEFAULT);
   std::atomic<int> launches = 0;
-  std::jthread filler;
+  std::jthread filler, waiter;
   const HostGate gate(held);
   filler = std::jthread([&](const std::stop_token& stop) {
     for (; !stop.stop_requested(); ++launches) MUST(Launch(mix, {}, held, word, 1));
@@ -192,6 +192,11 @@ SCENARIO(OwnQueryBesideFullQueue) {
   for (int before = 0; launches == 0 || std::exchange(before, launches) != launches;)
     std::this_thread::sleep_for(100ms);
   filler.request_stop();
+  waiter = std::jthread([&] {
+    MUST(cuCtxSetCurrent(setup.context));
+    MUST(cuStreamSynchronize(nullptr));
+  });
+  std::this_thread::sleep_for(50ms);
   CALL(cuStreamQuery(nullptr));
   SHOW(gate.passed());
 }
@@ -233,8 +238,13 @@ SCENARIO(OwnContextsBesideCalls) {
   // A wait that lasts until this is destroyed.
   struct Wait {
     Wait() : stream(NewStream()) {
-      MUST(cuLaunchHostFunc(
-          stream, [](void* flag) { static_cast<std::atomic<bool>*>(flag)->wait(false); }, &over));
+      const auto hold = [](void* data) {
+        Wait& self = *static_cast<Wait*>(data);
+        self.started = true;
+        self.started.notify_all();
+        self.over.wait(false);
+      };
+      MUST(cuLaunchHostFunc(stream, hold, this));
       thread = std::jthread([this] { MUST(cuStreamSynchronize(stream)); });
       std::this_thread::sleep_for(20ms);
     }
@@ -243,7 +253,7 @@ SCENARIO(OwnContextsBesideCalls) {
       over.notify_all();
     }
     CUstream stream;
-    std::atomic<bool> over = false;
+    std::atomic<bool> started = false, over = false;
     std::jthread thread;
   };
   const auto descriptors = [] {
@@ -252,7 +262,10 @@ SCENARIO(OwnContextsBesideCalls) {
   auto wait = std::make_unique<Wait>();
   const auto before = descriptors();
   live(14);
-  for (int i = 0; i < 8; ++i) wait = std::make_unique<Wait>();
+  for (int i = 0; i < 8; ++i) {
+    wait->started.wait(false);  // Callbacks run one at a time, so the next must not get ahead.
+    wait = std::make_unique<Wait>();
+  }
   SHOW(descriptors() - before);
 }
 
