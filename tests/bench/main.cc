@@ -23,6 +23,7 @@
 #include "proto/base/host.h"
 #include "proto/base/status.h"
 #include "proto/base/text.h"
+#include "tests/bench/processes.h"
 #include "tests/bench/report.h"
 #include "tests/bench/side.h"
 #include "tests/bench/spares.h"
@@ -204,27 +205,58 @@ bool Has(const Report& report, const char* workload) {
   return std::ranges::count(report.workloads, workload, &Workload::name) > 0;
 }
 
+// The last side's worker may still be ending, and a spare starting.
+absl::Status AwaitQuiet(const Server& server, const Report& report) {
+  RETURN_IF_ERROR(
+      AwaitSpares(report.plan, [&] { return CountSpares(server, report.device.index); }));
+  std::this_thread::sleep_for(ScaleOf(report.plan).settle);
+  return absl::OkStatus();
+}
+
+constexpr std::array<const char*, 4> kSides = {kNative, kRing, kDropIn, kGrpc};
+
+// What ran before may decide which cores a process gets, and the ring and the drop-in are close.
+auto SidesInTurn(size_t turn) {
+  auto sides = kSides;
+  if (turn % 2 == 1) std::swap(sides[1], sides[2]);
+  return sides;
+}
+
+// By side. A host's speed at starting programs drifts by half within seconds, so the sides take
+// turns at each sample.
+absl::StatusOr<std::map<std::string, Samples>> MeasureStarts(const Server& server,
+                                                             const Report& report, size_t run) {
+  if (isatty(STDERR_FILENO)) std::fputs("Measuring starts...\n", stderr);
+  std::map<std::string, Samples> starts;
+  for (size_t i = 0; i < ScaleOf(report.plan).starts; ++i) {
+    for (const char* side : SidesInTurn(run + i)) {
+      RETURN_IF_ERROR(AwaitQuiet(server, report));
+      const absl::StatusOr<double> time = TimeStart(CommandOf(side, server, report), report.plan);
+      if (!time.ok()) return WithContext(time.status(), absl::StrCat(side, ": ", kStart));
+      starts[side].push_back(*time);
+    }
+  }
+  return starts;
+}
+
 // Processes differ by more than the samples of one do, so each run has new ones.
 absl::Status MeasureSides(const Server& server, Report& report) {
-  constexpr const char* kSides[] = {kNative, kRing, kDropIn, kGrpc};
   std::map<std::string, std::map<std::string, std::vector<Samples>>> taken;  // By side and metric.
   const auto take = [&](const char* side, auto measure) {
-    // The last side's worker may still be ending, and a spare starting.
-    RETURN_IF_ERROR(
-        AwaitSpares(report.plan, [&] { return CountSpares(server, report.device.index); }));
-    std::this_thread::sleep_for(ScaleOf(report.plan).settle);
+    RETURN_IF_ERROR(AwaitQuiet(server, report));
     const absl::StatusOr<Results> results = measure(side, server, report);
     if (!results.ok()) return WithContext(results.status(), side);
     for (const auto& [id, samples] : *results) taken[side][id].push_back(samples);
     return absl::OkStatus();
   };
-  std::array order = std::to_array(kSides);
   for (int run = 0; run < report.runs; ++run) {
-    for (const char* side : order) {
+    for (const char* side : SidesInTurn(run)) {
       RETURN_IF_ERROR(take(side, MeasureSide));
     }
-    // What ran before may decide which cores a process gets, and these two are close.
-    std::swap(order[1], order[2]);
+    if (Has(report, kStart)) {
+      ASSIGN_OR_RETURN(const auto starts, MeasureStarts(server, report, run));
+      for (const auto& [side, samples] : starts) taken[side][kStart].push_back(samples);
+    }
     if (!Has(report, kNvcc)) continue;
     const absl::Status native = take(kNative, MeasureNvccProgram);
     if (!absl::IsNotFound(native)) RETURN_IF_ERROR(native);

@@ -80,9 +80,9 @@ absl::StatusOr<ipc::UniqueFd> MakeCopy(const Holding& holding) {
 
 }  // namespace
 
-absl::StatusOr<double> TimeStart(const Side& side) {
+absl::StatusOr<double> TimeStart(const std::vector<std::string>& command, const Plan& plan) {
   const double started = NowMilliseconds();
-  ASSIGN_OR_RETURN(const Results moments, RunSide(side.command, side.plan, {kAnswer}));
+  ASSIGN_OR_RETURN(const Results moments, RunSide(command, plan, {kAnswer}));
   return moments.at("answered").front() - started;
 }
 

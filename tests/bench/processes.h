@@ -12,7 +12,7 @@
 namespace outboard::bench {
 
 // The milliseconds from starting a process to its first result.
-absl::StatusOr<double> TimeStart(const Side& side);
+absl::StatusOr<double> TimeStart(const std::vector<std::string>& command, const Plan& plan);
 
 // From the launch of a faulty kernel to the next right result, in milliseconds.
 struct Outages {

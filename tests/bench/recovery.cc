@@ -1,4 +1,4 @@
-// Workloads that need a new context: a program's start, and its way back from a fault.
+// A program's way back from a fault.
 
 #include <atomic>
 #include <memory>
@@ -80,15 +80,6 @@ absl::StatusOr<Samples> WatchLatency(Backend& backend,
 }
 
 }  // namespace
-
-Figures Start(const Side& side) {
-  Samples samples;
-  while (samples.size() < side.scale.starts) {
-    RETURN_IF_ERROR(side.AwaitQuiet());
-    ASSIGN_OR_RETURN(samples.emplace_back(), TimeStart(side));
-  }
-  return std::vector<Samples>{samples};
-}
 
 Figures RecoverMuch(const Side& side) {
   const Scale& scale = side.scale;

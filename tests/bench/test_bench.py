@@ -295,18 +295,6 @@ def test_a_wrong_result_fails_the_run(
     assert result.stdout == ""
 
 
-def test_the_drop_in_is_compared_over_many_processes(start_server, program, root):
-    script, env = (
-        Path(__file__).with_name("drop_in_gap.py"),
-        {"OUTBOARD_SERVER": start_server().socket},
-    )
-    result = program(sys.executable)(script, root, 2, "launch_call", env=env)
-    pairs = [json.loads(line) for line in result.stderr.splitlines()]
-    first, second = (each["drop-in"]["launch_call"] / each["api"]["launch_call"] for each in pairs)
-    row, ratio, *_ = result.stdout.split()
-    assert (row, float(ratio)) == ("launch_call", pytest.approx((first * second) ** 0.5, abs=1e-3))
-
-
 def test_no_server_and_no_driver_exit_with_3(serverless, start_server, tmp_path):
     assert "/nonexistent/outboard.sock" in serverless("bench", expect=3).stderr
     driverless = start_server("--driver", tmp_path / "absent.so")

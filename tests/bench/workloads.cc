@@ -114,7 +114,7 @@ std::vector<Workload> EverydayWorkloads(const Scale& scale) {
        .grpc = false,
        .drop_in = false,  // It has no call for a second session with other options.
        .note = "Time limit: the session has a kernel time limit; native has none."},
-      {"start", Start, {{"start", "Process start to first result", "ms", kTime, Ratio(0.1)}}},
+      {kStart, nullptr, {{kStart, "Process start to first result", "ms", kTime, Ratio(0.1)}}},
   };
 }
 

@@ -42,7 +42,7 @@ using Figures = absl::StatusOr<std::vector<Samples>>;
 // A workload checks its results, and fails if they are wrong. It leaves no work or memory behind.
 struct Workload {
   std::string name;             // What --only takes.
-  Figures (*run)(const Side&);  // Null for kNvcc and kSharing.
+  Figures (*run)(const Side&);  // Null for kStart, kNvcc and kSharing.
   std::vector<Metric> metrics;
   bool native = true;  // The ring runs them all.
   bool grpc = true;
@@ -51,6 +51,7 @@ struct Workload {
   std::string note;       // What a reader of its rows must know.
 };
 
+inline constexpr char kStart[] = "start";      // See processes.h.
 inline constexpr char kNvcc[] = "nvcc";        // See nvcc_side.cu.
 inline constexpr char kSharing[] = "sharing";  // See sharing.h.
 
@@ -85,7 +86,6 @@ Figures Solve(const Side& side);
 absl::StatusOr<Samples> TimeRecordedSolver(const Side& side);
 
 // recovery.cc
-Figures Start(const Side& side);
 Figures RecoverMuch(const Side& side);
 Figures RecoverPooled(const Side& side);
 Figures RecoverSeparate(const Side& side);
