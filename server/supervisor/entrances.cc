@@ -31,7 +31,9 @@ absl::Status Entrances::CheckNames() const {
 }
 
 absl::Status Entrances::Open() {
-  const absl::Status status = BindAll();
+  absl::Status status = BindAll();
+  // Whoever waits for the main socket can then use any other.
+  if (status.ok()) status = all_.front().first->Listen();
   if (!status.ok()) Close();
   return status;
 }
@@ -62,6 +64,7 @@ absl::Status Entrances::AddSocket(const SocketOptions& socket, const std::string
   if (std::error_code ignored; !tenant.empty() || socket.path == ipc::DefaultSocketPaths().front())
     std::filesystem::create_directories(std::filesystem::path(socket.path).parent_path(), ignored);
   ASSIGN_OR_RETURN(auto listener, Listener::Bind(socket));
+  if (!tenant.empty()) RETURN_IF_ERROR(listener->Listen());
   const auto serve = [this, tenant](ipc::UniqueFd fd) { ServeLocal(std::move(fd), tenant); };
   all_.emplace_back(std::move(listener), Listener::Handlers{serve, SideService::Refuse});
   return absl::OkStatus();

@@ -72,8 +72,12 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Bind(const SocketOptions& so
   }
   listener->path_ = path;
   RETURN_IF_ERROR(SetPermissions(socket));  // Nobody can connect before listen().
-  if (listen(fd, SOMAXCONN) != 0) return SystemError(errno, "cannot listen on " + Quote(path));
   return listener;
+}
+
+absl::Status Listener::Listen() {
+  if (listen(socket_.get(), SOMAXCONN) == 0) return absl::OkStatus();
+  return SystemError(errno, "cannot listen on " + Quote(path_));
 }
 
 absl::StatusOr<std::unique_ptr<Listener>> Listener::BindTcp(const std::string& address) {

@@ -27,6 +27,8 @@ class Listener {
   // Takes over a stale socket, but never a live one or another kind of file. The socket is open to
   // our user and to its group, or else our own group.
   static absl::StatusOr<std::unique_ptr<Listener>> Bind(const SocketOptions& socket);
+  // After Bind, connections are refused until this.
+  absl::Status Listen();
   static absl::StatusOr<std::unique_ptr<Listener>> BindTcp(const std::string& address);
 
   // Stops accepting, and removes its files. Connections go on.

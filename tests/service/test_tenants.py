@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 
 import pytest
 from grpc_client import MIB, Session, eventually, fails
@@ -17,6 +18,15 @@ tenant {{ name: "none" socket: "{0}/none/socket" devices: [99] }}
 def shared(start_server, folder):
     (folder / "config").write_text(CONFIG.format(folder))
     return start_server("--config", folder / "config", "--drain-time", 0)
+
+
+def test_all_sockets_are_open_once_the_main_one_is(start_server, folder):
+    paths = [folder / f"t{number:03}/socket" for number in range(200)]
+    tenants = [f'tenant {{ name: "{path.parent.name}" socket: "{path}" }}' for path in paths]
+    (folder / "config").write_text("\n".join(tenants))
+    start_server("--config", folder / "config", "--spare-workers", 0)
+    with socket.socket(socket.AF_UNIX) as last:
+        assert last.connect_ex(str(paths[-1])) == 0
 
 
 def test_each_has_its_own_limits_and_devices(shared, connect, folder):
