@@ -51,6 +51,11 @@ std::string Text(const Words& words) {
   return text;
 }
 
+void AwaitTheTest() {
+  Report("waiting", "");
+  std::getchar();
+}
+
 bool GoOnWithGpu() { return g_of_device = !g_module_path.ends_with(".cpu.so"); }
 
 const std::string& ModulePath() { return g_module_path; }

@@ -32,11 +32,6 @@ void ResetAndCompute() {
   SHOW(Compute());
 }
 
-void AwaitTheTest() {
-  Report("waiting", "");
-  std::getchar();
-}
-
 SCENARIO(OwnDevices) {
   int count = 0;
   char name[256];

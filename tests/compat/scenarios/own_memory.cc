@@ -122,8 +122,7 @@ SCENARIO(OwnLostNeighbour) {
   for (const size_t size : {size_t{4}, size_t{4}, kBlock}) MUST(cuMemAlloc(&address, size));
   CUcontext other = nullptr;
   MUST(cuCtxCreate(&other, nullptr, 0, 0));
-  Report("waiting", "");
-  std::getchar();
+  AwaitTheTest();
   for (const std::string& size : Arguments()) CALL(cuMemAlloc(&address, std::stoul(size)));
 }
 

@@ -202,15 +202,14 @@ SCENARIO(OwnQueryBesideFullQueue) {
 }
 
 SCENARIO(OwnCancelledThread) {
-  static CUdeviceptr word = 0;
   const Setup setup;
   CUstream stream = NewStream();
   Words host(1);
-  word = Upload({7});
+  const CUdeviceptr word = Upload({7});
   MUST(cuMemHostRegister(host.data(), 4, 0));
   Delay(stream);
   MUST(cuMemcpyDtoHAsync(host.data(), word, 4, stream));
-  static CUresult results[3];
+  CUresult results[3] = {CUDA_ERROR_UNKNOWN, CUDA_ERROR_UNKNOWN, CUDA_ERROR_UNKNOWN};
   std::thread([&] {
     Words other(1);
     CUmodule module = nullptr;
@@ -227,14 +226,6 @@ SCENARIO(OwnCancelledThread) {
 // Some other thread is always in a call: first in one long wait, and then in waits that overlap.
 SCENARIO(OwnContextsBesideCalls) {
   const Setup setup;
-  const auto live = [](int lives) {
-    for (int life = 0; life < lives; ++life) {
-      CUcontext context = nullptr;
-      MUST(cuCtxCreate(&context, nullptr, 0, 0));
-      Upload(Words(1 << 18));
-      MUST(cuCtxDestroy(context));
-    }
-  };
   // A wait that lasts until this is destroyed.
   struct Wait {
     Wait() : stream(NewStream()) {
@@ -261,7 +252,12 @@ SCENARIO(OwnContextsBesideCalls) {
   };
   auto wait = std::make_unique<Wait>();
   const auto before = descriptors();
-  live(14);
+  for (int life = 0; life < 14; ++life) {
+    CUcontext context = nullptr;
+    MUST(cuCtxCreate(&context, nullptr, 0, 0));
+    Upload(Words(1 << 18));
+    MUST(cuCtxDestroy(context));
+  }
   for (int i = 0; i < 8; ++i) {
     wait->started.wait(false);  // Callbacks run one at a time, so the next must not get ahead.
     wait = std::make_unique<Wait>();

@@ -48,6 +48,9 @@ requires std::is_arithmetic_v<Number> || std::is_enum_v<Number> std::string Text
   return std::to_string(+number);
 }
 
+// Says that it waits, and does so until its input has a line.
+void AwaitTheTest();
+
 // Whether the device is a GPU. If so, all later lines count as depending on it.
 bool GoOnWithGpu();
 
