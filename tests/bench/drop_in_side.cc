@@ -5,7 +5,6 @@
 #include <cstdlib>
 
 #include "absl/strings/numbers.h"
-#include "proto/base/host.h"
 #include "proto/base/status.h"
 #include "tests/bench/driver_backend.h"
 #include "tests/bench/side.h"
@@ -34,14 +33,13 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenDropIn(std::span<char*> arguments,
     const auto own = std::ranges::find(sessions, getpid(), &SessionInfo::pid);
     return Peers{own != sessions.end() ? own->worker_pid : 0, info.pid};
   };
-  return OpenDriverBackend((InstallRoot() / "lib/outboard/libcuda.so.1").c_str(), arguments[2],
-                           image, {count_spares, find_peers});
+  return OpenDriverBackend(arguments[2], arguments[3], image, {count_spares, find_peers});
 }
 
 }  // namespace
 }  // namespace outboard::bench
 
 int main(int argc, char** argv) {
-  return outboard::bench::SideMain(argc, argv, {"SERVER", "DEVICE", "DEVICE_UUID"},
+  return outboard::bench::SideMain(argc, argv, {"SERVER", "DEVICE", "DRIVER", "DEVICE_UUID"},
                                    outboard::bench::OpenDropIn);
 }

@@ -144,8 +144,12 @@ std::vector<std::string> CommandOf(const std::string& side, const Server& server
             module};
   }
   if (side == kDropIn) {
-    return {root / "bin/outboard-bench-drop-in", server.address(),
-            std::to_string(report.device.index), report.device.uuid, module};
+    return {root / "bin/outboard-bench-drop-in",
+            server.address(),
+            std::to_string(report.device.index),
+            root / "lib/outboard/libcuda.so.1",
+            report.device.uuid,
+            module};
   }
   return {root / "bin/outboard-bench-client", server.address(), std::to_string(report.device.index),
           side, module};
