@@ -132,6 +132,12 @@ def test_a_freed_block_stands_in_no_copys_way(outboard, command):
     assert outcomes(result.stdout) == ["ok", "0 0 1 2"]
 
 
+def test_a_freed_block_stands_in_no_other_contexts_way(start_server, command, driver):
+    server = start_server("--user-device-memory", "4 GiB" if driver == "gpu" else "512 MiB")
+    result = server.outboard("exec", *command("FreedBlockOfAnotherContext"))
+    assert outcomes(result.stdout) == ["OUT_OF_MEMORY", "ok"]
+
+
 def test_a_block_freed_in_a_stream_is_reused_at_once_and_only_there(outboard, command):
     result = outboard("exec", "--memory-limit", "1 GiB", *command("BlocksFreedInAStream"))
     assert outcomes(result.stdout) == ["0", "0", "1", "NOT_READY"]

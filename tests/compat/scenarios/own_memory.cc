@@ -44,6 +44,18 @@ SCENARIO(OwnFreedBlockOnAFullDevice) {
   SHOW(Download(words, 4));
 }
 
+SCENARIO(OwnFreedBlockOfAnotherContext) {
+  const Setup keeper;
+  CUdeviceptr block = 0, address = 0;
+  MUST(cuMemAlloc(&block, kBlock));
+  CUcontext other = nullptr;
+  MUST(cuCtxCreate(&other, nullptr, 0, 0));
+  FillTheDevice();
+  CALL(cuMemAlloc(&address, kBlock / 2));
+  MUST(cuMemFree(block));
+  CALL(cuMemAlloc(&address, kBlock / 2));
+}
+
 SCENARIO(OwnBlocksFreedInAStream) {
   const Setup setup;
   CUstream stream = NewStream(), held = NewStream();
