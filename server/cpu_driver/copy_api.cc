@@ -3,7 +3,6 @@
 #include <cuda.h>
 
 #include <algorithm>
-#include <climits>
 #include <cstring>
 #include <utility>
 #include <vector>
@@ -93,9 +92,8 @@ MemoryKind Locate(Box& box, const CUDA_MEMCPY3D& copy) {
   const Wide slice_end = Wide{box.y} + copy.Height;
   if (box.pitch == 0) box.pitch = row_end;
   if (box.height == 0) box.height = slice_end;
-  if (row_end > box.pitch || slice_end > box.height || box.pitch > INT_MAX) {
-    return MemoryKind::kInvalid;
-  }
+  // Despite cuda.h, NVIDIA's driver takes a pitch above CU_DEVICE_ATTRIBUTE_MAX_PITCH.
+  if (row_end > box.pitch || slice_end > box.height) return MemoryKind::kInvalid;
   const Wide slice = Wide{box.height} * box.pitch;
   const Wide slices = Wide{box.z} + copy.Depth - 1;
   if (slice > UINT64_MAX || slices > UINT64_MAX) return MemoryKind::kInvalid;

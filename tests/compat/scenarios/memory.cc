@@ -239,6 +239,29 @@ SCENARIO(Fills) {
   SHOW(Checksum(Download(area, 1024)));
 }
 
+// It is above CU_DEVICE_ATTRIBUTE_MAX_PITCH.
+SCENARIO(HugePitch) {
+  constexpr size_t kPitch = (size_t{1} << 31) + 512;
+  const Setup setup;
+  CUdeviceptr far = 0;
+  MUST(cuMemAlloc(&far, kPitch + 4));
+  CALL(cuMemsetD2D32(far, kPitch, 7, 1, 2));
+  Words host(2);
+  CUDA_MEMCPY2D copy = {.srcMemoryType = CU_MEMORYTYPE_DEVICE,
+                        .srcDevice = far,
+                        .srcPitch = kPitch,
+                        .dstMemoryType = CU_MEMORYTYPE_HOST,
+                        .dstHost = host.data(),
+                        .dstDevice = Upload(host),
+                        .WidthInBytes = 4,
+                        .Height = 2};
+  CALL(cuMemcpy2D(&copy));
+  SHOW(host);
+  copy.dstMemoryType = CU_MEMORYTYPE_DEVICE;
+  CALL(cuMemcpy2D(&copy));
+  SHOW(Download(copy.dstDevice, 2));
+}
+
 SCENARIO(BoxCopies) {
   const Setup setup;
   constexpr size_t kCount = 1'500'000;
