@@ -31,7 +31,7 @@ struct Flags {
   std::string shared = "0";
   bool cooperative = false;
   std::string timeout = "inf";
-  std::string time_limit = "inf";
+  std::optional<std::string> time_limit;
 
   std::optional<std::string> memory_limit;
   std::string priority;

@@ -2,12 +2,15 @@
 //
 // This process becomes the program, so signals and the exit code need no passing on.
 
-#include <cmath>
 #include <cstdlib>
+#include <filesystem>
 #include <string>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "client/cli/commands.h"
 #include "client/cli/exit_code.h"
 #include "client/cli/files.h"
@@ -31,10 +34,10 @@ absl::Status SetLimits(const Flags& flags) {
     ASSIGN_OR_RETURN(const uint64_t bytes, ParseSize("--memory-limit", *flags.memory_limit));
     Set("OUTBOARD_MEMORY_LIMIT", absl::StrCat(bytes));
   }
-  ASSIGN_OR_RETURN(const double seconds, ParseSeconds("--time-limit", flags.time_limit));
-  if (seconds < 0.01) return UsageError("--time-limit must be at least 0.01 seconds");
-  if (std::isfinite(seconds))
-    Set("OUTBOARD_TIME_LIMIT_MS", absl::StrCat(std::llround(std::min(1000 * seconds, 4e9))));
+  if (flags.time_limit.has_value()) {
+    ASSIGN_OR_RETURN(const auto limit, ParsePeriod("--time-limit", *flags.time_limit));
+    Set("OUTBOARD_TIME_LIMIT_MS", absl::StrCat(limit.count()));
+  }
   if (!flags.priority.empty()) Set("OUTBOARD_PRIORITY", flags.priority);
   if (flags.verbose) Set("OUTBOARD_VERBOSE", "1");
   return absl::OkStatus();
@@ -52,15 +55,45 @@ absl::Status PutDropInFirst() {
   return absl::OkStatus();
 }
 
-// The program may change its folder.
-void MakeSocketAbsolute() {
-  const std::string address = Variable("OUTBOARD_SERVER");
-  if (address.empty() || address == "private") return;
+bool Exists(const std::string& path) {
   std::error_code ignored;
-  if (const std::string whole = std::filesystem::absolute(address, ignored);
-      whole.size() <= 107 &&
-      (address.find_first_of(":,") == std::string::npos || std::filesystem::exists(whole, ignored)))
-    Set("OUTBOARD_SERVER", whole);
+  return std::filesystem::exists(path, ignored);
+}
+
+std::string Absolute(const std::string& path) {
+  std::error_code error;
+  const std::string whole = std::filesystem::absolute(path, error);
+  return error ? path : whole;
+}
+
+// It leaves what names no socket, or would be too long for one.
+std::string AbsoluteAddress(const std::string& address) {
+  if (address == "private" || (address.find(':') != std::string::npos && !Exists(address)))
+    return address;
+  const std::string whole = Absolute(address);
+  return whole.size() <= 107 ? whole : address;
+}
+
+std::string AbsoluteAddresses(const std::string& text) {
+  if (text.find(',') == std::string::npos || Exists(text)) return AbsoluteAddress(text);
+  std::vector<std::string> list = absl::StrSplit(text, ',', absl::SkipWhitespace());
+  for (std::string& each : list) {
+    absl::StripAsciiWhitespace(&each);
+    if (std::string whole = AbsoluteAddress(each); whole.find(',') == std::string::npos)
+      each = std::move(whole);
+  }
+  return list.empty() ? text : absl::StrJoin(list, ",");
+}
+
+// The program may change its folder.
+void MakePathsAbsolute() {
+  if (const std::string servers = Variable("OUTBOARD_SERVER"); !servers.empty())
+    Set("OUTBOARD_SERVER", AbsoluteAddresses(servers));
+  if (const std::string folder = Variable("OUTBOARD_TLS"); !folder.empty())
+    Set("OUTBOARD_TLS", Absolute(folder));
+  if (const std::string driver = Variable("OUTBOARD_DRIVER");
+      driver != "auto" && driver != "cpu" && Exists(driver))
+    Set("OUTBOARD_DRIVER", Absolute(driver));
 }
 
 }  // namespace
@@ -70,7 +103,7 @@ absl::Status ExecCommand(const Flags& flags) {
     return UsageError("exec needs a program: outboard exec -- PROGRAM [ARG...]");
   RETURN_IF_ERROR(SetLimits(flags));
   RETURN_IF_ERROR(PutDropInFirst());
-  MakeSocketAbsolute();
+  MakePathsAbsolute();
   // Or else the program may fall back to the CPU without a word.
   Set("OUTBOARD_EXPLAIN", "1");
   return Become(flags.arguments);

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <exception>
 #include <map>
+#include <optional>
 #include <string>
 
 #include <CLI/CLI.hpp>
@@ -105,6 +106,13 @@ class CommandLine {
         ->type_name(value);
   }
 
+  // CLI11 would take an empty value for none.
+  static void AddOptional(CLI::App& command, const char* option, std::optional<std::string>& flag,
+                          const char* value, const char* help) {
+    const auto set = [&flag](const std::string& text) { flag = text; };
+    command.add_option_function<std::string>(option, set, help)->type_name(value);
+  }
+
   CLI::App& Add(const char* name, Command command, const char* help) {
     CLI::App* added = app_.add_subcommand(name, help);
     commands_[added] = command;
@@ -165,24 +173,22 @@ class CommandLine {
     command.add_flag("--cooperative", flags_.cooperative, "Make all blocks resident at once");
     command.add_option("--timeout", flags_.timeout, "Stop the kernel then, and exit with 1")
         ->type_name("SECONDS");
-    command
-        .add_option("--time-limit", flags_.time_limit,
-                    "Have the server end a kernel that runs longer, and exit with 4")
-        ->type_name("SECONDS");
+    AddOptional(command, "--time-limit", flags_.time_limit, "SECONDS",
+                "Have the server end a kernel that runs longer, and exit with 4");
     command.footer(absl::StrCat(kArgumentHelp, "\n\n", kExitCodeHelp));
   }
 
   void AddExec() {
     CLI::App& command =
         Add("exec", ExecCommand, "Run a program that was built for NVIDIA's driver");
-    command.add_option("PROGRAM", flags_.arguments, "The program and its arguments, after --");
-    command
-        .add_option_function<std::string>(
-            "--memory-limit", [this](const std::string& text) { flags_.memory_limit = text; },
-            "The device memory that each of its contexts may have")
-        ->type_name("SIZE");
-    command.add_option("--time-limit", flags_.time_limit, "End a kernel that runs longer")
-        ->type_name("SECONDS");
+    // Only words ahead of the -- get here.
+    command.add_option("PROGRAM", flags_.arguments, "The program and its arguments, after --")
+        ->check(
+            [](const std::string&) { return "put -- before it, so that it keeps its options"; });
+    AddOptional(command, "--memory-limit", flags_.memory_limit, "SIZE",
+                "The device memory that each of its contexts may have");
+    AddOptional(command, "--time-limit", flags_.time_limit, "SECONDS",
+                "End a kernel that runs longer");
     command.add_option("--priority", flags_.priority, "Among the members of its group")
         ->check(CLI::IsMember({"low", "normal", "high"}));
     command.add_flag("--verbose", flags_.verbose, "Print each call that fails, and why");
@@ -208,11 +214,8 @@ class CommandLine {
     CLI::App& remove = *list.add_subcommand("remove", "Take a published buffer's name away");
     commands_[&remove] = RemoveBufferCommand;
     remove.add_option("NAME", flags_.buffer, "The buffer")->required();
-    remove
-        .add_option_function<std::string>(
-            "--owner", [this](const std::string& text) { flags_.owner = text; },
-            "Whose it is, for root and the server's own user; the default is yours")
-        ->type_name("UID");
+    AddOptional(remove, "--owner", flags_.owner, "UID",
+                "Whose it is, for root and the server's own user; the default is yours");
   }
 
   void AddBench() {

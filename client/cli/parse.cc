@@ -165,6 +165,14 @@ absl::StatusOr<double> ParseSeconds(absl::string_view what, absl::string_view te
   return Wrong(what, "\"", text, "\" is not a number of seconds above zero");
 }
 
+absl::StatusOr<std::chrono::milliseconds> ParsePeriod(absl::string_view what,
+                                                      absl::string_view text) {
+  ASSIGN_OR_RETURN(const double seconds, ParseSeconds(what, text));
+  if (seconds < 0.01 || seconds > 86400)
+    return Wrong(what, "it takes from 0.01 to 86400 seconds, not ", text);
+  return std::chrono::round<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
+}
+
 absl::StatusOr<uint64_t> ParseSize(absl::string_view what, absl::string_view text) {
   const size_t end = std::min(text.find_first_not_of("0123456789."), text.size());
   const std::string unit = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text.substr(end)));

@@ -3,6 +3,7 @@
 #ifndef OUTBOARD_CLIENT_CLI_PARSE_H_
 #define OUTBOARD_CLIENT_CLI_PARSE_H_
 
+#include <chrono>
 #include <cstdint>
 #include <string>
 
@@ -25,6 +26,10 @@ absl::StatusOr<Dim3> ParseDim3(absl::string_view what, absl::string_view text);
 
 // Above zero; "inf" sets no limit.
 absl::StatusOr<double> ParseSeconds(absl::string_view what, absl::string_view text);
+
+// Seconds, from 0.01 to a day.
+absl::StatusOr<std::chrono::milliseconds> ParsePeriod(absl::string_view what,
+                                                      absl::string_view text);
 
 // Above zero: "8GiB", "8 GB", "512M" (which is MiB) or "4096".
 absl::StatusOr<uint64_t> ParseSize(absl::string_view what, absl::string_view text);

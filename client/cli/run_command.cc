@@ -4,7 +4,6 @@
 // the launch. No file changes until the kernel has ended and all results are on the disk.
 
 #include <chrono>
-#include <cmath>
 #include <cstdio>
 #include <filesystem>
 #include <optional>
@@ -106,14 +105,8 @@ absl::StatusOr<LaunchOptions> ParseLaunch(const Flags& flags) {
 
 absl::StatusOr<SessionOptions> ParseSession(const Flags& flags) {
   ASSIGN_OR_RETURN(SessionOptions options, ParseDevice(flags.device));
-  ASSIGN_OR_RETURN(const double limit, ParseSeconds("--time-limit", flags.time_limit));
-  if (std::isinf(limit)) return options;
-  if (limit < 0.01 || limit > 86400) {
-    return UsageError(
-        absl::StrCat("--time-limit takes from 0.01 to 86400 seconds, not ", flags.time_limit));
-  }
-  options.kernel_time_limit =
-      std::chrono::round<std::chrono::nanoseconds>(std::chrono::duration<double>(limit));
+  if (!flags.time_limit.has_value()) return options;
+  ASSIGN_OR_RETURN(options.kernel_time_limit, ParsePeriod("--time-limit", *flags.time_limit));
   return options;
 }
 

@@ -132,16 +132,12 @@ std::string Redraw(Lines lines) {
 }  // namespace
 
 absl::Status TopCommand(const Flags& flags) {
-  ASSIGN_OR_RETURN(const double interval, ParseSeconds("--interval", flags.interval));
-  if (interval < 0.01 || interval > 86400) {
-    return UsageError(
-        absl::StrCat("--interval takes from 0.01 to 86400 seconds, not ", flags.interval));
-  }
+  ASSIGN_OR_RETURN(const auto interval, ParsePeriod("--interval", flags.interval));
   ASSIGN_OR_RETURN(const uint32_t count, ParseUint32("--count", flags.count));
   ASSIGN_OR_RETURN(const Server server, Server::Connect());
   ASSIGN_OR_RETURN(Snapshot before, TakeSnapshot(server));
   for (uint64_t shown = 0; count == 0 || shown < count; ++shown) {
-    std::this_thread::sleep_for(Seconds(interval));
+    std::this_thread::sleep_for(interval);
     ASSIGN_OR_RETURN(Snapshot now, TakeSnapshot(server));
     const Lines lines = Frame(Compare(before, now));
     const std::string text = CanRedraw() ? Redraw(lines) : absl::StrJoin(lines, "\n") + "\n\n";

@@ -10,7 +10,6 @@ def test_passes_arguments_on_untouched(outboard):
     assert outboard("exec", "--", "printf", "<%s>", *words).stdout == "".join(
         f"<{w}>" for w in words
     )
-    assert outboard("exec", "echo", "plain").stdout == "plain\n"
 
 
 def test_exits_as_the_program_does(outboard):
@@ -43,6 +42,23 @@ def test_a_relative_socket_outlasts_a_change_of_folder(outboard, server):
 
 
 @pytest.mark.parametrize(
+    ("variable", "before", "after"),
+    [
+        ("OUTBOARD_SERVER", "a, gpu.test:7420,/b,private", "{}/a,gpu.test:7420,/b,private"),
+        ("OUTBOARD_SERVER", "odd,name:1", "{}/odd,name:1"),
+        ("OUTBOARD_TLS", "certificates", "{}/certificates"),
+        ("OUTBOARD_DRIVER", "driver.so", "{}/driver.so"),
+        ("OUTBOARD_DRIVER", "cpu", "cpu"),
+    ],
+)
+def test_so_do_other_relative_paths(serverless, tmp_path, variable, before, after):
+    for name in "odd,name:1", "driver.so", "cpu":
+        (tmp_path / name).touch()
+    result = serverless("exec", "--", "printenv", variable, env={variable: before}, cwd=tmp_path)
+    assert result.stdout == after.format(tmp_path) + "\n"
+
+
+@pytest.mark.parametrize(
     ("text", "size"),
     [("4096", 4096), ("512M", 2**29), ("1.5 GiB", 3 * 2**29), ("8gb", 8 * 10**9), ("7b", 7)],
 )
@@ -56,6 +72,10 @@ def test_reads_sizes_as_people_write_them(outboard, text, size):
     [
         ([], "needs a program"),
         (["--"], "needs a program"),
+        (["echo", "--verbose"], "put -- before"),
+        (["echo", "a", "--", "b"], "put -- before"),
+        (["--time-limit", "inf", "--", "true"], "86400"),
+        (["--time-limit", "", "--", "true"], "--time-limit"),
         (["--memory-limit", "0", "--", "true"], "--memory-limit"),
         (["--memory-limit", "8 lots", "--", "true"], "8GiB"),
         (["--time-limit", "0.001", "--", "true"], "0.01"),
