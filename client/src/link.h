@@ -36,6 +36,7 @@ class Link {
   Link(std::string address, PrivateFd side);
 
   const std::string& address() const { return address_; }
+  bool is_private() const { return private_server_ != nullptr; }
   // UNIMPLEMENTED over TCP.
   absl::Status CheckSharesMemory(std::string_view for_what) const;
   const std::string& token() const { return token_; }

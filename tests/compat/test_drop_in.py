@@ -158,15 +158,43 @@ def test_two_threads_both_get_the_room_of_a_freed_block(outboard, command):
     assert outcomes(result.stdout) == ["ok"]
 
 
+@pytest.fixture
+def losing_a_session(start_server):
+    """Runs a scenario, and ends its session with most device memory while it waits."""
+
+    def run(*words):
+        server = start_server("--spare-workers", 0)
+        with server.outboard.start("exec", *words) as process:
+            process.stdout.readline()
+            lost = max(server.status()["sessions"], key=lambda session: session["device_bytes"])
+            server.outboard("kill", lost["id"])
+            output, errors = process.communicate("\n")
+        return outcomes(output), errors
+
+    return run
+
+
 @pytest.mark.parametrize("sizes", [(4, 4, 2**24), (2**24, 4, 4)])
-def test_allocates_beside_a_context_whose_session_was_ended(start_server, command, sizes):
-    server = start_server("--spare-workers", 0)
-    with server.outboard.start("exec", *command("LostNeighbour"), *sizes) as process:
-        process.stdout.readline()
-        lost = max(server.status()["sessions"], key=lambda session: session["device_bytes"])
-        server.outboard("kill", lost["id"])
-        output, errors = process.communicate("\n")
-    assert (outcomes(output), errors) == (3 * ["ok"], "")
+def test_allocates_beside_a_context_whose_session_was_ended(losing_a_session, command, sizes):
+    assert losing_a_session(*command("LostNeighbour"), *sizes) == (3 * ["ok"], "")
+
+
+def test_a_global_may_have_the_address_of_a_lost_contexts(losing_a_session, command):
+    assert losing_a_session("--group", "team", *command("LostNeighboursGlobal"))[0] == ["1 2 3 4"]
+
+
+def test_a_lost_context_does_not_offer_a_block_that_is_anothers_now(losing_a_session, command):
+    assert losing_a_session(*command("LostKeptBlock"))[0] == ["1", "DEVICE_UNAVAILABLE"]
+
+
+def test_a_loss_ahead_of_the_first_context_does_it_no_harm(losing_a_session, command):
+    assert losing_a_session(*command("LostBeforeAnyContext"))[0] == ["33"]
+
+
+def test_copies_go_on_at_the_limit_on_pinned_memory(start_server, command):
+    server = start_server("--session-host-memory", "64 MiB", "--spare-workers", 0)
+    result = server.outboard("exec", *command("CopiesWithNoMemoryToPin"))
+    assert outcomes(result.stdout) == 2 * ["ok", "ok", "1"]
 
 
 @pytest.mark.parametrize(
@@ -260,6 +288,10 @@ def test_contexts_come_and_go_while_other_threads_are_always_in_calls(outboard, 
 
 def test_a_callback_takes_no_second_stream(outboard, command):
     assert outcomes(outboard("exec", *command("ManyStreamsWithCallbacks")).stdout) == ["700"]
+
+
+def test_a_callback_waits_for_room_among_those_that_are_pending(outboard, command):
+    assert outcomes(outboard("exec", *command("ManyPendingCallbacks")).stdout) == ["70000"]
 
 
 def test_a_staged_copy_with_gaps_needs_little_room_or_none(outboard, command):

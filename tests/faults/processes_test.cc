@@ -334,6 +334,15 @@ TEST_P(PrivateServers, WorkForAProgramThatIgnoresAndBlocksSignalsAndForks) {
   });
 }
 
+TEST_P(PrivateServers, AreKnownAsSuchEvenFromAList) {
+  InChild([] {
+    setenv("OUTBOARD_DRIVER", DriverUnderTest().c_str(), 1);
+    const Server server = Must(Server::Connect("/nonexistent/outboard.sock,private", kPatience));
+    EXPECT_TRUE(server.is_private());
+    EXPECT_FALSE(Must(Server::Connect(server.address(), kPatience)).is_private());
+  });
+}
+
 TEST_P(PrivateServers, WithNoDriverAreUnavailableAndSayWhy) {
   InChild([] {
     setenv("OUTBOARD_SERVER", "private", 1);

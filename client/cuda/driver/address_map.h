@@ -48,7 +48,7 @@ class AddressMap {
     const CUdeviceptr end = range.address + range.size;
     const std::lock_guard lock(mutex_);
     const auto next = entries_.upper_bound(range.address);
-    if (next != entries_.end() && next->second.range.address < end) return false;
+    if (StartsBefore(next, end)) return false;
     if (!spare_.empty()) spare_.key() = end;
     Entry& entry = (spare_.empty() ? entries_.try_emplace(next, end)
                                    : entries_.insert(next, std::move(spare_)))
@@ -58,29 +58,26 @@ class AddressMap {
     return true;
   }
 
-  std::optional<Range> Find(CUdeviceptr address) const {
+  // The first that has any of these bytes.
+  std::optional<Range> Find(CUdeviceptr address, uint64_t size = 1) const {
     const std::lock_guard lock(mutex_);
     const auto found = entries_.upper_bound(address);
-    if (found == entries_.end() || found->second.range.address > address) return std::nullopt;
+    if (!StartsBefore(found, address + size)) return std::nullopt;
     return found->second.range;
   }
 
-  // The one of this kind that starts at the address.
-  std::optional<Entry> Remove(CUdeviceptr address, Range::Kind kind) {
+  // The one of this kind that starts at the address. A null owner stands for any.
+  std::optional<Entry> Remove(CUdeviceptr address, Range::Kind kind,
+                              const Instance* owner = nullptr) {
     const std::lock_guard lock(mutex_);
     const auto found = entries_.upper_bound(address);
     if (found == entries_.end() || found->second.range.address != address ||
-        found->second.range.kind != kind) {
+        found->second.range.kind != kind ||
+        (owner != nullptr && found->second.range.instance != owner)) {
       return std::nullopt;
     }
     spare_ = entries_.extract(found);
     return std::move(spare_.mapped());
-  }
-
-  bool Overlaps(CUdeviceptr address, uint64_t size) const {
-    const std::lock_guard lock(mutex_);
-    const auto next = entries_.upper_bound(address);
-    return next != entries_.end() && next->second.range.address < address + size;
   }
 
   // Of the highest range of this kind, or 0.
@@ -104,9 +101,15 @@ class AddressMap {
   }
 
  private:
+  using Entries = std::map<CUdeviceptr, Entry>;  // By their ends.
+
+  bool StartsBefore(Entries::const_iterator entry, CUdeviceptr end) const {
+    return entry != entries_.end() && entry->second.range.address < end;
+  }
+
   mutable std::mutex mutex_;
-  std::map<CUdeviceptr, Entry> entries_;           // By their ends.
-  std::map<CUdeviceptr, Entry>::node_type spare_;  // It saves a call to malloc.
+  Entries entries_;
+  Entries::node_type spare_;  // It saves a call to malloc.
   uint64_t last_id_ = 0;
 };
 

@@ -35,14 +35,14 @@ const Device& Instance::device() const { return context_.device(); }
 absl::StatusOr<Buffer> Instance::Allocate(uint64_t size, const Stream* stream) {
   Buffer freed =
       freed_blocks_.Take(size, stream != nullptr ? stream->id() : FreedBlocks::kAnyStream);
-  if (freed.size() == size) return freed;
   // The server reuses the addresses of a session that has ended, whose context may still be there.
   const AddressMap& memory = ThisProcess().memory;
+  if (freed.size() == size && !memory.Find(freed.address(), size)) return freed;
   for (int large = 0;;) {
     absl::StatusOr<Buffer> buffer = MakingRoom(device(), [&] {
       return stream != nullptr ? session_.Allocate(size, stream->queue()) : session_.Allocate(size);
     });
-    if (!buffer.ok() || !memory.Overlaps(buffer->address(), size)) return buffer;
+    if (!buffer.ok() || !memory.Find(buffer->address(), size)) return buffer;
     outboard_session_set_address_hint(session_.get(), memory.EndOf(Range::Kind::kDevice));
     if (size <= kLargestPooled) {
       const std::lock_guard lock(shunned_mutex_);
@@ -51,6 +51,12 @@ absl::StatusOr<Buffer> Instance::Allocate(uint64_t size, const Stream* stream) {
       return absl::ResourceExhaustedError("a lost context has all addresses that are free");
     }
   }
+}
+
+bool Instance::IsLost() const {
+  if (error() != CUDA_SUCCESS) return true;
+  const absl::Status status = session_.AvailableMemory().status();
+  return IsLoss(status) || absl::IsUnavailable(status);
 }
 
 void Instance::Close() {
@@ -137,9 +143,16 @@ Context& Context::Add(Device& device, bool primary) {
   return *context;
 }
 
+// Under `mutex_`. The program knows nothing of a borrowed instance, and so need not of its loss.
+CUresult Context::OpenIfNeeded() {
+  if (instance_ != nullptr && active_ == nullptr && instance_->IsLost())
+    std::exchange(instance_, nullptr)->Close();
+  return instance_ != nullptr ? CUDA_SUCCESS : Instance::Open(*this, &instance_);
+}
+
 CUresult Context::Retain() {
   const std::lock_guard lock(mutex_);
-  if (instance_ == nullptr) RETURN_IF_FAILED(Instance::Open(*this, &instance_));
+  RETURN_IF_FAILED(OpenIfNeeded());
   active_ = instance_.get();
   ++retained_;
   return CUDA_SUCCESS;
@@ -175,7 +188,7 @@ void Context::Deactivate() {
 
 CUresult Context::Borrow(Instance** instance) {
   const std::lock_guard lock(mutex_);
-  if (instance_ == nullptr) RETURN_IF_FAILED(Instance::Open(*this, &instance_));
+  RETURN_IF_FAILED(OpenIfNeeded());
   *instance = instance_.get();
   return instance_->error();
 }

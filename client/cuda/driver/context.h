@@ -45,6 +45,8 @@ class Instance : public std::enable_shared_from_this<Instance> {
 
   // Not CUDA_SUCCESS from the first fault on.
   CUresult error() const { return error_.load(std::memory_order_relaxed); }
+  // It asks the server, as no call may have heard of the loss yet.
+  bool IsLost() const;
 
   // What a call on the session comes to. A loss is sticky.
   CUresult Check(const absl::Status& status) {
@@ -127,6 +129,7 @@ class Context {
   CUresult SetFlags(unsigned flags);
 
  private:
+  CUresult OpenIfNeeded();
   void Deactivate();
 
   Device& device_;

@@ -15,6 +15,9 @@ namespace {
 // What goes through a buffer at a time.
 constexpr uint64_t kPiece = kLargestPooled;
 
+// A session has this much staging memory even at its limit on pinned memory.
+constexpr uint64_t kSmallPiece = 64 * kKiB;
+
 // A side, with what is known of its memory.
 struct Place : Side {
   bool on_host() const { return !range.has_value() || range->on_host(); }
@@ -148,14 +151,20 @@ struct Staging {
   }
 
   absl::Status Run(const Queue& queue) const {
-    return to.on_host() ? Download(queue) : Upload(queue);
+    const auto move = to.on_host() ? &Staging::Download : &Staging::Upload;
+    const absl::Status status = (this->*move)(queue, UINT64_MAX);
+    return absl::IsResourceExhausted(status) ? (this->*move)(queue, kSmallPiece) : status;
   }
 
-  absl::Status Upload(const Queue& queue) const {
-    if (to.IsPacked(extent) && from.IsPacked(extent))
+  bool IsOnePiece(uint64_t most) const {
+    return to.IsPacked(extent) && from.IsPacked(extent) && BytesOf(extent) <= most;
+  }
+
+  absl::Status Upload(const Queue& queue, uint64_t most) const {
+    if (IsOnePiece(most))
       return queue.Write({to.address, BytesOf(extent)}, std::span(from.pointer(), BytesOf(extent)));
     std::vector<char> bytes;
-    return InPieces(to, from, extent, piece_bytes,
+    return InPieces(to, from, extent, std::min(most, piece_bytes),
                     [&](const Place& target, const Place& source, const Extent& piece) {
                       bytes.resize(BytesOf(piece));
                       CopyOnHost(Packed(bytes, piece), source, piece);
@@ -167,12 +176,12 @@ struct Staging {
                     });
   }
 
-  absl::Status Download(const Queue& queue) const {
-    if (to.IsPacked(extent) && from.IsPacked(extent))
+  absl::Status Download(const Queue& queue, uint64_t most) const {
+    if (IsOnePiece(most))
       return queue.Read({from.address, BytesOf(extent)}, std::span(to.pointer(), BytesOf(extent)));
     std::vector<char> bytes;
     return InPieces(
-        to, from, extent, piece_bytes,
+        to, from, extent, std::min(most, piece_bytes),
         [&](const Place& target, const Place& source, const Extent& piece) {
           bytes.resize(BytesOf(piece));
           const CUdeviceptr start = packed.size() != 0 ? packed.address() : source.address;

@@ -109,11 +109,11 @@ std::optional<std::string> VisibleDevices() {
   return list != nullptr ? std::optional<std::string>(list) : std::nullopt;
 }
 
-CUresult ChooseVisible(const std::vector<DeviceInfo>& all, std::vector<DeviceInfo>* visible) {
+CUresult ChooseVisible(const Server& server, const std::vector<DeviceInfo>& all,
+                       std::vector<DeviceInfo>* visible) {
   const std::optional<std::string> list = VisibleDevices();
   // A private server has the variable too, and NVIDIA's driver there has applied it.
-  const bool applied =
-      Variable("OUTBOARD_SERVER") == "private" && !all.empty() && all[0].architecture != "cpu";
+  const bool applied = server.is_private() && !all.empty() && all[0].architecture != "cpu";
   if (!list.has_value() || applied) {
     *visible = all;
   } else {

@@ -17,7 +17,8 @@ namespace outboard::cuda {
 std::optional<std::string> VisibleDevices();
 
 // As that says. It fails if there is none.
-CUresult ChooseVisible(const std::vector<DeviceInfo>& all, std::vector<DeviceInfo>* visible);
+CUresult ChooseVisible(const Server& server, const std::vector<DeviceInfo>& all,
+                       std::vector<DeviceInfo>* visible);
 
 DeviceInfo WithoutAbsentFeatures(DeviceInfo device);
 

@@ -11,6 +11,21 @@
 #include "proto/image/image.h"
 
 namespace outboard::cuda {
+namespace {
+
+// A group's worker reuses the addresses of a session that has ended. Other workers have addresses
+// of their own, which coincide once in a long while.
+bool AddGlobal(Span span, Instance& instance) {
+  constexpr auto kGlobal = Range::Kind::kGlobal;
+  AddressMap& memory = ThisProcess().memory;
+  while (const std::optional<Range> other = memory.Find(span.address, span.size)) {
+    if (other->kind != kGlobal || !other->instance->IsLost()) return false;
+    memory.Remove(other->address, kGlobal, other->instance);
+  }
+  return memory.Add({span.address, span.size, kGlobal, &instance});
+}
+
+}  // namespace
 
 CUresult ImageAt(const void* start, std::string_view* image) {
   if (start == nullptr) return CUDA_ERROR_INVALID_VALUE;
@@ -65,7 +80,8 @@ void Module::Unload(CUmodule handle) {
   if (module == nullptr) return;
   for (const auto& [symbol, function] : module->functions_) process.functions.Remove(function);
   for (const auto& [symbol, span] : module->globals_) {
-    if (span.size != 0) process.memory.Remove(span.address, Range::Kind::kGlobal);
+    if (span.size != 0)
+      process.memory.Remove(span.address, Range::Kind::kGlobal, &module->instance());
   }
 }
 
@@ -99,11 +115,7 @@ CUresult Module::GetGlobal(const std::string& symbol, CUdeviceptr* address, size
   if (!globals_.contains(symbol)) {
     const absl::StatusOr<Span> span = module_.GetGlobal(symbol);
     RETURN_IF_FAILED(instance_.Check(span.status()));
-    // Each worker has addresses of its own, so once in a long while another context has this one.
-    if (span->size != 0 &&
-        !ThisProcess().memory.Add({span->address, span->size, Range::Kind::kGlobal, &instance_})) {
-      return CUDA_ERROR_ALREADY_MAPPED;
-    }
+    if (span->size != 0 && !AddGlobal(*span, instance_)) return CUDA_ERROR_ALREADY_MAPPED;
     globals_.emplace(symbol, *span);
   }
   AnswerIfAsked(address, globals_.at(symbol).address);

@@ -110,7 +110,7 @@ CUresult Process::Initialize() {
   }
 
   std::vector<DeviceInfo> visible;
-  RETURN_IF_FAILED(ChooseVisible(*all, &visible));
+  RETURN_IF_FAILED(ChooseVisible(*server_, *all, &visible));
   options_ = *std::move(options);
   launches_block_ = IsSet("CUDA_LAUNCH_BLOCKING");
   Reserve(visible.front().window_base, visible.front().window_size);

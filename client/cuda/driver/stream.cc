@@ -131,6 +131,9 @@ CUresult Stream::SubmitToHost(HostTask task) {
     const auto step = [task](Stream& stream) { return stream.SubmitToHost(task); };
     if (const Captures::Taken taken = captures.Defer(*this, step)) return *taken;
   }
+  // Each holds an event, and a session has only so many.
+  constexpr int kMostTasks = 16384;
+  for (int left = 0; (left = instance_.host_tasks) >= kMostTasks;) instance_.host_tasks.wait(left);
   return SubmitAsOne([&](const Queue& queue) {
     ASSIGN_OR_RETURN(outboard::Event ready, instance_.session().CreateEvent());
     RETURN_IF_ERROR(queue.Record(ready));

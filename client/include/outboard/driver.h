@@ -20,8 +20,9 @@ outboard_code outboard_session_get_cu_limit(outboard_session* session, int32_t l
                                             int64_t timeout_ns, uint64_t* value);
 
 /* Like the hint of cuMemAddressReserve: device memory that the session takes from now on lies at or
- * above `address` if there is room. So its buffers can be told from those of a session that has
- * ended. Small buffers may still come from memory that it has taken before. */
+ * above `address`, perhaps far above. So its buffers can be told from those of a session that has
+ * ended. Small buffers may still come from memory that it has taken before. A hint that cannot be
+ * met is ignored, and 0 is none. */
 outboard_code outboard_session_set_address_hint(outboard_session* session, uint64_t address);
 
 /* `attribute` is a CUfunction_attribute. The value outlasts recoveries, and may apply to launches

@@ -92,6 +92,9 @@ void outboard_server_release(outboard_server* server);
 const char* outboard_server_address(const outboard_server* server);
 const char* outboard_server_token(const outboard_server* server);
 
+/* Whether this process has started it, with its own environment. */
+bool outboard_server_is_private(const outboard_server* server);
+
 /* The library makes the descriptions below, and later versions may add fields at their ends, which
  * is why lists hold pointers. Hand each description or list that a call stores in an output to
  * outboard_info_release(); that frees all that it points to. */

@@ -163,6 +163,9 @@ class Server {
 
   std::string address() const { return outboard_server_address(get()); }
 
+  // Whether this process has started it, with its own environment.
+  bool is_private() const { return outboard_server_is_private(get()); }
+
   // What a stock gRPC client of this user sends as "authorization: Bearer TOKEN".
   std::string token() const { return outboard_server_token(get()); }
 

@@ -43,6 +43,10 @@ const char* outboard_server_address(const outboard_server* server) {
   return server != nullptr ? server->link->address().c_str() : "";
 }
 
+bool outboard_server_is_private(const outboard_server* server) {
+  return server != nullptr && server->link->is_private();
+}
+
 const char* outboard_server_token(const outboard_server* server) {
   return server != nullptr ? server->link->token().c_str() : "";
 }

@@ -127,15 +127,26 @@ SCENARIO(OwnTwoThreadsNeedRoom) {
   CALL(cuMemFree(block));
 }
 
-// The test ends the first context's session meanwhile.
-SCENARIO(OwnLostNeighbour) {
-  const Setup lost;
-  CUdeviceptr address = 0;
-  for (const size_t size : {size_t{4}, size_t{4}, kBlock}) MUST(cuMemAlloc(&address, size));
-  CUcontext other = nullptr;
-  MUST(cuCtxCreate(&other, nullptr, 0, 0));
-  AwaitTheTest();
-  for (const std::string& size : Arguments()) CALL(cuMemAlloc(&address, std::stoul(size)));
+SCENARIO(OwnCopiesWithNoMemoryToPin) {
+  const Setup setup;
+  Words up = Counting(1 << 20), down(up.size());
+  const size_t size = 4 * up.size();
+  CUdeviceptr words = 0;
+  MUST(cuMemAlloc(&words, size));
+  void* pinned = nullptr;
+  for (size_t part = kBlock; part >= 4096; part /= 2) {
+    while (cuMemAllocHost(&pinned, part) == CUDA_SUCCESS) {
+    }
+  }
+  CALL(cuMemcpyHtoD(words, up.data(), size));
+  CALL(cuMemcpyDtoH(down.data(), words, size));
+  SHOW(down == up);
+
+  down.assign(down.size(), 0);
+  MUST(cuMemHostRegister(down.data(), size, 0));
+  CALL(cuMemcpyDtoHAsync(down.data(), words, size, NewStream()));
+  CALL(cuCtxSynchronize());
+  SHOW(down == up);
 }
 
 SCENARIO(OwnStagedRowsOnAFullDevice) {

@@ -277,6 +277,24 @@ SCENARIO(OwnManyStreamsWithCallbacks) {
   SHOW(calls.load());
 }
 
+// More than a session has events, and the first holds the others up for a while.
+SCENARIO(OwnManyPendingCallbacks) {
+  const Setup setup;
+  std::vector<CUstream> streams(12);
+  for (CUstream& stream : streams) stream = NewStream();
+  MUST(cuLaunchHostFunc(
+      streams[0], [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(300)); },
+      nullptr));
+  std::atomic<int> calls = 0;
+  for (int i = 0; i < 70'000; ++i) {
+    MUST(cuLaunchHostFunc(
+        streams[i % streams.size()], [](void* count) { ++*static_cast<std::atomic<int>*>(count); },
+        &calls));
+  }
+  MUST(cuCtxSynchronize());
+  SHOW(calls.load());
+}
+
 SCENARIO(OwnCopyBesideCallback) {
   const Setup setup;
   const CUdeviceptr word = Upload({0});
