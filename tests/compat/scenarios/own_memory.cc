@@ -11,13 +11,16 @@ namespace {
 
 constexpr size_t kBlock = 16 << 20;
 
-void FillTheDevice() {
-  CUdeviceptr address = 0;
-  for (size_t size = 1 << 30; size >= 256; size /= 2) {
-    while (cuMemAlloc(&address, size) == CUDA_SUCCESS) {
+template <typename Address>
+void TakeAll(CUresult (*allocate)(Address*, size_t), size_t largest, size_t smallest) {
+  Address address = {};
+  for (size_t size = largest; size >= smallest; size /= 2) {
+    while (allocate(&address, size) == CUDA_SUCCESS) {
     }
   }
 }
+
+void FillTheDevice() { TakeAll(cuMemAlloc, 1 << 30, 256); }
 
 SCENARIO(OwnFreedBlocks) {
   const Setup setup;
@@ -133,11 +136,7 @@ SCENARIO(OwnCopiesWithNoMemoryToPin) {
   const size_t size = 4 * up.size();
   CUdeviceptr words = 0;
   MUST(cuMemAlloc(&words, size));
-  void* pinned = nullptr;
-  for (size_t part = kBlock; part >= 4096; part /= 2) {
-    while (cuMemAllocHost(&pinned, part) == CUDA_SUCCESS) {
-    }
-  }
+  TakeAll(cuMemAllocHost, kBlock, 4096);
   CALL(cuMemcpyHtoD(words, up.data(), size));
   CALL(cuMemcpyDtoH(down.data(), words, size));
   SHOW(down == up);

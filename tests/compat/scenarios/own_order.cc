@@ -265,13 +265,14 @@ SCENARIO(OwnContextsBesideCalls) {
   SHOW(descriptors() - before);
 }
 
+void CountCall(void* count) { ++*static_cast<std::atomic<int>*>(count); }
+
 SCENARIO(OwnManyStreamsWithCallbacks) {
   const Setup setup;
   std::atomic<int> calls = 0;
   for (int i = 0; i < 700; ++i) {
     CUstream stream = NewStream();
-    MUST(cuLaunchHostFunc(
-        stream, [](void* count) { ++*static_cast<std::atomic<int>*>(count); }, &calls));
+    MUST(cuLaunchHostFunc(stream, CountCall, &calls));
     MUST(cuStreamSynchronize(stream));
   }
   SHOW(calls.load());
@@ -282,14 +283,10 @@ SCENARIO(OwnManyPendingCallbacks) {
   const Setup setup;
   std::vector<CUstream> streams(12);
   for (CUstream& stream : streams) stream = NewStream();
-  MUST(cuLaunchHostFunc(
-      streams[0], [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(300)); },
-      nullptr));
+  Delay(streams[0]);
   std::atomic<int> calls = 0;
   for (int i = 0; i < 70'000; ++i) {
-    MUST(cuLaunchHostFunc(
-        streams[i % streams.size()], [](void* count) { ++*static_cast<std::atomic<int>*>(count); },
-        &calls));
+    MUST(cuLaunchHostFunc(streams[i % streams.size()], CountCall, &calls));
   }
   MUST(cuCtxSynchronize());
   SHOW(calls.load());
