@@ -11,6 +11,7 @@ add_library(outboard_ipc STATIC
   base/unicode.cc
   image/image.cc
   image/ptx.cc
+  image/symbols.cc
   channel/consumer.cc
   os/message_socket.cc
   channel/producer.cc

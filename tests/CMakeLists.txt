@@ -92,11 +92,13 @@ outboard_add_format(formats.ptx "${CMAKE_CURRENT_SOURCE_DIR}/conformance/formats
   --ptx -arch=compute_75)
 outboard_add_format(formats.compressed.fatbin "${ptx}"
   --fatbin -Xfatbin=-compress-all -gencode=arch=compute_75,code=[compute_75,sm_90])
+outboard_add_format(formats.lz4.fatbin "${ptx}"
+  --fatbin -Xfatbin=-compress-all --compress-mode=speed -gencode=arch=compute_75,code=compute_75)
 foreach(architecture IN ITEMS sm_75 sm_80 sm_90 sm_100 sm_120)
   outboard_add_format(formats.${architecture}.cubin "${ptx}" --cubin -arch=${architecture})
 endforeach()
 
-add_dependencies(outboard-unit-test outboard-conformance-test)  # For those files.
+add_dependencies(outboard-unit-test outboard-conformance-test limits_kernels talker_kernels)
 
 # The wrapper driver, and a twin that passes for Outboard's own libcuda.so.1.
 add_library(wrapper_objects OBJECT faults/wrapper_driver.cc)

@@ -2,49 +2,17 @@
 
 #include <elf.h>
 
-#include <algorithm>
 #include <cstring>
-#include <optional>
 #include <set>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "proto/image/ptx.h"
+#include "proto/image/reader.h"
 
 namespace outboard::image {
 namespace {
-
-// Bounds-checked reads that remember the furthest byte that the image claims.
-class Reader {
- public:
-  Reader(std::string_view bytes, Kind kind) : bytes_(bytes), kind_(kind) {}
-
-  absl::Status Claim(uint64_t offset, uint64_t size) {
-    if (offset > bytes_.size() || size > bytes_.size() - offset) {
-      return absl::InvalidArgumentError(absl::StrFormat(
-          "it is %s, but truncated: it has %d bytes, and its headers describe %d more at byte %d",
-          Describe(kind_), bytes_.size(), size, offset));
-    }
-    end_ = std::max(end_, offset + size);
-    return absl::OkStatus();
-  }
-
-  template <typename T>
-  absl::StatusOr<T> Read(uint64_t offset) {
-    RETURN_IF_ERROR(Claim(offset, sizeof(T)));
-    T value;
-    std::memcpy(&value, bytes_.data() + offset, sizeof value);
-    return value;
-  }
-
-  uint64_t end() const { return end_; }
-
- private:
-  std::string_view bytes_;
-  Kind kind_;
-  uint64_t end_ = 0;
-};
 
 absl::Status Damaged(Kind kind) {
   return absl::InvalidArgumentError(
@@ -100,16 +68,33 @@ struct FatbinHeader {
 
 // The body is a row of these, each followed by more header and then by a cubin or PTX.
 struct FatbinEntry {
-  static constexpr uint16_t kPtx = 1;
+  static constexpr uint16_t kPtx = 1, kElf = 2;
+  static constexpr uint64_t kLz4 = 0x2000, kZstd = 0x8000;
+
   uint16_t kind;
   uint16_t version;
   uint32_t header_size;
   uint64_t body_size;
-  uint32_t unused[3];
+  uint32_t compressed_size;  // The body has padding after this many bytes.
+  uint32_t unused[2];
   uint32_t architecture;
+  uint64_t name;
+  uint64_t flags;
+  uint64_t reserved;
+  uint64_t plain_size;
 };
 
-// Calls `visit` with each entry's architecture and body. Returns the fatbin's size.
+Part PartOf(const FatbinEntry& entry, std::string_view body) {
+  const Part::Format format = entry.kind == FatbinEntry::kPtx   ? Part::kPtx
+                              : entry.kind == FatbinEntry::kElf ? Part::kElf
+                                                                : Part::kOther;
+  if ((entry.flags & (FatbinEntry::kLz4 | FatbinEntry::kZstd)) == 0)
+    return {format, entry.architecture, body};
+  return {format, entry.architecture, body.substr(0, entry.compressed_size),
+          (entry.flags & FatbinEntry::kLz4) != 0 ? Part::kLz4 : Part::kZstd, entry.plain_size};
+}
+
+// Calls `visit` with each part. Returns the fatbin's size.
 template <typename Visit>
 absl::StatusOr<uint64_t> WalkFatbin(std::string_view bytes, Visit visit) {
   Reader reader(bytes, Kind::kFatbin);
@@ -124,8 +109,7 @@ absl::StatusOr<uint64_t> WalkFatbin(std::string_view bytes, Visit visit) {
         entry.body_size > size - at - entry.header_size) {
       return Damaged(Kind::kFatbin);
     }
-    visit(absl::StrCat(entry.kind == FatbinEntry::kPtx ? "compute_" : "sm_", entry.architecture),
-          bytes.substr(at + entry.header_size, entry.body_size));
+    visit(PartOf(entry, bytes.substr(at + entry.header_size, entry.body_size)));
     at += entry.header_size + entry.body_size;
   }
   return size;
@@ -133,42 +117,12 @@ absl::StatusOr<uint64_t> WalkFatbin(std::string_view bytes, Visit visit) {
 
 absl::StatusOr<Info> InspectFatbin(std::string_view bytes) {
   std::set<std::string> architectures;
-  ASSIGN_OR_RETURN(const uint64_t size,
-                   WalkFatbin(bytes, [&](const std::string& architecture, std::string_view) {
-                     if (architectures.size() < 32) architectures.insert(architecture);
-                   }));
-  return Info{Kind::kFatbin, size, absl::StrJoin(architectures, ", ")};
-}
-
-absl::Status AddElfVariables(std::string_view bytes, std::set<std::string>& names) {
-  constexpr int kCudaObject = 13;  // In place of STT_OBJECT, in some cubins.
-  Reader reader(bytes, Kind::kCubin);
-  ASSIGN_OR_RETURN(const auto header, reader.Read<Elf64_Ehdr>(0));
-  const auto section_at = [&](uint64_t index) {
-    return reader.Read<Elf64_Shdr>(header.e_shoff + index * sizeof(Elf64_Shdr));
+  const auto note = [&](const Part& part) {
+    const char* const prefix = part.format == Part::kPtx ? "compute_" : "sm_";
+    if (architectures.size() < 32) architectures.insert(absl::StrCat(prefix, part.architecture));
   };
-  Elf64_Shdr symbols{};
-  for (uint64_t i = 0; symbols.sh_type != SHT_SYMTAB; ++i) {
-    if (i == header.e_shnum) return absl::OkStatus();
-    ASSIGN_OR_RETURN(symbols, section_at(i));
-  }
-  ASSIGN_OR_RETURN(const Elf64_Shdr strings, section_at(symbols.sh_link));
-  RETURN_IF_ERROR(reader.Claim(strings.sh_offset, strings.sh_size));
-  const std::string_view text = bytes.substr(strings.sh_offset, strings.sh_size);
-  // Names may overlap, so a damaged table could name far more bytes than the file holds.
-  for (uint64_t at = 0, named = 0; at < symbols.sh_size && named < bytes.size();
-       at += sizeof(Elf64_Sym)) {
-    ASSIGN_OR_RETURN(const auto symbol, reader.Read<Elf64_Sym>(symbols.sh_offset + at));
-    const int type = ELF64_ST_TYPE(symbol.st_info);
-    if ((type != STT_OBJECT && type != kCudaObject) || symbol.st_size == 0 ||
-        symbol.st_name >= text.size())
-      continue;
-    const std::string_view name =
-        text.substr(symbol.st_name, text.find('\0', symbol.st_name) - symbol.st_name);
-    named += name.size();
-    names.emplace(name);
-  }
-  return absl::OkStatus();
+  ASSIGN_OR_RETURN(const uint64_t size, WalkFatbin(bytes, note));
+  return Info{Kind::kFatbin, size, absl::StrJoin(architectures, ", ")};
 }
 
 }  // namespace
@@ -196,60 +150,20 @@ uint64_t SizeAt(const char* start) {
   return info.ok() ? info->size : 0;
 }
 
-bool MayPrint(std::string_view bytes, const Info& info, std::string_view architecture) {
-  const auto names = [](std::string_view code, std::string_view function) {
-    return memmem(code.data(), code.size(), function.data(), function.size()) != nullptr;
-  };
-  switch (info.kind) {
-    case Kind::kCubin:
-      return names(bytes, "vprintf");
-    case Kind::kPtx:
-      return names(info.text, "vprintf");
-    case Kind::kHostLibrary:  // With what the compiler makes of simple calls.
-      return names(bytes, "printf") || names(bytes, "puts") || names(bytes, "putchar");
-    case Kind::kFatbin:
-      break;
-  }
-  // An entry may be compressed.
-  bool seen = false;
-  bool prints = false;
-  WalkFatbin(bytes, [&](const std::string& built_for, std::string_view code) {
-    if (built_for != architecture) return;
-    seen = true;
-    prints |= !code.starts_with(ELFMAG) || names(code, "vprintf");
-  }).IgnoreError();
-  return prints || !seen;
+std::vector<Part> PartsOf(std::string_view bytes) {
+  if (!bytes.starts_with(kFatbinMagic))
+    return {{bytes.starts_with(ELFMAG) ? Part::kElf : Part::kPtx, /*architecture=*/0, bytes}};
+  std::vector<Part> parts;
+  WalkFatbin(bytes, [&](const Part& part) { parts.push_back(part); }).IgnoreError();
+  return parts;
 }
 
 std::string PlainPtxIn(std::string_view fatbin) {
-  std::string ptx;
-  WalkFatbin(fatbin, [&](const std::string& built_for, std::string_view code) {
-    if (ptx.empty() && built_for.starts_with("compute_")) ptx = CleanPtx(code).value_or("");
-  }).IgnoreError();
-  return ptx;
-}
-
-std::vector<std::string> VariableNames(std::string_view bytes) {
-  std::set<std::string> names;
-  std::vector<std::string_view> parts;
-  if (!bytes.starts_with(kFatbinMagic)) {
-    parts = {bytes};
-  } else {
-    WalkFatbin(bytes, [&](const std::string&, std::string_view code) {
-      // Compressed code soon has a NUL, and PTX only at its end.
-      if (code.starts_with(ELFMAG) || code.find('\0') > 256) parts.push_back(code);
-    }).IgnoreError();
+  for (const Part& part : PartsOf(fatbin)) {
+    if (part.format != Part::kPtx) continue;
+    if (absl::StatusOr<std::string> ptx = CleanPtx(part.bytes); ptx.ok()) return *std::move(ptx);
   }
-  // PTX is slow to read, and a cubin beside it has the same variables.
-  const auto is_elf = [](std::string_view code) { return code.starts_with(ELFMAG); };
-  const bool has_elf = std::ranges::any_of(parts, is_elf);
-  for (const std::string_view code : parts) {
-    if (is_elf(code)) AddElfVariables(code, names).IgnoreError();
-    if (has_elf) continue;
-    if (const absl::StatusOr<std::string> ptx = CleanPtx(code); ptx.ok())
-      names.merge(PtxVariables(*ptx));
-  }
-  return {names.begin(), names.end()};
+  return "";
 }
 
 const char* Describe(Kind kind) {

@@ -38,15 +38,23 @@ absl::StatusOr<Info> Inspect(std::string_view bytes);
 // Like the driver, it believes them.
 uint64_t SizeAt(const char* start);
 
-// False if the code that a device of this architecture would run is known not to call printf.
-bool MayPrint(std::string_view bytes, const Info& info, std::string_view architecture);
+// The code for one architecture.
+struct Part {
+  enum Format { kElf, kPtx, kOther };
+  enum Compression { kNone, kLz4, kZstd };
+
+  Format format;
+  uint32_t architecture;  // 90 for sm_90 or compute_90. It is 0 outside a fatbin.
+  std::string_view bytes;
+  Compression compression = kNone;
+  uint64_t plain_size = 0;  // What a compressed part claims to hold.
+};
+
+// An image that is no fatbin is its own only part.
+std::vector<Part> PartsOf(std::string_view bytes);
 
 // The first PTX in a fatbin that is not compressed; empty if there is none.
 std::string PlainPtxIn(std::string_view fatbin);
-
-// The symbols that may be variables in device memory, sorted. Some of them are not. A fatbin's
-// compressed parts and a stripped CPU module have none to be read.
-std::vector<std::string> VariableNames(std::string_view bytes);
 
 // "a cubin", and so on.
 const char* Describe(Kind kind);

@@ -81,25 +81,26 @@ std::string PtxTarget(std::string_view ptx) {
   return TakeWord(ptx) == ".target" ? std::string(TakeWord(ptx).substr(0, 32)) : "";
 }
 
-std::set<std::string> PtxVariables(std::string_view ptx) {
-  std::set<std::string> names;
-  // From a state space to the end of its statement, the words that are no directive or number are
-  // names, but for those of an initializer.
-  for (bool declaring = false; !(ptx = SkipSpaceAndComments(ptx)).empty();) {
+void AddPtxSymbols(std::string_view ptx, Symbols& symbols) {
+  // From one of those directives to the end of its statement, the words that are no directive or
+  // number are names, but for those of an initializer.
+  for (std::string_view declaring; !(ptx = SkipSpaceAndComments(ptx)).empty();) {
     const std::string_view word =
         ptx.substr(0, std::max<size_t>(1, ptx.find_first_of(" \t\n,;=[](){}/")));
     ptx.remove_prefix(word.size());
-    if (word == ".global" || word == ".const") {
-      declaring = true;
+    const bool is_name = absl::ascii_isalpha(word[0]) || word[0] == '_' || word[0] == '$';
+    if (word == ".global" || word == ".const" || word == ".extern") {
+      declaring = word;
     } else if (word == ";" || word == "=" || word == "{") {
-      declaring = false;
-    } else if (declaring && (absl::ascii_isalpha(word[0]) || word[0] == '_' || word[0] == '$')) {
-      names.emplace(word);
+      declaring = {};
+    } else if (is_name && declaring == ".extern") {
+      symbols.imports.emplace(word);
+    } else if (is_name && !declaring.empty()) {
+      symbols.variables.emplace(word, Symbols::Variable{.is_constant = declaring == ".const"});
     } else if (word == ".ptr") {
       TakeWord(ptx);  // The state space that a kernel's parameter points to.
     }
   }
-  return names;
 }
 
 }  // namespace outboard::image

@@ -3,11 +3,11 @@
 #ifndef OUTBOARD_PROTO_IMAGE_PTX_H_
 #define OUTBOARD_PROTO_IMAGE_PTX_H_
 
-#include <set>
 #include <string>
 #include <string_view>
 
 #include "proto/base/status.h"
+#include "proto/image/symbols.h"
 
 namespace outboard::image {
 
@@ -19,8 +19,8 @@ absl::StatusOr<std::string> CleanPtx(std::string_view bytes);
 // The architecture that its .target directive names, or "".
 std::string PtxTarget(std::string_view ptx);
 
-// What it declares as .global or .const.
-std::set<std::string> PtxVariables(std::string_view ptx);
+// Adds what it declares as .global, .const or .extern.
+void AddPtxSymbols(std::string_view ptx, Symbols& symbols);
 
 }  // namespace outboard::image
 

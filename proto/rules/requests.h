@@ -53,6 +53,7 @@ inline RequestTraits TraitsOf(const wire::WorkerRequest& request) {
     case Request::kAllocate:           return kForMember;
     case Request::kFree:               return kForMember;
     case Request::kLoadModule:         return kClientInput;
+    case Request::kSaveGlobals:        return kForMember;
     case Request::kUnloadModule:       return kForMember;
     case Request::kListKernels:        return kForMember;
     case Request::kGetKernel:          return kClientInput;

@@ -1,5 +1,8 @@
 add_executable(outboard-worker main.cc)
 
+# Fatbins are compressed in these two formats.
+pkg_check_modules(UNPACK REQUIRED IMPORTED_TARGET liblz4 libzstd)
+
 # The layers, from the bottom up:
 #   driver     Loads the CUDA driver, and holds the one context and its events.
 #   threads    Threads that make driver calls, and what they report to the watchdog.
@@ -14,6 +17,6 @@ outboard_add_layers(outboard-worker
   LAYERS driver threads memory modules libraries graphs execution requests
   USES proto
   LIBRARIES outboard_rules cuda_headers absl::cleanup absl::flat_hash_map absl::hash
-    absl::inlined_vector)
+    absl::inlined_vector PkgConfig::UNPACK)
 target_link_libraries(outboard-worker PRIVATE outboard_library_tables)
 outboard_use_private_protobuf(outboard-worker)

@@ -10,3 +10,11 @@ extern "C" __global__ void hungry(volatile unsigned* values) {
   for (int i = 0; i < 64; ++i) held[i] = values[i];
   for (int i = 0; i < 64; ++i) values[i] = held[63 - i];
 }
+
+static __device__ unsigned calls;
+
+extern "C" __global__ void count_calls(unsigned* out) {
+  static unsigned local = 10;
+  out[0] = ++calls;
+  out[1] = ++local;
+}

@@ -8,7 +8,6 @@
 #include <random>
 
 #include "outboard/globals.h"
-#include "tests/faults/users.h"
 #include "tests/support/fixture.h"
 
 namespace outboard::test {
@@ -30,7 +29,7 @@ Recovery KillAndRecover(const Client& client) {
 using Globals = TransportTest;
 OUTBOARD_ON_BOTH_TRANSPORTS(Globals);
 
-TEST_P(Globals, KeepWhatWasWrittenOrCopiedAndLoseWhatKernelsPutThere) {
+TEST_P(Globals, KeepWhatWritesCopiesAndKernelsPutThere) {
   const Client client = NewClient();
   const Stream& stream = client.stream();
   const Module module = LoadSurvivor(client);
@@ -48,7 +47,7 @@ TEST_P(Globals, KeepWhatWasWrittenOrCopiedAndLoseWhatKernelsPutThere) {
   const Stream other = client.NewStream();
   ASSERT_OK(other.Launch(multiply, {.block = 2}));
   ASSERT_OK(other.Synchronize(kPatience));
-  EXPECT_EQ(client.Download(table), (Words{100, 700, 3, 9}));
+  EXPECT_EQ(client.Download(table), (Words{10000, 70000, 300, 9}));
 }
 
 TEST_P(Globals, MatchAModelOfOverlappingWritesAndFills) {
@@ -94,12 +93,13 @@ TEST_P(Globals, MatchAModelOfOverlappingWritesAndFills) {
     }
     ASSERT_TRUE(SameBytes(client.Download<uint8_t>(canvas), model));
     ASSERT_OK(stream.Launch(smudge, {.block = 32}));
+    for (uint8_t& byte : model) byte ^= 0x5a;
     KillAndRecover(client);
     ASSERT_TRUE(SameBytes(client.Download<uint8_t>(canvas), model)) << "in round " << round;
   }
 }
 
-TEST_P(Globals, KeepTheWriteThatTheDeviceMadeLastAfterAnyBlockingWait) {
+TEST_P(Globals, KeepTheWriteThatTheDeviceMadeLastAfterAnyWait) {
   const Client client = NewClient();
   const Stream &early = client.stream(), late = client.NewStream();
   const Module module = LoadSurvivor(client);
@@ -145,24 +145,23 @@ TEST_P(Globals, KeepTheLastWriteWhileAnotherPartIsStillToBeWritten) {
   EXPECT_EQ(client.Download(table), (Words{5, 5, 6, 9}));
 }
 
-TEST_P(Globals, ThatTwoStreamsWroteStillLoseWhatAKernelPutThere) {
+TEST_P(Globals, KeepWhatAKernelMadeOfAWriteWhileALaterWriteIsQueued) {
   const Client client = NewClient();
-  const Stream &first = client.stream(), second = client.NewStream();
+  const Stream& stream = client.stream();
   const Module module = LoadSurvivor(client);
-  const Kernel multiply = Must(module.GetKernel("multiply_table"));
   const Span table = Must(module.GetGlobal("table"));
-  Event filled = client.NewEvent();
-  Gate gate(client, first);
-  ASSERT_OK(first.Fill(table, 60));
-  ASSERT_OK(first.Record(filled));
-  ASSERT_OK(second.Wait(filled));
-  ASSERT_OK(second.Fill(table, 6));
-  ASSERT_OK(second.Launch(multiply, {.block = 4}));  // It happens to bring the first value back.
+  Event multiplied = client.NewEvent();
+  Gate gate(client, stream);
+  ASSERT_OK(stream.Fill(table, 6));
+  ASSERT_OK(stream.Launch(Must(module.GetKernel("multiply_table")), {.block = 4}));
+  ASSERT_OK(stream.Record(multiplied));
+  Must(stream.Pause());
+  ASSERT_OK(stream.Fill(table.Slice(12), 7));
   gate.Open();
-  ASSERT_OK(second.Synchronize(kPatience));
-  ASSERT_EQ(client.Download(table), Words(4, 60));
-  KillAndRecover(client);
-  EXPECT_EQ(client.Download(table), Words(4, 6));
+  ASSERT_OK(multiplied.Synchronize(kPatience));
+  client.KillWorker();
+  client.Recover();
+  EXPECT_EQ(client.Download(table), (Words{60, 60, 60, 7}));
 }
 
 TEST_P(Globals, KeepPitchedCopiesAndLeaveTheirGapsAlone) {
@@ -226,31 +225,6 @@ TEST_P(Globals, KeepWhatASequenceOfAnyLengthCopied) {
       EXPECT_EQ(client.Download(table), (Words{1, value, value, 4}));
     }
   }
-}
-
-TEST_P(Globals, AtTheMemoryLimitKeepACopyAfterAWaitAndReportOneWithout) {
-  const TestServer server({.flags = {"--spare-workers", "0", "--session-device-memory",
-                                     std::to_string(ContextBytes() + 32 * kDevicePage)}});
-  const Client client = NewClient(server);
-  const Stream& stream = client.stream();
-  const Module module = LoadSurvivor(client, "full");
-  const Span table = Must(module.GetGlobal("table"));
-  const Buffer source = client.Upload(Words{8, 9});
-  std::vector<Buffer> rest;
-  for (absl::StatusOr<Buffer> page; (page = client.session().AllocatePublishable(1)).ok();)
-    rest.push_back(*std::move(page));
-
-  ASSERT_OK(stream.Copy(table.Slice(0, 8), source));
-  EXPECT_THAT(KillAndRecover(client).reset_modules,
-              UnorderedElementsAre(FieldsAre(module.id(), "full", "")));
-  EXPECT_EQ(client.Download(table), (Words{8, 9, 3, 4}));
-
-  ASSERT_OK(stream.Copy(table.Slice(8), source));
-  client.KillWorker();
-  EXPECT_ERROR(client.session().Recover(kPatience), Code::kDataLoss, "(full)", "repeat the copy");
-  EXPECT_THAT(client.Recover().reset_modules,
-              UnorderedElementsAre(FieldsAre(module.id(), "full", testing::HasSubstr("lost"))));
-  EXPECT_EQ(client.Download(table), (Words{8, 9, 3, 4}));
 }
 
 TEST_P(Globals, KeepWhatTheLibraryIsToldOfACopyThatNeverRan) {

@@ -5,6 +5,7 @@ set(grpc_sources
   "${client}/src/base/fork.cc"
   "${client}/src/connection/grpc_connection.cc"
   "${client}/src/connection/grpc_response.cc")
+set(image_sources "${PROJECT_SOURCE_DIR}/server/worker/modules/survey.cc")
 file(GLOB npy_sources CONFIGURE_DEPENDS "${client}/cli/npy/*.cc")
 
 foreach(name IN ITEMS grpc image npy ring side)
@@ -15,5 +16,5 @@ foreach(name IN ITEMS grpc image npy ring side)
   else()
     add_library(fuzz-${name} OBJECT ${name}.cc)
   endif()
-  target_link_libraries(fuzz-${name} PRIVATE view::tests outboard_rules nghttp2)
+  target_link_libraries(fuzz-${name} PRIVATE view::tests outboard_rules nghttp2 lz4 zstd)
 endforeach()

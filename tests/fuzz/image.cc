@@ -2,6 +2,7 @@
 
 #include "proto/image/image.h"
 
+#include "server/worker/modules/survey.h"
 #include "tests/fuzz/fuzz.h"
 
 void outboard::fuzz::Try(std::string_view input) {
@@ -9,5 +10,5 @@ void outboard::fuzz::Try(std::string_view input) {
   if (!info.ok()) return;
   Require(info->size <= input.size(), "an image lies within its bytes");
   Require(info->text.find('\0') == std::string::npos, "PTX reaches the driver whole");
-  image::MayPrint(input, *info, "sm_90");
+  worker::SurveyImage(input, *info, "sm_90").IgnoreError();
 }

@@ -1,4 +1,4 @@
-"""What Python writes to a module's variable is there after a recovery."""
+"""What Python or a kernel writes to a module's variable is there after a recovery."""
 
 import time
 
@@ -123,30 +123,27 @@ def test_a_recorded_copy_keeps_what_its_latest_replay_copied(gpu, variable):
         assert variable[:4].numpy().tolist() == [value, 2, value, 4]
 
 
-def test_a_wait_does_not_download_a_large_copy(session):
-    variable = session.compile(SOURCE).variable("large", "f8")
-    source = session.zeros(variable.size, "f8")
-    source[-1:] = 7
-    variable.copy_from(source)
-    began = time.thread_time()
-    session.synchronize()
-    waiting = time.thread_time() - began
-    assert variable.numpy()[-1] == 7
-    assert waiting < (time.thread_time() - began) / 3
-
-
-def test_a_small_copy_into_a_huge_variable_is_kept_after_a_wait(gpu):
+def test_a_huge_variable_keeps_writes_and_reports_a_lost_copy_at_its_next_use(gpu):
     variable = gpu.compile("__device__ double huge[9 << 20];").variable("huge", "f8")
-    source = gpu.to_device([5.0, 6.0])
-    variable[-2:] = source
+    variable[-2:] = np.array([3.0, 4.0])
+    lose_and_recover(gpu)
+    assert variable[-3:].numpy().tolist() == [0, 3, 4]
+    variable[:2] = gpu.to_device([5.0, 6.0])
     gpu.synchronize()
     lose_and_recover(gpu)
-    assert variable[-3:].numpy().tolist() == [0, 5, 6]
-    variable[:2] = source
-    gpu.cancel()
-    with pytest.raises(outboard.Error, match="could not be kept"):
-        gpu.recover()
-    gpu.recover()
+    with pytest.raises(outboard.Error, match='could not be saved: the global "huge" of 72.0 MiB'):
+        variable[:2].numpy()
+    assert variable[-3:].numpy().tolist() == [0, 3, 4]
+
+
+def test_what_a_kernel_wrote_is_kept(gpu):
+    module = gpu.compile('__device__ int n; extern "C" __global__ void up() { ++n; }')
+    for expected in (5, 10):
+        for _ in range(5):
+            module["up"][1, 1]()
+        gpu.synchronize()
+        lose_and_recover(gpu)
+        assert module.variable("n", "i4").numpy().tolist() == [expected]
 
 
 def test_a_recorded_fill_is_kept_once_it_is_replayed(gpu, variable):

@@ -6,15 +6,17 @@ add_executable(outboard-unit-test
   image_test.cc
   launch_combiner_test.cc
   parts_test.cc
+  survey_test.cc
   "${PROJECT_SOURCE_DIR}/client/src/transport/encode.cc"
   "${PROJECT_SOURCE_DIR}/client/src/connection/grpc_response.cc"
   "${PROJECT_SOURCE_DIR}/server/supervisor/workers/watchdog.cc"
   "${PROJECT_SOURCE_DIR}/server/worker/driver/driver_versions.cc"
   "${PROJECT_SOURCE_DIR}/server/worker/graphs/batch_planner.cc"
   "${PROJECT_SOURCE_DIR}/server/worker/modules/kernel_names.cc"
+  "${PROJECT_SOURCE_DIR}/server/worker/modules/survey.cc"
   "${PROJECT_SOURCE_DIR}/server/worker/threads/launch_combiner.cc")
 target_link_libraries(outboard-unit-test PRIVATE
-  test_basics outboard_rules absl::hash GTest::gtest_main)
+  test_basics outboard_rules absl::hash lz4 zstd GTest::gmock GTest::gtest_main)
 outboard_use_private_protobuf(outboard-unit-test)
 add_test(NAME unit COMMAND outboard-unit-test)
 

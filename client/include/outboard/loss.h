@@ -35,11 +35,11 @@ struct Recovery {
   struct AffectedModule {
     uint64_t id = 0;  // Module::id().
     std::string name;
-    std::string reason;  // Why it was dropped, or has lost a copy into a global; or empty.
+    std::string reason;  // Why it was dropped, or what state it has lost; or empty.
   };
   uint32_t epoch = 0;  // The session's from now on. Threads that race to recover get the same.
-  // The modules in which a global has been looked up. Their globals may have moved, and what
-  // kernels wrote there is gone. The rest are reset too.
+  // The modules in which a global has been looked up, as their globals may have moved. Also those
+  // that have lost state, which have a reason.
   std::vector<AffectedModule> reset_modules;
   // Those that could not be loaded again. Their kernels and globals are gone.
   std::vector<AffectedModule> dropped_modules;

@@ -328,12 +328,12 @@ outboard_code outboard_session_loss_kernels(const outboard_session* session,
 typedef struct outboard_affected_module {
   uint64_t id; /* As outboard_module_id() gives it. */
   const char* name;
-  const char* reason; /* Why it was dropped, or has lost a copy into a global; or "". */
+  const char* reason; /* Why it was dropped, or what state it has lost; or "". */
 } outboard_affected_module;
 
 typedef struct outboard_recovery {
   uint32_t epoch; /* The session's from now on. Threads that race to recover get the same. */
-  /* The modules in which a global has been looked up, and then NULL. The rest are reset too. */
+  /* The modules that have lost state, or in which a global has been looked up, and then NULL. */
   const outboard_affected_module* const* reset_modules;
   /* Those that could not be loaded again, and then NULL. Their kernels and globals are gone. */
   const outboard_affected_module* const* dropped_modules;
@@ -344,9 +344,8 @@ typedef struct outboard_recovery {
  *   Buffers  keep their addresses and contents, except for what unfinished or faulty work wrote.
  *   Work     that was queued is dropped, and streams have no errors.
  *   Events   that were recorded before report the loss, until they are recorded again.
- *   Globals  hold their initial values and what writes, fills and copies have put there. What
- *            kernels put there is gone, as is the device's heap. If the bytes of a copy could not
- *            be kept, the call fails once with OUTBOARD_DATA_LOSS.
+ *   Globals  are like buffers, and also get the writes and fills that were queued. Very large
+ *            ones and the device's heap are lost: their next use fails with OUTBOARD_DATA_LOSS.
  *
  * Any number of threads may call it at once. On a session that is not lost it only describes the
  * latest recovery. If it fails, the session stays lost, and it can be called again.

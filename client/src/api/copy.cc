@@ -23,12 +23,20 @@ outboard_code Transfer(outboard_stream* stream, outboard_address address, Sessio
     RETURN_IF_ERROR(CheckGiven(ordinary, "pointer"));
     v1::Place start;
     RETURN_IF_ERROR(session.Locate(address, size, use, start));
-    RETURN_IF_ERROR(ForEachChunk(size, [&](uint64_t offset, uint64_t length) {
+    if (use == Session::Use::kRead) RETURN_IF_ERROR(session.modules().BeforeRead(start.global()));
+    return ForEachChunk(size, [&](uint64_t offset, uint64_t length) {
       return move(transport, rules::PlaceAfter(start, offset), offset, length, deadline);
-    }));
-    if (use == Session::Use::kWrite) return absl::OkStatus();
-    return session.modules().Settle(transport, session.streams(), deadline);  // A read is a wait.
+    });
   });
+}
+
+// Tells a recovery of a write to a global. A recorder keeps the write, and each replay tells of it.
+absl::Status NoteWrite(const outboard_stream& stream, Transport& transport,
+                       const GlobalWrite& write) {
+  if (stream.recorder == nullptr)
+    return stream.session->modules().NoteWrite(transport, stream.id, write);
+  if (write.global != 0) stream.recorder->Add(write);
+  return absl::OkStatus();
 }
 
 absl::Status SubmitCopy(const outboard_stream& stream, Transport& transport, v1::Command& command,
@@ -40,51 +48,25 @@ absl::Status SubmitCopy(const outboard_stream& stream, Transport& transport, v1:
   RETURN_IF_ERROR(session.Locate(to, extents.to, Session::Use::kWrite, *copy.mutable_to()));
   RETURN_IF_ERROR(session.Locate(from, extents.from, Session::Use::kRead, *copy.mutable_from()));
   RETURN_IF_ERROR(rules::CheckNoOverlap(copy, to, from));
-  const std::array addresses{to, from};
-  if (copy.to().global() == 0)
-    return SubmitOrRecord(stream, transport, command, addresses, DeadlineOf(timeout_ns));
-
-  ASSIGN_OR_RETURN(GlobalWrite write,
-                   session.modules().PlanCopy(transport, session.streams(), copy));
-  const Time deadline = DeadlineOf(timeout_ns);
-  RETURN_IF_ERROR(SubmitOrRecord(stream, transport, command, addresses, deadline));
-  if (stream.recorder != nullptr) {
-    stream.recorder->Add(std::move(write));
-    return absl::OkStatus();
-  }
-  if (write.to_mirror.has_value()) {
-    const absl::Status status =
-        transport.Submit(stream.id, *write.to_mirror, WithGrace(deadline)).status();
-    if (absl::IsAborted(status)) return status;
-    // The copy is queued, so its caller must not be told to try again.
-    if (!status.ok()) write.to_mirror.reset();
-  }
-  return session.modules().NoteWrite(transport, stream.id, write, deadline);
-}
-
-// Records a write to a global, for recovery. A recorder keeps the write, and each replay records
-// it.
-absl::Status NoteGlobalWrite(const outboard_stream& stream, Transport& transport, uint32_t global,
-                             const Rows& rows, std::string_view contents, Time deadline) {
   if (stream.recorder == nullptr)
-    return stream.session->modules().NoteWrite(transport, stream.id, global, rows, contents,
-                                               deadline);
-  if (global != 0) stream.recorder->Add({global, {rows}, std::string(contents)});
-  return absl::OkStatus();
+    RETURN_IF_ERROR(session.modules().BeforeRead(copy.from().global()));
+  RETURN_IF_ERROR(
+      SubmitOrRecord(stream, transport, command, std::array{to, from}, DeadlineOf(timeout_ns)));
+  return NoteWrite(stream, transport, {copy.to().global()});
 }
 
 }  // namespace
 
 outboard_code outboard_stream_write(outboard_stream* stream, outboard_address to, const void* from,
                                     uint64_t size, int64_t timeout_ns) {
-  return Transfer(stream, to, Session::Use::kWrite, from, size, timeout_ns,
-                  [&](Transport& transport, const v1::Place& place, uint64_t offset,
-                      uint64_t length, Time deadline) {
-                    const std::string_view chunk(static_cast<const char*>(from) + offset, length);
-                    RETURN_IF_ERROR(transport.Write(stream->id, place, chunk, deadline));
-                    return NoteGlobalWrite(*stream, transport, place.global(),
-                                           {place.address(), length}, chunk, deadline);
-                  });
+  return Transfer(
+      stream, to, Session::Use::kWrite, from, size, timeout_ns,
+      [&](Transport& transport, const v1::Place& place, uint64_t offset, uint64_t length,
+          Time deadline) {
+        const std::string_view chunk(static_cast<const char*>(from) + offset, length);
+        RETURN_IF_ERROR(transport.Write(stream->id, place, chunk, deadline));
+        return NoteWrite(*stream, transport, {place.global(), {place.address(), length}, chunk});
+      });
 }
 
 outboard_code outboard_stream_read(outboard_stream* stream, void* to, outboard_address from,
@@ -137,27 +119,30 @@ outboard_code outboard_stream_fill(outboard_stream* stream, outboard_address to,
     fill.set_pattern(pattern, pattern_size);
     RETURN_IF_ERROR(
         SubmitOrRecord(*stream, transport, command, std::array{to}, DeadlineOf(timeout_ns)));
-    return NoteGlobalWrite(*stream, transport, fill.to().global(), {fill.to().address(), size},
-                           fill.pattern(), DeadlineOf(timeout_ns));
+    return NoteWrite(*stream, transport,
+                     {fill.to().global(), {fill.to().address(), size}, fill.pattern()});
   });
 }
 
 outboard_code outboard_stream_keep(outboard_stream* stream, outboard_address to, uint64_t row_bytes,
                                    uint64_t rows, uint64_t pitch, const void* contents,
                                    uint64_t size, int64_t timeout_ns) {
-  const Time deadline = DeadlineOf(timeout_ns);
   return RunOrRecordOn(stream, timeout_ns, [&](Session& session, Transport& transport) {
     RETURN_IF_ERROR(CheckGiven(contents, "contents"));
     if (size == 0) return absl::InvalidArgumentError("the contents must have at least one byte");
     v1::Copy shape;
     shape.set_size(row_bytes);
-    *shape.mutable_pitched() = ShapeOf(rows, pitch);
+    v1::Copy::Pitched& pitched = *shape.mutable_pitched();
+    pitched.set_rows(rows);
+    pitched.set_slices(1);
+    pitched.set_to_pitch(pitch);
+    pitched.set_from_pitch(pitch);
     ASSIGN_OR_RETURN(const rules::Extents extents, rules::ExtentsOf(shape));
     if (extents.to == 0) return absl::OkStatus();
     v1::Place place;
     RETURN_IF_ERROR(session.Locate(to, extents.to, Session::Use::kWrite, place));
     const Rows part{place.address(), row_bytes, rows, pitch};
-    return NoteGlobalWrite(*stream, transport, place.global(), part,
-                           {static_cast<const char*>(contents), size}, deadline);
+    return NoteWrite(*stream, transport,
+                     {place.global(), part, {static_cast<const char*>(contents), size}});
   });
 }

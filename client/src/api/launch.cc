@@ -118,6 +118,8 @@ outboard_code outboard_stream_launch(outboard_stream* stream, const outboard_ker
     launch.set_shared_bytes(known.shared_bytes);
     launch.set_cooperative(known.cooperative);
     RETURN_IF_ERROR(rules::CheckLaunch(launch, kernel->kernel, session.device().limits()));
+    if (stream->recorder == nullptr)
+      RETURN_IF_ERROR(session.modules().BeforeLaunch(kernel->module->id()));
     LaunchChecker* const checker = session.checker();
     if (checker != nullptr) [[unlikely]] {
       checker->NameKernel(launch.kernel(), kernel->info.name);

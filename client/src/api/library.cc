@@ -85,6 +85,8 @@ outboard_code outboard_stream_call(outboard_stream* stream, uint32_t function,
     }
     const std::string_view bytes(static_cast<const char*>(arguments), size);
     const Time deadline = DeadlineOf(timeout_ns);
+    if (stream->recorder == nullptr)
+      RETURN_IF_ERROR(session.modules().BeforeLaunch(ModuleTable::kNoModule));
     if (reply == nullptr && (size <= kMaxPart || stream->recorder != nullptr))
       return SubmitOrRecord(*stream, transport, MakeCall(function, bytes), {}, deadline);
 

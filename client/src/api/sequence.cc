@@ -52,6 +52,7 @@ outboard_code outboard_stream_replay(outboard_stream* stream, const outboard_seq
     RETURN_IF_ERROR(CheckHandleIn(session, sequence, "sequence"));
     if (sequence->length == 0) return absl::OkStatus();
     RETURN_IF_ERROR(sequence->dependencies.Check(session, transport.epoch()));
+    RETURN_IF_ERROR(sequence->dependencies.BeforeReplay(session));
     v1::Command command;
     command.mutable_replay()->set_sequence(sequence->id);
     command.mutable_replay()->set_length(sequence->length);
@@ -64,10 +65,7 @@ outboard_code outboard_stream_replay(outboard_stream* stream, const outboard_seq
                               : queue();
     // After a write outside a buffer, the checker has still run the whole sequence.
     if (checker == nullptr || !absl::IsDataLoss(queued)) RETURN_IF_ERROR(queued);
-    for (const GlobalWrite& write : sequence->dependencies.global_writes) {
-      RETURN_IF_ERROR(
-          session.modules().NoteWrite(transport, stream->id, write, DeadlineOf(timeout_ns)));
-    }
+    RETURN_IF_ERROR(sequence->dependencies.NoteReplay(session, transport, stream->id));
     return queued;
   });
 }

@@ -13,11 +13,6 @@ Mark EndOf(const outboard_stream& stream, const Transport& transport) {
   return {stream.id, transport.Last(stream.id)};
 }
 
-absl::Status Wait(Session& session, Transport& transport, Mark mark, Time deadline) {
-  RETURN_IF_ERROR(transport.Wait(mark, deadline));
-  return session.modules().Settle(transport, session.streams(), deadline);
-}
-
 absl::Status Query(Transport& transport, Mark mark, Time deadline, bool* done) {
   RETURN_IF_ERROR(CheckGiven(done, "output"));
   ASSIGN_OR_RETURN(*done, transport.Query(mark, deadline));
@@ -74,8 +69,8 @@ outboard_code outboard_stream_create(outboard_session* session, outboard_stream*
 void outboard_stream_release(outboard_stream* stream) { Release(stream); }
 
 outboard_code outboard_stream_synchronize(outboard_stream* stream, int64_t timeout_ns) {
-  return RunOn(stream, timeout_ns, [&](Session& session, Transport& transport) {
-    return Wait(session, transport, EndOf(*stream, transport), DeadlineOf(timeout_ns));
+  return RunOn(stream, timeout_ns, [&](Session&, Transport& transport) {
+    return transport.Wait(EndOf(*stream, transport), DeadlineOf(timeout_ns));
   });
 }
 
@@ -177,16 +172,14 @@ outboard_code outboard_stream_wait(outboard_stream* stream, outboard_event* even
     if (record.number == 0) return absl::OkStatus();
     v1::Command command;
     command.mutable_wait_event()->set_event(event->id);
-    RETURN_IF_ERROR(transport.Submit(stream->id, command, DeadlineOf(timeout_ns)).status());
-    session.modules().NoteWait(stream->id, record);
-    return absl::OkStatus();
+    return transport.Submit(stream->id, command, DeadlineOf(timeout_ns)).status();
   });
 }
 
 outboard_code outboard_event_synchronize(outboard_event* event, int64_t timeout_ns) {
-  return RunIn(event, "event", timeout_ns, [&](Session& session, Transport& transport) {
+  return RunIn(event, "event", timeout_ns, [&](Session&, Transport& transport) {
     ASSIGN_OR_RETURN(const Mark record, event->record(transport));
-    return Wait(session, transport, record, DeadlineOf(timeout_ns));
+    return transport.Wait(record, DeadlineOf(timeout_ns));
   });
 }
 

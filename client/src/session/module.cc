@@ -33,6 +33,7 @@ absl::Status Module::Load(std::string_view image, const std::string& name,
   log_ = response.log();
   RETURN_IF_ERROR(ErrorWithLog(response));
   release_timeout_ = kGraceTime;
+  if (!response.unsaved().empty()) session_->modules().NoteUnsaved(id_, response.unsaved());
   kernels_.assign(response.kernels().begin(), response.kernels().end());
   return absl::OkStatus();
 }

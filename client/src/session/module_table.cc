@@ -3,58 +3,30 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
-#include "proto/rules/ranges.h"
+#include "client/src/base/deadline.h"
 
 namespace outboard::client {
-namespace {
-
-// The bytes that a copy writes, in as few parts as its shape allows.
-std::vector<Rows> TargetsOf(const v1::Copy& copy) {
-  Rows rows{copy.to().address(), copy.size()};
-  if (!copy.has_pitched()) return {rows};
-  const v1::Copy::Pitched& shape = copy.pitched();
-  const bool is_one_part = shape.slices() == 1 || shape.to_slice_rows() == shape.rows();
-  rows.count = is_one_part ? shape.rows() * shape.slices() : shape.rows();
-  rows.pitch = shape.to_pitch();
-  if (rows.pitch == rows.size) rows = {rows.offset, rows.size * rows.count};
-  std::vector<Rows> parts(is_one_part ? 1 : shape.slices(), rows);
-  for (size_t i = 1; i < parts.size(); ++i)
-    parts[i].offset += i * shape.to_slice_rows() * shape.to_pitch();
-  return parts;
-}
-
-// The command that copies what `copy` has written to the same offsets of the mirror.
-v1::Command RepeatInMirror(const v1::Copy& copy, const v1::Place& mirror) {
-  v1::Command command;
-  v1::Copy& repeated = *command.mutable_copy() = copy;
-  *repeated.mutable_from() = copy.to();
-  *repeated.mutable_to() = rules::PlaceAfter(mirror, copy.to().address());
-  if (copy.has_pitched()) {
-    repeated.mutable_pitched()->set_from_pitch(copy.pitched().to_pitch());
-    repeated.mutable_pitched()->set_from_slice_rows(copy.pitched().to_slice_rows());
-  }
-  return command;
-}
-
-}  // namespace
 
 void ModuleTable::Add(uint64_t module, const std::string& name) {
   const MutexLock lock(mutex_);
   modules_[module].name = name;
 }
 
+void ModuleTable::NoteUnsaved(uint64_t module, const std::string& what) {
+  const MutexLock lock(mutex_);
+  modules_[module].unsaved = what;
+  with_unsaved_.insert(module);
+  any_unsaved_ = true;
+}
+
 void ModuleTable::Remove(uint64_t module) {
-  // Freeing a mirror calls the server, so the logs are destroyed after the lock is released.
-  std::vector<std::shared_ptr<GlobalWriteLog>> logs;
   const MutexLock lock(mutex_);
   const auto entry = modules_.extract(module);
   if (!entry) return;
+  with_unsaved_.erase(module);
+  any_unsaved_ = !with_unsaved_.empty();
   for (const uint32_t id : entry.mapped().globals) {
-    unsettled_.erase(id);
     const auto global = globals_.extract(id);
-    if (!global) continue;
-    logs.push_back(global.mapped().log);
     for (const uint64_t address : global.mapped().region_addresses) regions_.Remove(address);
   }
 }
@@ -63,11 +35,11 @@ absl::StatusOr<uint64_t> ModuleTable::AddGlobal(uint32_t epoch, uint64_t module,
                                                 const v1::Global& found) {
   const MutexLock lock(mutex_);
   RETURN_IF_ERROR(stub_.CheckNotLost(epoch));
-  if (!globals_.contains(found.id())) {
-    modules_[module].globals.push_back(found.id());
-    globals_[found.id()] = {.log = std::make_shared<GlobalWriteLog>(found.id(), found.size())};
-  }
-  Global& global = globals_[found.id()];
+  const auto [entry, is_new] = globals_.try_emplace(
+      found.id(), Global{module, found.saved(), GlobalWriteLog(found.id(), found.saved())});
+  if (is_new) modules_[module].globals.push_back(found.id());
+  modules_[module].is_exposed |= !found.saved();
+  Global& global = entry->second;
   global.address = found.address();
   for (const uint64_t address : global.region_addresses) {
     if ((address - found.address()) % RegionTable::kTagUnit == 0) return address;
@@ -92,84 +64,47 @@ absl::StatusOr<uint64_t> ModuleTable::Resolve(const rules::Region& region, uint6
   return absl::NotFoundError("the global's module could not be loaded again after a loss");
 }
 
-std::shared_ptr<GlobalWriteLog> ModuleTable::LogOf(uint32_t global) const {
+absl::Status ModuleTable::ReportIfLost(uint64_t id, Module& module) {
+  if (!std::exchange(module.is_lost, false)) return absl::OkStatus();
+  return absl::DataLossError(absl::StrFormat(
+      "a lost worker has taken state of module %d (%s) that could not be saved: %s; what kernels "
+      "and copies had put there is gone. This call has done nothing, and later calls will work",
+      id, module.name, module.unsaved));
+}
+
+absl::Status ModuleTable::NoteLaunch(uint64_t launched) {
   const MutexLock lock(mutex_);
-  const auto found = globals_.find(global);
-  return found != globals_.end() ? found->second.log : nullptr;
-}
-
-absl::StatusOr<GlobalWrite> ModuleTable::PlanCopy(Transport& transport, StreamIds& streams,
-                                                  const v1::Copy& copy) {
-  GlobalWrite write{copy.to().global()};
-  const std::shared_ptr<GlobalWriteLog> log = LogOf(write.global);
-  if (log == nullptr) return write;
-  write.parts = TargetsOf(copy);
-  const uint64_t extent = write.parts.back().end() - write.parts.front().offset;
-  ASSIGN_OR_RETURN(const std::optional<v1::Place> mirror,
-                   log->MirrorFor(extent, stub_, transport, streams));
-  if (mirror.has_value()) write.to_mirror = RepeatInMirror(copy, *mirror);
-  return write;
-}
-
-absl::StatusOr<std::shared_ptr<GlobalWriteLog>> ModuleTable::AddToLog(
-    const Transport& transport, uint32_t stream, uint32_t global, const Rows& rows,
-    std::string_view contents, bool is_mirrored) {
-  const MutexLock lock(mutex_);
-  RETURN_IF_ERROR(stub_.CheckNotLost(transport.epoch()));
-  const auto found = globals_.find(global);
-  if (found == globals_.end()) return nullptr;
-  const std::shared_ptr<GlobalWriteLog> log = found->second.log;
-  log->Add(transport, stream, rows, contents, is_mirrored);
-  unsettled_.try_emplace(global, log);
-  any_unsettled_ = true;
-  return log;
-}
-
-absl::Status ModuleTable::NoteWrite(Transport& transport, uint32_t stream, uint32_t global,
-                                    const Rows& rows, std::string_view contents, Time deadline) {
-  if (global == 0) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const std::shared_ptr<GlobalWriteLog> log,
-                   AddToLog(transport, stream, global, rows, contents, /*is_mirrored=*/false));
-  const std::optional<v1::Command> copy = log != nullptr ? log->CopyToMirror(rows) : std::nullopt;
-  if (!copy.has_value()) return absl::OkStatus();
-  // The write is queued and kept, so its caller must not be told to try again.
-  const absl::Status status = transport.Submit(stream, *copy, WithGrace(deadline)).status();
-  if (!absl::IsDeadlineExceeded(status)) return status;
-  log->AbandonMirror();
-  return absl::OkStatus();
-}
-
-absl::Status ModuleTable::NoteWrite(Transport& transport, uint32_t stream, const GlobalWrite& write,
-                                    Time deadline) {
-  for (const Rows& rows : write.parts) {
-    RETURN_IF_ERROR(
-        write.contents.empty()
-            ? AddToLog(transport, stream, write.global, rows, {}, write.to_mirror.has_value())
-                  .status()
-            : NoteWrite(transport, stream, write.global, rows, write.contents, deadline));
+  for (const uint64_t id : with_unsaved_) {
+    Module& module = modules_.at(id);
+    if (id != launched && !module.is_exposed) continue;
+    RETURN_IF_ERROR(ReportIfLost(id, module));
+    module.has_changed = true;
   }
   return absl::OkStatus();
 }
 
-void ModuleTable::NoteWait(uint32_t stream, Mark record) {
-  if (!any_unsettled_) return;
+absl::Status ModuleTable::BeforeRead(uint32_t global) {
+  if (global == 0 || !any_unsaved_) return absl::OkStatus();
   const MutexLock lock(mutex_);
-  for (const auto& [global, log] : unsettled_) log->NoteWait(stream, record);
+  const auto found = globals_.find(global);
+  if (found == globals_.end() || found->second.is_saved) return absl::OkStatus();
+  return ReportIfLost(found->second.module, modules_.at(found->second.module));
 }
 
-absl::Status ModuleTable::Settle(Transport& transport, StreamIds& streams, Time deadline) {
-  if (!any_unsettled_) return absl::OkStatus();
-  deadline = WithGrace(deadline);
+absl::Status ModuleTable::NoteWrite(Transport& transport, uint32_t stream,
+                                    const GlobalWrite& write) {
+  if (write.global == 0) return absl::OkStatus();
   MutexLock lock(mutex_);
-  const auto logs = unsettled_;
+  RETURN_IF_ERROR(stub_.CheckNotLost(transport.epoch()));
+  const auto found = globals_.find(write.global);
+  if (found == globals_.end()) return absl::OkStatus();
+  Global& global = found->second;
+  const bool is_copy = write.contents.empty();
+  const bool has_grown = !is_copy && global.log.Add(transport, stream, write.rows, write.contents);
+  if (!global.is_saved && (is_copy || global.log.is_ambiguous()))
+    modules_.at(global.module).has_changed = true;
   lock.unlock();
-  for (const auto& [global, log] : logs) {
-    absl::Status status = log->Settle(transport, streams, deadline);
-    if (absl::IsDeadlineExceeded(status)) return status;
-  }
-  lock.lock();
-  std::erase_if(unsettled_, [](const auto& entry) { return entry.second->settled(); });
-  any_unsettled_ = !unsettled_.empty();
+  if (has_grown) transport.Query({stream, transport.Last(stream)}, In(kGraceTime)).IgnoreError();
   return absl::OkStatus();
 }
 
@@ -182,33 +117,15 @@ absl::StatusOr<Recovery> ModuleTable::Restore(const v1::RecoverResponse& respons
     clear.mutable_clear_error();
     RETURN_IF_ERROR(transport.Submit(kStream, clear, deadline).status());
   }
-  unsettled_.clear();
   for (const v1::Global& moved : response.globals()) {
     const auto found = globals_.find(moved.id());
     if (found == globals_.end()) continue;
     found->second.address = moved.address();
-    RETURN_IF_ERROR(found->second.log->Replay(transport, kStream, deadline));
+    RETURN_IF_ERROR(found->second.log.Replay(stub_, transport, kStream, deadline));
   }
   RETURN_IF_ERROR(transport.Wait({kStream, transport.Last(kStream)}, deadline));
-  RETURN_IF_ERROR(ReportLostCopies());
+  for (auto& [id, global] : globals_) global.log.Restart();
   return NoteRecovery(response);
-}
-
-// Nothing can keep a kernel from reading the older values. So the recovery itself fails, which a
-// program cannot overlook.
-absl::Status ModuleTable::ReportLostCopies() {
-  std::vector<std::string> names;
-  for (auto& [id, module] : modules_) {
-    bool is_lost = false;
-    for (const uint32_t global : module.globals) is_lost |= globals_.at(global).log->TakeLostCopy();
-    if (is_lost) names.push_back(absl::StrFormat("%d (%s)", id, module.name));
-    module.has_lost_copy |= is_lost;
-  }
-  if (names.empty()) return absl::OkStatus();
-  return absl::DataLossError(absl::StrFormat(
-      "what a copy wrote to a global of module %s could not be kept, as the library had no buffer "
-      "for it and had not read it back; recover again, and then repeat the copy",
-      absl::StrJoin(names, " and of module ")));
 }
 
 Recovery ModuleTable::NoteRecovery(const v1::RecoverResponse& response) {
@@ -219,13 +136,16 @@ Recovery ModuleTable::NoteRecovery(const v1::RecoverResponse& response) {
     recovery.dropped_modules.push_back({found->first, found->second.name, dropped.reason()});
     found->second.dropped = dropped.reason();
     any_dropped_ = true;
-    for (const uint32_t id : found->second.globals) globals_[id].address = 0;
+    for (const uint32_t id : found->second.globals) globals_.at(id).address = 0;
   }
   for (auto& [id, module] : modules_) {
-    const char* const reason =
-        std::exchange(module.has_lost_copy, false) ? "what a copy wrote to a global is lost" : "";
-    if (module.dropped.empty() && !module.globals.empty())
-      recovery.reset_modules.push_back({id, module.name, reason});
+    module.is_lost |= std::exchange(module.has_changed, false) && !module.unsaved.empty();
+    module.is_lost &= module.dropped.empty();
+    if (module.is_lost) {
+      recovery.reset_modules.push_back({id, module.name, "it has lost " + module.unsaved});
+    } else if (module.dropped.empty() && !module.globals.empty()) {
+      recovery.reset_modules.push_back({id, module.name, ""});
+    }
   }
   return recovery;
 }

@@ -23,12 +23,28 @@ absl::Status SequenceDependencies::Check(Session& session, uint32_t epoch) const
   return absl::OkStatus();
 }
 
+absl::Status SequenceDependencies::BeforeReplay(Session& session) const {
+  ModuleTable& table = session.modules();
+  for (const auto& module : modules) RETURN_IF_ERROR(table.BeforeLaunch(module->id()));
+  for (const uint32_t global : globals_read) RETURN_IF_ERROR(table.BeforeRead(global));
+  return calls_library ? table.BeforeLaunch(ModuleTable::kNoModule) : absl::OkStatus();
+}
+
+absl::Status SequenceDependencies::NoteReplay(Session& session, Transport& transport,
+                                              uint32_t stream) const {
+  for (const auto& [global, rows, contents] : global_writes)
+    RETURN_IF_ERROR(session.modules().NoteWrite(transport, stream, {global, rows, contents}));
+  return absl::OkStatus();
+}
+
 absl::Status Recorder::Add(Session& session, uint32_t epoch, const v1::Command& command,
                            std::span<const uint64_t> addresses, std::shared_ptr<Module> module) {
   const MutexLock lock(mutex_);
   RETURN_IF_ERROR(size_.Add(command));
   *request_.add_commands() = command;
   if (module != nullptr) dependencies_.modules.insert(std::move(module));
+  if (const uint32_t read = command.copy().from().global()) dependencies_.globals_read.insert(read);
+  dependencies_.calls_library |= command.has_call();
   for (const uint64_t address : addresses) {
     const absl::StatusOr<rules::Region> region = session.regions().Find(address, 0);
     if (!region.ok()) continue;  // The address is null.
@@ -40,29 +56,16 @@ absl::Status Recorder::Add(Session& session, uint32_t epoch, const v1::Command& 
   return absl::OkStatus();
 }
 
-void Recorder::Add(GlobalWrite write) {
+void Recorder::Add(const GlobalWrite& write) {
   const MutexLock lock(mutex_);
-  dependencies_.global_writes.push_back(std::move(write));
-  write_ends_.push_back(request_.commands_size());
+  dependencies_.global_writes.push_back({write.global, write.rows, std::string(write.contents)});
 }
 
 void Recorder::CopyTo(v1::CreateSequenceRequest& request,
                       SequenceDependencies& dependencies) const {
   const MutexLock lock(mutex_);
+  request = request_;
   dependencies = dependencies_;
-  rules::SequenceSize size = size_;
-  size_t next = 0;
-  for (int i = 0; i < request_.commands_size(); ++i) {
-    *request.add_commands() = request_.commands(i);
-    for (; next < write_ends_.size() && write_ends_[next] == i + 1; ++next) {
-      std::optional<v1::Command>& to_mirror = dependencies.global_writes[next].to_mirror;
-      if (to_mirror.has_value() && size.Add(*to_mirror).ok()) {
-        *request.add_commands() = *to_mirror;
-      } else {
-        to_mirror.reset();
-      }
-    }
-  }
 }
 
 }  // namespace outboard::client

@@ -24,11 +24,22 @@ namespace outboard::client {
 struct SequenceDependencies {
   // Fails if one of them has been released or dropped, or has moved by `epoch`.
   absl::Status Check(Session& session, uint32_t epoch) const;
+  // These two tell the session's ModuleTable what a replay does.
+  absl::Status BeforeReplay(Session& session) const;
+  absl::Status NoteReplay(Session& session, Transport& transport, uint32_t stream) const;
+
+  struct Write {
+    uint32_t global;
+    Rows rows;
+    std::string contents;
+  };
 
   std::set<std::shared_ptr<Module>> modules;
   std::map<uint64_t, rules::Region> regions;
-  std::vector<GlobalWrite> global_writes;  // Each replay makes them.
-  uint32_t only_epoch = 0;                 // Set if arguments hold the address of a global.
+  std::vector<Write> global_writes;
+  std::set<uint32_t> globals_read;
+  bool calls_library = false;
+  uint32_t only_epoch = 0;  // Set if arguments hold the address of a global.
 };
 
 // Thread-safe.
@@ -39,10 +50,9 @@ class Recorder {
   absl::Status Add(Session& session, uint32_t epoch, const v1::Command& command,
                    std::span<const uint64_t> addresses, std::shared_ptr<Module> module = nullptr);
   // Notes that the latest command writes to a global.
-  void Add(GlobalWrite write);
+  void Add(const GlobalWrite& write);
 
-  // Copies out what has been recorded so far. It adds the copies to mirrors as far as the limits
-  // of a sequence allow, so that those copies take no room from the program's commands.
+  // Copies out what has been recorded so far.
   void CopyTo(v1::CreateSequenceRequest& request, SequenceDependencies& dependencies) const;
 
  private:
@@ -50,8 +60,6 @@ class Recorder {
   rules::SequenceSize size_ ABSL_GUARDED_BY(mutex_);
   v1::CreateSequenceRequest request_ ABSL_GUARDED_BY(mutex_);
   SequenceDependencies dependencies_ ABSL_GUARDED_BY(mutex_);
-  // For each write to a global, the number of commands up to and including that write.
-  std::vector<int> write_ends_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace outboard::client

@@ -97,7 +97,6 @@ absl::Status Session::Synchronize(Transport& transport, Time deadline) {
     first_error.Update(status);
   }
   pool_.Collect(transport);
-  first_error.Update(modules_.Settle(transport, streams_, deadline));
   // With no work left, nothing above would have noticed a dead server.
   return stub_->server().Explain(first_error);
 }

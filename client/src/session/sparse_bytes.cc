@@ -1,7 +1,6 @@
 #include "client/src/session/sparse_bytes.h"
 
 #include <algorithm>
-#include <cstring>
 #include <iterator>
 #include <span>
 
@@ -133,13 +132,6 @@ void SparseBytes::PutPages(const Rows& rows, std::string_view contents, uint64_t
   }
 }
 
-void SparseBytes::Merge(uint64_t index, const Page& page) {
-  if (page.written.none()) return;
-  Page& ours = pages_[index];
-  CopyWritten(page, ours.bytes.data());
-  ours.written |= page.written;
-}
-
 void SparseBytes::Erase(uint64_t first, uint64_t end) {
   SplitRunAt(first);
   SplitRunAt(end);
@@ -147,51 +139,11 @@ void SparseBytes::Erase(uint64_t first, uint64_t end) {
   pages_.erase(pages_.lower_bound(first), pages_.lower_bound(end));
 }
 
-void SparseBytes::Erase(uint64_t index, const Mask& bytes) {
-  Page rest = At(index);
-  if ((rest.written & bytes).none()) return;
-  rest.written &= ~bytes;
-  Erase(index, index + 1);
-  Merge(index, rest);
-}
-
 void SparseBytes::SplitRunAt(uint64_t index) {
   const auto run = runs_.upper_bound(index);
   if (run == runs_.end() || run->second.first >= index) return;
   runs_.emplace(index, run->second);
   run->second.first = index;
-}
-
-SparseBytes::Page SparseBytes::At(uint64_t index) const {
-  const auto run = runs_.upper_bound(index);
-  const auto upper = pages_.find(index);
-  if (run == runs_.end() || run->second.first > index)
-    return upper != pages_.end() ? upper->second : Page{};
-
-  Page page{.written = ~Mask()};
-  uint64_t done = run->second.pattern.copy(page.bytes.data(), kPageSize);
-  for (; done < kPageSize; done *= 2) std::memcpy(&page.bytes[done], page.bytes.data(), done);
-  if (upper != pages_.end()) CopyWritten(upper->second, page.bytes.data());
-  return page;
-}
-
-std::optional<uint64_t> SparseBytes::NextPage(uint64_t index) const {
-  std::optional<uint64_t> next;
-  if (const auto run = runs_.upper_bound(index); run != runs_.end())
-    next = std::max(index, run->second.first);
-  if (const auto page = pages_.lower_bound(index); page != pages_.end())
-    next = std::min(page->first, next.value_or(page->first));
-  return next;
-}
-
-bool SparseBytes::Overlaps(uint64_t offset, uint64_t end) const {
-  for (auto index = NextPage(offset / kPageSize); index && *index * kPageSize < end;
-       index = NextPage(*index + 1)) {
-    const uint64_t base = *index * kPageSize, start = std::max(offset, base);
-    const Mask asked = MaskOf(start - base, std::min(end, base + kPageSize) - start);
-    if ((At(*index).written & asked).any()) return true;
-  }
-  return false;
 }
 
 absl::Status SparseBytes::Replay(Transport& transport, uint32_t stream, const v1::Place& start,

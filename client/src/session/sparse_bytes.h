@@ -7,7 +7,6 @@
 #include <bitset>
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -40,19 +39,6 @@ class SparseBytes {
 
   // `contents` fill one row after the other, and repeat if they are too few.
   void Put(const Rows& rows, std::string_view contents);
-  // Takes over the bytes of `page` that are marked as written.
-  void Merge(uint64_t index, const Page& page);
-  // Forgets the pages from `first` to before `end`.
-  void Erase(uint64_t first, uint64_t end);
-  // Forgets some bytes of one page.
-  void Erase(uint64_t index, const Mask& bytes);
-
-  bool empty() const { return runs_.empty() && pages_.empty(); }
-  Page At(uint64_t index) const;
-  // The first page from `index` on that has a written byte.
-  std::optional<uint64_t> NextPage(uint64_t index) const;
-  // Whether any byte from `offset` to before `end` is written.
-  bool Overlaps(uint64_t offset, uint64_t end) const;
 
   // Queues commands that copy the written bytes to the memory at `start`. That memory's other bytes
   // stay as they are.
@@ -67,6 +53,8 @@ class SparseBytes {
 
   void PutRun(const Rows& row, std::string_view pattern);
   void PutPages(const Rows& rows, std::string_view contents, uint64_t next);
+  // Forgets the pages from `first` to before `end`.
+  void Erase(uint64_t first, uint64_t end);
   void SplitRunAt(uint64_t index);
 
   std::map<uint64_t, Run> runs_;  // By the page after their last. They do not overlap.

@@ -88,7 +88,8 @@ Session::Session(const Dependencies& server, WorkerPool& pool, std::shared_ptr<G
                  std::move(group)),
       limits_(pool.device(), quotas_),
       buffers_(server.windows, pool.device(), pool.dying_workers(), quotas_),
-      modules_(quotas_, limits_),
+      global_stores_(buffers_),
+      modules_(quotas_, limits_, global_stores_),
       sequences_(quotas_) {}
 
 absl::Status Session::ClosedError() const {

@@ -149,12 +149,13 @@ class Session {
   CallLimiter call_limiter_;
   ContextLimits limits_;
   Buffers buffers_;
+  GlobalStores global_stores_;
   Modules modules_;
   LibraryFiles library_files_;
   Sequences sequences_;
   // In the order in which a new worker gets them. Each may refer to those before it.
-  const std::vector<SessionState*> states_ = {&limits_, &buffers_, &modules_, &library_files_,
-                                              &sequences_};
+  const std::vector<SessionState*> states_ = {&limits_,  &buffers_,       &global_stores_,
+                                              &modules_, &library_files_, &sequences_};
 
   std::atomic<bool> closed_ = false;
   std::atomic<bool> killed_ = false;

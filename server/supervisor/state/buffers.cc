@@ -128,11 +128,13 @@ absl::Status Buffers::CheckSize(v1::MemoryKind kind, uint64_t size) const {
 }
 
 absl::StatusOr<std::shared_ptr<Allocation>> Buffers::Create(Member& member, v1::MemoryKind kind,
-                                                            uint64_t size, uint64_t hint) {
+                                                            uint64_t size, uint64_t hint,
+                                                            bool is_overhead) {
   const bool host = kind == v1::MEMORY_KIND_HOST;
   const uint64_t page_size = host ? PageSize() : member.device_page_size();
   const uint64_t mapped_size = size > kWindowSize ? size : RoundUp(size, page_size);
-  absl::StatusOr<Charge> bytes = quotas_.TakeMemory(kind, mapped_size);
+  absl::StatusOr<Charge> bytes =
+      is_overhead ? quotas_.TakeOverhead(mapped_size) : quotas_.TakeMemory(kind, mapped_size);
   absl::StatusOr<Charge> descriptor = bytes.ok() ? quotas_.TakeDescriptors(1) : bytes.status();
   RETURN_IF_ERROR(WithContext(descriptor.status(), "cannot allocate " + DescribeBytes(size)));
 
@@ -177,6 +179,12 @@ absl::Status Buffers::Free(Member& member, uint64_t id) {
 absl::StatusOr<std::shared_ptr<Allocation>> Buffers::AllocateStaging(Member& member,
                                                                      uint64_t size) {
   return Create(member, v1::MEMORY_KIND_HOST, size, 0);
+}
+
+absl::StatusOr<std::shared_ptr<Allocation>> Buffers::AllocateOverhead(Member& member,
+                                                                      uint64_t size) {
+  return Create(member, v1::MEMORY_KIND_DEVICE, RoundUp(size, member.device_page_size()), 0,
+                /*is_overhead=*/true);
 }
 
 Buffers::Entry Buffers::Find(uint64_t id) const {

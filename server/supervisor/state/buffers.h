@@ -40,6 +40,9 @@ class Buffers final : public SessionState {
   // Host memory for the supervisor's own use. It has no id, and lasts as long as the member.
   absl::StatusOr<std::shared_ptr<Allocation>> AllocateStaging(Member& member, uint64_t size);
 
+  // Device memory for the supervisor's own use, of whole pages. The caller must restore it.
+  absl::StatusOr<std::shared_ptr<Allocation>> AllocateOverhead(Member& member, uint64_t size);
+
   absl::StatusOr<std::shared_ptr<const Allocation>> FindHost(uint64_t id) const;
   absl::StatusOr<std::shared_ptr<Allocation>> FindPublishable(uint64_t id) const;
 
@@ -57,7 +60,8 @@ class Buffers final : public SessionState {
   absl::StatusOr<v1::Buffer> TryAllocate(const Caller& caller, Member& member,
                                          const v1::AllocateRequest& request);
   absl::StatusOr<std::shared_ptr<Allocation>> Create(Member& member, v1::MemoryKind kind,
-                                                     uint64_t size, uint64_t hint);
+                                                     uint64_t size, uint64_t hint,
+                                                     bool is_overhead = false);
   absl::Status CheckSize(v1::MemoryKind kind, uint64_t size) const;
 
   AddressWindows& windows_;

@@ -1,5 +1,8 @@
 #include "server/supervisor/state/modules.h"
 
+#include <any>
+
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "proto/base/size.h"
@@ -18,11 +21,23 @@ bool MayBeCausedByModule(const v1::Loss& loss) {
 }
 
 absl::Status UnloadFrom(Member& member, uint64_t id_in_worker,
-                        std::shared_ptr<Charge> device_memory = nullptr) {
+                        std::shared_ptr<Charge> device_memory = nullptr,
+                        std::shared_ptr<const wire::Slots> slots = nullptr) {
   if (device_memory != nullptr) device_memory->MarkReturning();
   wire::WorkerRequest request;
   request.mutable_unload_module()->set_module(id_in_worker);
-  return member.Call(request, {}, std::move(device_memory)).status();
+  const std::pair until_released(std::move(device_memory), std::move(slots));
+  return member.Call(request, {}, std::make_shared<std::any>(until_released)).status();
+}
+
+absl::Status SendSlots(Member& member, uint64_t id_in_worker, const wire::Slots& slots,
+                       bool is_new) {
+  wire::WorkerRequest request;
+  wire::WorkerRequest::SaveGlobals& save = *request.mutable_save_globals();
+  save.set_module(id_in_worker);
+  *save.mutable_slots() = slots;
+  save.set_is_new(is_new);
+  return member.Call(request).status();
 }
 
 absl::Status NoSuchModule(uint64_t id) {
@@ -64,24 +79,39 @@ void Modules::Drop(Module& module, const absl::Status& why) {
   module.globals.clear();
 }
 
+// A module that finds no room for its globals still loads. Its client learns what a loss will cost.
+absl::Status Modules::SaveGlobals(Member& member, Module& module, uint64_t slots_needed) {
+  if (slots_needed == 0) return absl::OkStatus();
+  absl::StatusOr<std::shared_ptr<const wire::Slots>> slots = stores_.Take(member, slots_needed);
+  if (absl::IsResourceExhausted(slots.status())) {
+    module.response.set_unsaved(
+        absl::StrCat("its globals, for which there was no room (", slots.status().message(), ")"));
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(module.slots, std::move(slots));
+  return SendSlots(member, module.upload.load_.module(), *module.slots, /*is_new=*/true);
+}
+
+absl::Status Modules::RestoreGlobals(Member& member, const Module& module, uint64_t slots_needed) {
+  if (module.slots == nullptr) return absl::OkStatus();
+  if (slots_needed != module.slots->count())
+    return absl::DataLossError("the driver gives it other globals than before");
+  return SendSlots(member, module.upload.load_.module(), *module.slots, /*is_new=*/false);
+}
+
 absl::Status Modules::Reload(Member& member, Module& module) {
   ASSIGN_OR_RETURN(const Worker::Reply loaded, Worker::Checked(module.upload.SendTo(member)));
+  absl::Cleanup unload = [&] { UnloadFrom(member, module.upload.load_.module()).IgnoreError(); };
+  RETURN_IF_ERROR(RestoreGlobals(member, module, loaded.message.slots_needed()));
   for (const auto& [id, lookup] : module.lookups) {
     if (std::ranges::count(loaded.message.loaded().kernels(), id, &v1::Kernel::id) > 0) continue;
-    const absl::StatusOr<Worker::Reply> reply = member.Call(lookup);
-    if (!reply.ok()) {
-      UnloadFrom(member, module.upload.load_.module()).IgnoreError();
-      return reply.status();
-    }
+    ASSIGN_OR_RETURN(const Worker::Reply reply, member.Call(lookup));
     const MutexLock lock(mutex_);
-    if (reply->message.has_global()) module.globals[id] = reply->message.global();
+    if (reply.message.has_global()) module.AddGlobal(id, reply.message.global());
   }
-  for (const auto& [which, request] : module.attributes) {
-    if (const absl::Status status = member.Call(request).status(); !status.ok()) {
-      UnloadFrom(member, module.upload.load_.module()).IgnoreError();
-      return status;
-    }
-  }
+  for (const auto& [which, request] : module.attributes)
+    RETURN_IF_ERROR(member.Call(request).status());
+  std::move(unload).Cancel();
   return absl::OkStatus();
 }
 
@@ -147,11 +177,17 @@ absl::StatusOr<v1::LoadModuleResponse> Modules::Load(const Caller& caller, Membe
   }
   const uint64_t id = upload.id_;
   upload.load_.clear_measure();
+  Module module{.upload = std::move(upload),
+                .response = response,
+                .device_memory = std::make_shared<Charge>(*std::move(device_memory)),
+                .lookups = std::move(lookups)};
+  if (absl::Status saved = SaveGlobals(member, module, reply.message.slots_needed()); !saved.ok()) {
+    UnloadFrom(member, module.upload.load_.module(), module.device_memory, module.slots)
+        .IgnoreError();
+    return saved;
+  }
   const MutexLock lock(mutex_);
-  by_id_.emplace(
-      id, Module{std::move(upload), response, std::make_shared<Charge>(*std::move(device_memory)),
-                 std::move(lookups)});
-  return response;
+  return by_id_.emplace(id, std::move(module)).first->second.response;
 }
 
 absl::Status Modules::Unload(Member& member, uint64_t id) {
@@ -163,7 +199,7 @@ absl::Status Modules::Unload(Member& member, uint64_t id) {
   const Module& module = entry.mapped();
   return module.response.has_error()
              ? absl::OkStatus()
-             : UnloadFrom(member, module.upload.load_.module(), module.device_memory);
+             : UnloadFrom(member, module.upload.load_.module(), module.device_memory, module.slots);
 }
 
 absl::StatusOr<uint64_t> Modules::IdInWorker(uint64_t id) const {
@@ -209,7 +245,8 @@ absl::StatusOr<wire::WorkerReply> Modules::LookUp(Member& member, uint64_t id,
   if (found == by_id_.end() || found->second.upload.load_.module() != id_in_worker)
     return NoSuchModule(id);
   found->second.lookups.try_emplace(lookup.id(), request);
-  if (!kernel) found->second.globals[lookup.id()] = reply.message.global();
+  if (!kernel)
+    *reply.message.mutable_global() = found->second.AddGlobal(lookup.id(), reply.message.global());
   return std::move(reply.message);
 }
 

@@ -14,6 +14,7 @@
 #include "proto/base/status.h"
 #include "server/supervisor/base/caller.h"
 #include "server/supervisor/state/context_limits.h"
+#include "server/supervisor/state/global_stores.h"
 #include "server/supervisor/state/session_state.h"
 #include "server/supervisor/state/upload.h"
 #include "server/supervisor/workers/member.h"
@@ -23,7 +24,8 @@ namespace outboard::supervisor {
 // Safe from many threads.
 class Modules final : public SessionState {
  public:
-  Modules(const SessionQuotas& quotas, ContextLimits& limits) : quotas_(quotas), limits_(limits) {}
+  Modules(const SessionQuotas& quotas, ContextLimits& limits, GlobalStores& stores)
+      : quotas_(quotas), limits_(limits), stores_(stores) {}
 
   // Loads all modules in a new worker, and gives their kernels and globals the ids that they had.
   absl::Status Restore(Member& member) override;
@@ -46,9 +48,16 @@ class Modules final : public SessionState {
   // Only a module that has loaded gets a record, so a module that crashes the driver is not
   // restored.
   struct Module {
+    // The worker says which globals it would save. It does so only if it has been given slots.
+    const v1::Global& AddGlobal(uint32_t id, v1::Global global) {
+      global.set_saved(global.saved() && slots != nullptr);
+      return globals[id] = std::move(global);
+    }
+
     Upload upload;
     v1::LoadModuleResponse response;  // It has an error if a recovery dropped the module.
     std::shared_ptr<Charge> device_memory;
+    std::shared_ptr<const wire::Slots> slots;  // Null if none of its globals are saved.
     // The first request that gave each id, and the latest answers about globals.
     std::map<uint32_t, wire::WorkerRequest> lookups;
     std::map<uint32_t, v1::Global> globals;
@@ -57,6 +66,8 @@ class Modules final : public SessionState {
     int workers_failed = 0;  // In a row.
   };
 
+  absl::Status SaveGlobals(Member& member, Module& module, uint64_t slots_needed);
+  absl::Status RestoreGlobals(Member& member, const Module& module, uint64_t slots_needed);
   absl::Status Reload(Member& member, Module& module);
   void Drop(Module& module, const absl::Status& why);
   // A client may use a module's id again at once, so the worker has ids of its own.
@@ -72,6 +83,7 @@ class Modules final : public SessionState {
 
   const SessionQuotas& quotas_;
   ContextLimits& limits_;
+  GlobalStores& stores_;
   std::atomic<uint32_t> last_lookup_id_ = 0;
 
   // Held through a whole change, so that a repeat or an Unload finds what came before it.

@@ -202,6 +202,7 @@ absl::Status CommandResolver::ResolveCopy(const v1::Copy& copy, Work& work) cons
                         .from_slice_rows = flat ? shape.rows() : shape.from_slice_rows()};
     work.bytes_moved *= shape.rows() * shape.slices();
   }
+  work.writes_global = to.global != 0;
   work.on_host = (to.host && from.host) || !to.kernels_can_use || !from.kernels_can_use;
   work.weight = kCopyWeight;
   return absl::OkStatus();
@@ -216,6 +217,7 @@ absl::Status CommandResolver::ResolveFill(const v1::Fill& fill, Work& work) cons
   uint32_t pattern = 0;
   std::memcpy(&pattern, fill.pattern().data(), unit);
   work.operation = Fill{to.address, fill.size() / unit, pattern, static_cast<uint32_t>(unit)};
+  work.writes_global = to.global != 0;
   work.on_host = to.host;
   work.weight = kCopyWeight + WeightOfData(unit);
   return absl::OkStatus();
@@ -228,6 +230,7 @@ absl::Status CommandResolver::ResolveWrite(v1::Write& write, Work& work) const {
   RETURN_IF_ERROR(rules::CheckWritable(to));
   work.operation = Write{to.address, std::move(*write.mutable_data())};
   work.bytes_moved = size;
+  work.writes_global = to.global != 0;
   work.on_host = to.host;
   work.weight = kCopyWeight + WeightOfData(size);
   return absl::OkStatus();

@@ -279,6 +279,7 @@ std::vector<MappedBuffer> Executor::Abandon() {
 
 void Executor::RemoveModule(uint64_t module) {
   resolver_.RemoveModule(module);
+  issuer_.saves().Remove(module);
   issuer_.graphs().RetireUnloading();
 }
 

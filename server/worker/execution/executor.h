@@ -74,6 +74,7 @@ class Executor {
 
   // The rest is for posted tasks, which run on the executor's thread.
   CommandResolver& resolver() { return resolver_; }
+  SaveLaunches& saves() { return issuer_.saves(); }
   // After this, commands can no longer name the module's kernels and globals.
   void RemoveModule(uint64_t module);
   bool idle() const { return active_.empty(); }

@@ -56,7 +56,7 @@ void Fences::Add(CUstream queue, uint64_t number, bool awaited) {
     promised_.store(number, std::memory_order_relaxed);
     return;
   }
-  BeforeWork(queue, kFenceWeight);
+  BeforeWork(queue, kFenceWeight + SaveWeight());
   pending_.push_back({number, std::exchange(weight_unfenced_, 0), awaited});
   // If a progress write has this number already, a second one must not follow. The stream could
   // move to another queue after the first, and the second would then set the number back.
@@ -68,6 +68,7 @@ void Fences::Add(CUstream queue, uint64_t number, bool awaited) {
 
 uint64_t Fences::WriteProgress(CUstream queue, uint64_t number) {
   if (!has_unreported_work_) return promised_.load(std::memory_order_relaxed);
+  NoteWork(SaveWeight());
   if (Write(queue, number)) {
     NoteProgressWrite(number);
   } else {
@@ -79,13 +80,16 @@ uint64_t Fences::WriteProgress(CUstream queue, uint64_t number) {
 void Fences::NoteProgressWrite(uint64_t number) {
   NoteWork(kProgressWeight);
   promised_.store(number, std::memory_order_relaxed);
-  has_unreported_work_ = false;
+  has_unreported_work_ = has_unsaved_ = false;
 }
 
 // Returns false if the device cannot write to the status page.
 bool Fences::Write(CUstream queue, uint64_t number) {
   const CUdeviceptr address = device_address();
-  if (address == 0) return false;
+  const bool saves = SaveWeight() > 0;
+  has_unsaved_ = false;
+  if (saves) issuer_.SaveGlobals(queue, address, number);
+  if (saves || address == 0) return address != 0;
   const absl::Status written =
       OUTBOARD_CU(resources_.context_,
                   cuStreamWriteValue64(queue, address, number, CU_STREAM_WRITE_VALUE_DEFAULT));

@@ -4,7 +4,9 @@
 //   published        The stream's number in the status page: all commands up to it are done. The
 //                    client and the executor see it by spinning, with no call into the driver.
 //   progress write   The device stores a command's number there, in the stream's order. It does so
-//                    by a stream write, or by the progress kernel within a graph.
+//                    by a stream write, or by one of the worker's own kernels. If the work before
+//                    it may have changed a global, the device first saves the globals. So no wait
+//                    can see work whose changes a recovery would lack.
 //   fence            A progress write that the executor keeps track of. Once it is reached, the
 //                    executor counts the work before it as done, and wakes those who wait.
 //   awaited          Somebody waits for the fence, so word of it must not wait for later work.
@@ -44,6 +46,7 @@
 #include "proto/channel/channel.h"
 #include "server/worker/driver/context.h"
 #include "server/worker/driver/events.h"
+#include "server/worker/execution/issuer.h"
 #include "server/worker/threads/task_thread.h"
 
 namespace outboard::worker {
@@ -78,8 +81,9 @@ class FenceResources {
 // For the executor's thread, except where a method says otherwise.
 class Fences {
  public:
-  Fences(FenceResources& resources, uint32_t stream)
+  Fences(FenceResources& resources, Issuer& issuer, uint32_t stream)
       : resources_(resources),
+        issuer_(issuer),
         stream_(stream),
         published_(resources.status_.fences[stream].reached),
         watcher_(resources.context()) {}
@@ -102,6 +106,9 @@ class Fences {
   // The two halves of BeforeWork, for a caller whose work may not be issued after all.
   void RecordEventIfNeeded(CUstream queue);
   void NoteWork(uint32_t weight);
+  // Call it if that work may have changed a global.
+  void NoteUnsaved() { has_unsaved_ = true; }
+  bool has_unsaved() const { return has_unsaved_; }
 
   // Puts a fence behind the command `number`, which is the last one issued, unless it has one.
   void Add(CUstream queue, uint64_t number, bool awaited);
@@ -147,10 +154,12 @@ class Fences {
     EventPool::Event event;
   };
 
+  uint32_t SaveWeight() const { return has_unsaved_ ? issuer_.saves().size() : 0; }
   bool Write(CUstream queue, uint64_t number);
   void EnsureEvent(CUstream queue);
 
   FenceResources& resources_;
+  Issuer& issuer_;
   const uint32_t stream_;
   std::atomic<uint64_t>& published_;
 
@@ -159,6 +168,7 @@ class Fences {
   std::atomic<uint64_t> promised_ = 0;
   uint64_t snapshot_ = 0;
   bool has_unreported_work_ = false;  // Some work has no progress write behind it.
+  bool has_unsaved_ = false;
   uint64_t reached_ = 0;
   uint64_t observed_ = 0;  // What `reached_` was at the last Observe.
   uint32_t weight_unfenced_ = 0;

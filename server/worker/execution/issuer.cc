@@ -58,9 +58,9 @@ absl::Status Issuer::IssueLaunch(const Launch& launch, CUstream queue) {
     attributes[config.numAttrs++] = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
                                      .value = {.clusterDim = {cluster[0], cluster[1], cluster[2]}}};
   }
-  if (priority_ != 0) {
+  if (const int priority = kernel.own_priority.value_or(priority_); priority != 0) {
     attributes[config.numAttrs++] = {.id = CU_LAUNCH_ATTRIBUTE_PRIORITY,
-                                     .value = {.priority = priority_}};
+                                     .value = {.priority = priority}};
   }
   if (launch.cooperative) {
     attributes[config.numAttrs++] = {.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE,
@@ -76,6 +76,12 @@ absl::Status Issuer::IssueLaunch(const Launch& launch, CUstream queue) {
   return WithContext(status, absl::StrFormat("cannot launch %s on %s blocks of %s threads",
                                              Quote(kernel.info.name().name()),
                                              absl::StrJoin(grid, "x"), absl::StrJoin(block, "x")));
+}
+
+// If this failed, a wait would report work as done that a recovery then lacks.
+void Issuer::SaveGlobals(CUstream queue, CUdeviceptr reached, uint64_t number) {
+  for (const Launch& launch : saves_.Get(reached, number))
+    context_.Require(IssueLaunch(launch, queue));
 }
 
 absl::Status Issuer::SetAttribute(Kernel& kernel, int32_t attribute, int32_t value) {

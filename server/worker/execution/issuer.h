@@ -21,7 +21,8 @@ class Issuer {
   Issuer(Context& context, const GraphCache::Options& options)
       : context_(context),
         priority_(options.priority),
-        graphs_(context, options),
+        saves_(context),
+        graphs_(context, saves_, options),
         plain_events_(context, CU_EVENT_DISABLE_TIMING),
         timing_events_(context, CU_EVENT_DEFAULT) {}
 
@@ -34,7 +35,11 @@ class Issuer {
   // Gives the kernel's function these attributes, which may be older than the ones that it has.
   absl::Status ApplyAttributes(Kernel& kernel, const KernelAttributes& attributes);
 
+  // Saves the member's globals. The device then writes `number` to `reached`, unless that is 0.
+  void SaveGlobals(CUstream queue, CUdeviceptr reached, uint64_t number);
+
   GraphCache& graphs() { return graphs_; }
+  SaveLaunches& saves() { return saves_; }
 
  private:
   absl::Status IssueLaunch(const Launch& launch, CUstream queue);
@@ -50,6 +55,7 @@ class Issuer {
 
   Context& context_;
   const int priority_;
+  SaveLaunches saves_;
   GraphCache graphs_;
   EventPool plain_events_;
   EventPool timing_events_;

@@ -176,6 +176,7 @@ GraphCache::Outcome Stream::RunGraph(const Batch& batch) {
   }
 
   fences_.NoteWork(count);
+  NoteKernels();
   if (outcome == kLaunchedWithProgress) fences_.NoteProgressWrite(issued_ + count);
   EndTiming(batch.launches, start);
   weight_on_queue_ += count;
@@ -217,6 +218,7 @@ void Stream::Run(const Work& work) {
     EventRecord& record = *event->record;
     if (!error_.ok()) record.event = error_;
     record.is_issued = true;
+    record.follows_unsaved = fences_.has_unsaved();
     record.number = number;
     record.stream_reached = &fences_.reached();
   }
@@ -230,7 +232,14 @@ absl::Status Stream::GiveToDriver(const Work& work) {
   if (work.weight == 0) return absl::OkStatus();
   Count(channel_.status().bytes_moved, work.bytes_moved);
   fences_.BeforeWork(queue_, work.weight);
-  return work.on_host ? host_work_.TakeResult() : issuer_.Issue(work, queue_);
+  RETURN_IF_ERROR(work.on_host ? host_work_.TakeResult() : issuer_.Issue(work, queue_));
+  // A wait for this stream also shows that the event's stream has done its work.
+  const WaitEvent* const wait = work.As<WaitEvent>();
+  if (work.writes_global || (wait != nullptr && wait->record->follows_unsaved))
+    fences_.NoteUnsaved();
+  // Like bytes in a buffer, these must outlast a fault of the very next kernel.
+  if (work.writes_global) MarkProgress(issued_ + 1);
+  return absl::OkStatus();
 }
 
 absl::Status Stream::LaunchPlainly(const Work& work, const Launch& launch) {
@@ -245,6 +254,7 @@ absl::Status Stream::LaunchPlainly(const Work& work, const Launch& launch) {
     launch_log_.Drop(1);
     return refused;
   }
+  NoteKernels();
   const Launch* const only = &launch;
   EndTiming({&only, 1}, start);
   return absl::OkStatus();
@@ -279,6 +289,7 @@ absl::Status Stream::FinishCall(const Work& work, const LibraryCall& call) {
   Count(channel_.status().library_calls, 1);
   if (work.weight > 0) {
     fences_.NoteWork(work.weight);
+    NoteKernels();
     if (kernel_time_limit_ms_ != 0)
       timed_launches_.Add(call.function->name, call_start_, issued_ + 1);
     if (marks_each_kernel_) MarkProgress(issued_ + 1);

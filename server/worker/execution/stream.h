@@ -81,7 +81,7 @@ class Stream {
         active_(active),
         kernel_time_limit_ms_(kernel_time_limit_ms),
         marks_each_kernel_(check || kernel_time_limit_ms != 0),
-        fences_(resources, id),
+        fences_(resources, issuer, id),
         host_work_(resources.context(), resources.wake_executor()),
         backlog_(memory) {}
 
@@ -149,6 +149,9 @@ class Stream {
   // If the device cannot write to the status page, the number there lags behind the device.
   void LogProgressWrite(uint64_t number) {
     if (fences_.device_address() != 0) launch_log_.Mark(number);
+  }
+  void NoteKernels() {
+    if (issuer_.saves().follow_kernels()) fences_.NoteUnsaved();
   }
   void MarkProgress(uint64_t number) {
     fences_.WriteProgress(queue_, number);

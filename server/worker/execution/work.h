@@ -32,6 +32,7 @@ struct EventRecord {
   // The recording stream sets the rest when it gets to the command.
   bool is_issued = false;
   absl::StatusOr<EventPool::Event> event;    // Or the stream's error, if it skipped the command.
+  bool follows_unsaved = false;              // Work before it may have changed a global.
   uint64_t number = 0;                       // Of the command.
   const uint64_t* stream_reached = nullptr;  // How far that stream is known to have got.
 };
@@ -152,7 +153,8 @@ struct Work {
   uint32_t weight = 0;
   // The CPU does the work, out of the device's order. So it must wait until its stream is idle.
   bool on_host = false;
-  bool wants_fence = false;  // Somebody waits for it.
+  bool writes_global = false;  // It is a copy, a fill or a write whose target is a global.
+  bool wants_fence = false;    // Somebody waits for it.
 };
 
 }  // namespace outboard::worker

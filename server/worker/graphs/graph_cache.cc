@@ -30,8 +30,10 @@ constexpr Duration kLongestPauseIfBusy = 16 * kFirstPauseIfBusy;
 
 GraphCache::Outcome GraphCache::Run(Launches launches, uint64_t pattern, const Position& position,
                                     absl::FunctionRef<bool()> is_device_idle) {
-  const Launches nodes =
-      WritesProgress(position) ? WithProgressKernels(launches, position) : launches;
+  const bool is_brief = launches.size() == 1 && position.idle;
+  const bool writes_progress =
+      WritesProgress(position) || (is_brief && saves_.follow_kernels() && position.fence != 0);
+  const Launches nodes = writes_progress ? WithProgressKernels(launches, position) : launches;
   const Key key(position.stream, nodes.size(), pattern);
   auto found = graphs_.find(key);
   if (found == graphs_.end()) {
@@ -45,9 +47,8 @@ GraphCache::Outcome GraphCache::Run(Launches launches, uint64_t pattern, const P
   }
   found->second.last_use = ++uses_;
   const auto run = [&] { return found->second.graph->Run(nodes, position.queue); };
-  const bool is_brief = launches.size() == 1 && position.idle;
   if ((is_brief && options_.combiner != nullptr ? options_.combiner->Run(run) : run()).ok()) {
-    return WritesProgress(position) ? Outcome::kLaunchedWithProgress : Outcome::kLaunched;
+    return writes_progress ? Outcome::kLaunchedWithProgress : Outcome::kLaunched;
   }
   discarded_.push_back(std::move(found->second.graph));
   graphs_.erase(found);
@@ -55,14 +56,20 @@ GraphCache::Outcome GraphCache::Run(Launches launches, uint64_t pattern, const P
 }
 
 Launches GraphCache::WithProgressKernels(Launches launches, const Position& position) {
-  if (progress_launches_.size() < launches.size())
-    progress_launches_.resize(launches.size(), {.kernel = options_.progress_kernel});
+  const size_t each = saves_.follow_kernels() ? saves_.size() : 1;
+  progress_launches_.resize(std::max(progress_launches_.size(), each * launches.size()));
   interleaved_.clear();
   for (size_t i = 0; i < launches.size(); ++i) {
-    const uint64_t arguments[] = {position.fence, position.number + i};
-    progress_launches_[i].arguments.resize(sizeof arguments);
-    std::memcpy(progress_launches_[i].arguments.data(), arguments, sizeof arguments);
-    interleaved_.insert(interleaved_.end(), {launches[i], &progress_launches_[i]});
+    const std::span following = std::span(progress_launches_).subspan(i * each, each);
+    if (saves_.follow_kernels()) {
+      std::ranges::copy(saves_.Get(position.fence, position.number + i), following.begin());
+    } else {
+      following[0].kernel = options_.progress_kernel;
+      following[0].grid = following[0].block = {1, 1, 1};
+      following[0].SetWords({position.fence, position.number + i});
+    }
+    interleaved_.push_back(launches[i]);
+    for (const Launch& launch : following) interleaved_.push_back(&launch);
   }
   return interleaved_;
 }
@@ -85,10 +92,7 @@ bool GraphCache::Build(const Key& key, Launches nodes, absl::FunctionRef<bool()>
   builds_paid_until_ = std::max(builds_paid_until_, Clock::now()) + kTimeForBuild;
   MakeRoom(nodes.size());
   auto graph = std::make_unique<LinearGraph>(context_);
-  const auto priority_of = [this](const Kernel& kernel) {
-    return &kernel == options_.progress_kernel ? options_.progress_priority : options_.priority;
-  };
-  if (!graph->Build(nodes, priority_of).ok()) return false;
+  if (!graph->Build(nodes, options_.priority).ok()) return false;
   graphs_.emplace(key, Entry{std::move(graph)});
   return true;
 }
@@ -96,7 +100,7 @@ bool GraphCache::Build(const Key& key, Launches nodes, absl::FunctionRef<bool()>
 void GraphCache::MakeRoom(size_t nodes) {
   discarded_.clear();
   for (const auto& [key, entry] : graphs_) nodes += entry.graph->size();
-  while (nodes > kMaxNodes || graphs_.size() >= kMaxGraphs) {
+  while ((nodes > kMaxNodes && !graphs_.empty()) || graphs_.size() >= kMaxGraphs) {
     const auto oldest = std::min_element(graphs_.begin(), graphs_.end(), [](auto& a, auto& b) {
       return a.second.last_use < b.second.last_use;
     });

@@ -10,6 +10,9 @@
 // launch's number to the status page. In a group, that replaces a stream write, for which members
 // would take another turn at the driver's lock, and which the device does one at a time. Under a
 // time limit, it tells the watchdog where each kernel ends.
+//
+// If the member has globals to save, the launches that save them take the progress kernel's place.
+// They also follow a single launch on an idle stream, which the client is likely to wait for.
 
 #ifndef OUTBOARD_SERVER_WORKER_GRAPHS_GRAPH_CACHE_H_
 #define OUTBOARD_SERVER_WORKER_GRAPHS_GRAPH_CACHE_H_
@@ -25,6 +28,7 @@
 #include "proto/base/time.h"
 #include "server/worker/driver/context.h"
 #include "server/worker/graphs/linear_graph.h"
+#include "server/worker/graphs/save_launches.h"
 #include "server/worker/threads/idle_waiter.h"
 #include "server/worker/threads/launch_combiner.h"
 
@@ -39,8 +43,6 @@ class GraphCache {
     IsDeviceIdle is_device_idle;
     int priority = 0;
     Kernel* progress_kernel = nullptr;
-    // The progress kernel needs a multiprocessor, and should not wait behind other kernels' blocks.
-    int progress_priority = 0;
     LaunchCombiner* combiner = nullptr;  // Null unless the worker is a group's.
   };
 
@@ -60,8 +62,9 @@ class GraphCache {
     kLaunchedWithProgress,  // A progress kernel follows each launch.
   };
 
-  GraphCache(Context& context, const Options& options)
+  GraphCache(Context& context, SaveLaunches& saves, const Options& options)
       : context_(context),
+        saves_(saves),
         options_(options),
         enabled_(options.enabled && LinearGraph::IsSupported(context)) {}
 
@@ -100,6 +103,7 @@ class GraphCache {
   void Discard(absl::FunctionRef<bool(const Kernel&)> chosen);
 
   Context& context_;
+  SaveLaunches& saves_;
   const Options options_;
   const bool enabled_;
   absl::flat_hash_map<Key, Entry> graphs_;

@@ -4,6 +4,8 @@
 #define OUTBOARD_SERVER_WORKER_GRAPHS_LAUNCH_H_
 
 #include <cstdint>
+#include <cstring>
+#include <initializer_list>
 #include <span>
 #include <vector>
 
@@ -26,6 +28,12 @@ struct Launch {
       pointers.push_back(const_cast<char*>(arguments.data()) + parameter.offset());
     }
     return pointers.data();
+  }
+
+  // For the worker's own kernels, all of whose parameters have 8 bytes.
+  void SetWords(std::initializer_list<uint64_t> words) {
+    arguments.resize(words.size() * sizeof(uint64_t));
+    std::memcpy(arguments.data(), words.begin(), arguments.size());
   }
 
   // Whether a graph's node can take it now. A kernel's first launch, and one that needs an opt-in,

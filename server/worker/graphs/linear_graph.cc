@@ -29,8 +29,7 @@ CUDA_KERNEL_NODE_PARAMS LinearGraph::ParametersOf(const Launch& launch) {
           launch.PointTo(pointers_)};
 }
 
-absl::Status LinearGraph::Build(Launches launches,
-                                absl::FunctionRef<int(const Kernel&)> priority_of) {
+absl::Status LinearGraph::Build(Launches launches, int priority) {
   uint64_t flags = 0;
   RETURN_IF_ERROR(OUTBOARD_CU(context_, cuGraphCreate(&graph_, 0)));
   for (const Launch* launch : launches) {
@@ -40,7 +39,8 @@ absl::Status LinearGraph::Build(Launches launches,
     RETURN_IF_ERROR(OUTBOARD_CU(
         context_, cuGraphAddKernelNode(&node, graph_, before, before != nullptr, &parameters)));
     nodes_.push_back({node, launch->kernel, *launch});
-    const CUkernelNodeAttrValue value = {.priority = priority_of(*launch->kernel)};
+    const CUkernelNodeAttrValue value = {.priority =
+                                             launch->kernel->own_priority.value_or(priority)};
     if (value.priority == 0) continue;
     flags = CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
     RETURN_IF_ERROR(OUTBOARD_CU(

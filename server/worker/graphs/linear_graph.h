@@ -20,7 +20,7 @@ class LinearGraph {
   LinearGraph(const LinearGraph&) = delete;
   ~LinearGraph();
 
-  absl::Status Build(Launches launches, absl::FunctionRef<int(const Kernel&)> priority_of);
+  absl::Status Build(Launches launches, int priority);
 
   // Updates the nodes to `launches`, and launches the graph. There must be one launch for each
   // node.

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 
 #include "outboard/v1/types.pb.h"
 #include "server/worker/driver/driver.h"
@@ -21,6 +22,8 @@ struct Kernel {
   v1::Kernel info;
   // The name for a loss. It outlives the kernel, as a fault may be reported during an unload.
   const char* name_in_loss = "";
+  // For one of the worker's own kernels, in place of the member's priority.
+  std::optional<int> own_priority;
 
   // Only the executor's thread uses the rest, once the kernel is in its resolver.
   KernelAttributes attributes;          // For launches that are queued from now on.

@@ -4,6 +4,8 @@
 #include <memory>
 
 #include "absl/strings/str_cat.h"
+#include "proto/base/demangle.h"
+#include "proto/base/size.h"
 #include "proto/base/text.h"
 #include "proto/image/image.h"
 #include "proto/rules/limits.h"
@@ -100,7 +102,7 @@ absl::StatusOr<uint64_t> Modules::LoadImage(const wire::WorkerRequest::LoadModul
     }
     if (!handle.ok()) return WithContext(handle.status(), Contrast(info, device));
     module.handle = *handle;
-    module.may_print = image::MayPrint(image, info, device.architecture());
+    module.survey = SurveyImage(image, info, device.architecture());
     const absl::Status enumerated = Enumerate(module);
     if (!enumerated.ok()) Discard(module).IgnoreError();
     return WithContext(enumerated, Contrast(info, device));
@@ -180,7 +182,7 @@ absl::StatusOr<Kernel*> Modules::GetKernel(const wire::WorkerRequest::Lookup& re
       return WithContext(kernel.status(), "cannot load kernel " + Quote(request.name()));
     }
     kernel->info.set_id(IsSmall(*module) ? module->first_kernel_id + index : request.id());
-    kernel->info.set_may_print(module->may_print);
+    kernel->info.set_may_print(!module->survey.ok() || module->survey->may_print);
     const std::string name = OneLine(kernel->info.name().name(), rules::kMaxLossKernelName);
     kernel->name_in_loss = names_in_loss_.insert(name).first->c_str();
     module->kernels.emplace(index, *std::move(kernel));
@@ -249,29 +251,71 @@ absl::StatusOr<Kernel> Modules::LoadKernel(CUfunction function, const std::strin
   return kernel;
 }
 
+absl::StatusOr<Variable> Modules::FindVariable(const Module& module, const std::string& symbol) {
+  CUdeviceptr address = 0;
+  size_t size = 0;
+  const absl::Status status =
+      symbol.find('\0') != std::string::npos
+          ? absl::NotFoundError("")
+          : OUTBOARD_CU(context_,
+                        cuModuleGetGlobal(&address, &size, module.handle, symbol.c_str()));
+  // The second is the driver's answer for a kernel's name.
+  if (absl::IsNotFound(status) || absl::IsInvalidArgument(status)) {
+    return WithCudaError(
+        absl::NotFoundError(absl::StrCat("no global ", Quote(symbol), " in ", module.name)),
+        CUDA_ERROR_NOT_FOUND);
+  }
+  RETURN_IF_ERROR(status);
+  return Variable{address, size};
+}
+
+absl::StatusOr<Modules::State> Modules::FindState(uint64_t id) {
+  Module& module = modules_.at(id);
+  if (!module.survey.ok()) {
+    return State{.unsaved = absl::StrCat("its globals, as ", module.survey.status().message())};
+  }
+  State state{.unsaved = module.survey->uses_heap ? "the device's heap" : ""};
+  std::multimap<uint64_t, std::pair<std::string, Variable>> by_size;
+  for (const auto& [symbol, declared] : module.survey->variables) {
+    absl::StatusOr<Variable> variable = FindVariable(module, symbol);
+    // The CPU driver knows a static variable by the name that nvcc gives it.
+    if (!variable.ok() && symbol.starts_with("_ZL"))
+      variable = FindVariable(module, Demangle(symbol));
+    if (!absl::IsNotFound(variable.status())) RETURN_IF_ERROR(variable.status());
+    if (variable.ok() && variable->size > 0) {
+      variable->is_constant = declared.is_constant;
+      by_size.emplace(variable->size, std::pair(symbol, *variable));
+    } else if (symbol.starts_with("_ZZ") && !declared.is_constant) {
+      // The other names that a driver does not know are no variables of the program's.
+      state.unsaved = "the static variable " + Quote(PlainName(symbol));
+    }
+  }
+  uint64_t total = 0;
+  for (const auto& [size, named] : by_size) {
+    const auto& [symbol, variable] = named;
+    total += variable.words() * Variable::kWordSize;
+    if (total > rules::kMaxSavedPerModule) {
+      state.unsaved =
+          absl::StrCat("the global ", Quote(PlainName(symbol)), " of ", FormatBytes(size));
+    } else if (module.saved.insert(variable.address).second) {
+      state.saved.push_back(variable);
+    }
+  }
+  return state;
+}
+
 absl::StatusOr<v1::Global> Modules::GetGlobal(const wire::WorkerRequest::Lookup& request) {
   ASSIGN_OR_RETURN(Module * module, Find(request.module()));
   const std::string& name = request.name();
   if (const auto known = module->globals.find(name); known != module->globals.end()) {
     return known->second;
   }
-  CUdeviceptr address = 0;
-  size_t size = 0;
-  const absl::Status status =
-      name.find('\0') != std::string::npos
-          ? absl::NotFoundError("")
-          : OUTBOARD_CU(context_, cuModuleGetGlobal(&address, &size, module->handle, name.c_str()));
-  // The second is the driver's answer for a kernel's name.
-  if (absl::IsNotFound(status) || absl::IsInvalidArgument(status)) {
-    return WithCudaError(
-        absl::NotFoundError(absl::StrCat("no global ", Quote(name), " in ", module->name)),
-        CUDA_ERROR_NOT_FOUND);
-  }
-  RETURN_IF_ERROR(status);
+  ASSIGN_OR_RETURN(const Variable variable, FindVariable(*module, name));
   v1::Global& global = module->globals[name];
   global.set_id(request.id());
-  global.set_address(address);
-  global.set_size(size);
+  global.set_address(variable.address);
+  global.set_size(variable.size);
+  global.set_saved(module->saved.contains(variable.address));
   return global;
 }
 

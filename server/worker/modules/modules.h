@@ -18,6 +18,8 @@
 #include "proto/base/status.h"
 #include "server/worker/driver/context.h"
 #include "server/worker/modules/kernel.h"
+#include "server/worker/modules/saved_globals.h"
+#include "server/worker/modules/survey.h"
 
 namespace outboard::worker {
 
@@ -35,6 +37,13 @@ class Modules {
   // took, if the request asks for that.
   absl::StatusOr<uint64_t> Load(const wire::WorkerRequest::LoadModule& request,
                                 std::string_view image, std::string& log);
+
+  // What must outlast the worker, of a module that has been loaded.
+  struct State {
+    std::vector<Variable> saved;  // The same variables in the same order, in each worker.
+    std::string unsaved;          // See LoadModuleResponse.
+  };
+  absl::StatusOr<State> FindState(uint64_t id);
 
   // Forgets a module, and returns a function that unloads it. Any thread may call that function,
   // once no work uses the module.
@@ -55,7 +64,8 @@ class Modules {
   struct Module {
     std::string name;
     CUmodule handle = nullptr;
-    bool may_print = true;
+    absl::StatusOr<Survey> survey = Survey();
+    std::set<uint64_t> saved;  // The addresses of State::saved.
     uint32_t first_kernel_id = 0;
     std::vector<std::string> symbols;   // Of all kernels, sorted.
     std::vector<CUfunction> functions;  // In the same order.
@@ -70,6 +80,7 @@ class Modules {
   absl::StatusOr<uint64_t> Measure(absl::FunctionRef<absl::Status()> load, Module& module);
   absl::Status Discard(Module& module);
   absl::StatusOr<CUmodule> Compile(const void* image, const v1::JitOptions& jit, std::string& log);
+  absl::StatusOr<Variable> FindVariable(const Module& module, const std::string& symbol);
   absl::Status Enumerate(Module& module);
   absl::StatusOr<Kernel> LoadKernel(CUfunction function, const std::string& symbol);
 

@@ -5,7 +5,6 @@
 #include <future>
 
 #include "server/worker/modules/jit.h"
-#include "server/worker/modules/progress_kernel.h"
 #include "server/worker/requests/inquiries.h"
 
 namespace outboard::worker {
@@ -46,6 +45,7 @@ Member::Member(const WorkerResources& resources)
       idle_waiter_(resources.shared ? resources.is_device_idle : nullptr),
       modules_(resources.context,
                [this] { idle_waiter_.AwaitBeforeLoad(module_thread_.activity()); }),
+      saved_globals_(resources.context),
       library_calls_(resources.context, resources.libraries, resources.library_memory,
                      resources.windows) {
   for (TaskThread* thread : {&memory_thread_, &module_thread_}) {
@@ -138,21 +138,18 @@ absl::Status Member::Open(Call& call) {
   ASSIGN_OR_RETURN(ipc::Consumer channel, ipc::Consumer::Create(std::move(call.descriptors)));
   ASSIGN_OR_RETURN(ipc::UniqueFd wakeup,
                    ipc::Own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot make an eventfd"));
-  Executor::Options options{request.kernel_time_limit_ms(),
-                            {.enabled = !request.no_batching(),
-                             .is_device_idle = resources_.is_device_idle,
-                             .progress_kernel = resources_.progress_kernel},
-                            resources_.shared,
-                            request.check()};
-  if (!resources_.shared && options.kernel_time_limit_ms != 0 && options.launches.enabled) {
-    own_progress_kernel_ = LoadProgressKernel(resources_.context);
-    if (own_progress_kernel_.ok()) options.launches.progress_kernel = &*own_progress_kernel_;
+  Executor::Options options{
+      request.kernel_time_limit_ms(),
+      {.enabled = !request.no_batching(), .is_device_idle = resources_.is_device_idle},
+      resources_.shared,
+      request.check()};
+  if (resources_.shared || (options.kernel_time_limit_ms != 0 && options.launches.enabled)) {
+    if (const auto kernels = resources_.progress_kernels.Get(); kernels.ok())
+      options.launches.progress_kernel = &(*kernels)->mark;
   }
   if (resources_.shared) {
     options.launches.combiner = &resources_.combiner;
     ASSIGN_OR_RETURN(options.launches.priority, resources_.context.PriorityFor(request.priority()));
-    ASSIGN_OR_RETURN(options.launches.progress_priority,
-                     resources_.context.PriorityFor(v1::PRIORITY_HIGH));
   }
   std::atomic<uint64_t>& library_bytes = channel.status().library_bytes;
   return TryThreadStart([&] {
@@ -221,6 +218,10 @@ absl::Status Member::LoadModule(Call& call) {
   ASSIGN_OR_RETURN(const uint64_t device_bytes,
                    modules_.Load(request, {image.data(), image.size()},
                                  *call.reply.mutable_loaded()->mutable_log()));
+  if (absl::Status prepared = PrepareToSave(call); !prepared.ok()) {
+    modules_.Remove(request.module())();
+    return WithContext(prepared, "cannot load " + request.name());
+  }
   call.reply.set_device_bytes(device_bytes);
   std::vector<Kernel*> kernels = modules_.GetKernelsIfFew(request.module());
   std::erase_if(kernels, [&](const Kernel* kernel) {
@@ -234,19 +235,51 @@ absl::Status Member::LoadModule(Call& call) {
   return absl::OkStatus();
 }
 
+absl::Status Member::PrepareToSave(Call& call) {
+  const uint64_t module = call.request.load_module().module();
+  ASSIGN_OR_RETURN(Modules::State state, modules_.FindState(module));
+  call.reply.mutable_loaded()->set_unsaved(state.unsaved);
+  if (state.saved.empty()) return absl::OkStatus();
+  RETURN_IF_ERROR(resources_.progress_kernels.Get().status());  // The load has stalled anyway.
+  for (const Variable& variable : state.saved)
+    call.reply.set_slots_needed(call.reply.slots_needed() + variable.words());
+  memory_thread_.Post(kSavingGlobals, [this, module, variables = std::move(state.saved)] {
+    saved_globals_.Add(module, variables);
+  });
+  return absl::OkStatus();
+}
+
+absl::Status Member::SaveGlobals(Call& call) {
+  const Request::SaveGlobals& request = call.request.save_globals();
+  const rules::GlobalsStore store{request.slots().store_address(), request.slots().store_size()};
+  ASSIGN_OR_RETURN(
+      const Slots slots,
+      saved_globals_.Attach(request.module(), store, request.slots().first(), request.is_new()));
+  ASSIGN_OR_RETURN(ProgressKernels::Loaded* const kernels, resources_.progress_kernels.Get());
+  executor_->Post([this, module = request.module(), slots, kernels] {
+    executor_->saves().Add(module, slots, *kernels);
+  });
+  return absl::OkStatus();
+}
+
 absl::Status Member::UnloadModule(Call& call) {
   const uint64_t module = call.request.unload_module().module();
   executor_->Post([this, module] { executor_->RemoveModule(module); });
-  // Look-ups that came earlier finish first.
-  module_thread_.Post(kReleasing, [this, id = call.request.id(), module] {
-    executor_->Post([this, id, unload = modules_.Remove(module)] {
-      ReleaseAfterWork(id, /*stalls_context=*/true, [this, unload] {
-        executor_->DestroyRetiredGraphs();
-        unload();
-      });
-    });
+  memory_thread_.Post(kReleasing, [this, id = call.request.id(), module] {
+    saved_globals_.Remove(module);
+    // Look-ups that came earlier finish first.
+    module_thread_.Post(kReleasing, [=, this] { UnloadAfterWork(id, module); });
   });
   return absl::OkStatus();
+}
+
+void Member::UnloadAfterWork(uint64_t request, uint64_t module) {
+  executor_->Post([this, request, unload = modules_.Remove(module)] {
+    ReleaseAfterWork(request, /*stalls_context=*/true, [this, unload] {
+      executor_->DestroyRetiredGraphs();
+      unload();
+    });
+  });
 }
 
 absl::Status Member::ListKernels(Call& call) {

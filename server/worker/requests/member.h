@@ -16,6 +16,8 @@
 #include "server/worker/libraries/loader.h"
 #include "server/worker/memory/memory.h"
 #include "server/worker/modules/modules.h"
+#include "server/worker/modules/progress_kernels.h"
+#include "server/worker/modules/saved_globals.h"
 #include "server/worker/requests/control.h"
 #include "server/worker/threads/idle_waiter.h"
 #include "server/worker/threads/task_thread.h"
@@ -23,6 +25,7 @@
 namespace outboard::worker {
 
 inline constexpr ActivityKind kStartingDriver = {"starting the driver"};
+inline constexpr ActivityKind kSavingGlobals = {"saving globals"};
 
 // What the members of a worker have in common.
 struct WorkerResources {
@@ -31,12 +34,12 @@ struct WorkerResources {
   Memory& memory;
   HardwareQueuePool& queues;
   LaunchCombiner& combiner;
+  ProgressKernels& progress_kernels;
   LibraryLoader& libraries;
   LibraryMemory& library_memory;
   std::array<AddressRange, 2> windows;
   bool shared;  // The worker is a group's, and may have more than one member.
   IsDeviceIdle is_device_idle;
-  Kernel* progress_kernel = nullptr;  // Only a group's worker loads it at its start.
 };
 
 // Each member has threads of its own, so one that waits holds up no other. The supervisor waits for
@@ -67,6 +70,7 @@ class Member {
   absl::Status Allocate(Call& call);
   absl::Status Free(Call& call);
   absl::Status LoadModule(Call& call);
+  absl::Status SaveGlobals(Call& call);
   absl::Status UnloadModule(Call& call);
   absl::Status ListKernels(Call& call);
   absl::Status GetKernel(Call& call);
@@ -95,13 +99,15 @@ class Member {
 
  private:
   void AwaitAcceptedWork();
+  absl::Status PrepareToSave(Call& call);
+  void UnloadAfterWork(uint64_t request, uint64_t module);
   void ReleaseAfterWork(uint64_t id, bool stalls_context, std::function<void()> release);
 
   const WorkerResources& resources_;
   IdleWaiter idle_waiter_;
   Modules modules_;
+  SavedGlobals saved_globals_;
   LibraryCalls library_calls_;
-  absl::StatusOr<Kernel> own_progress_kernel_;
   std::optional<Executor> executor_;
   std::atomic<Executor*> ready_executor_ = nullptr;
   Activity leaving_;

@@ -10,7 +10,6 @@
 #include "proto/rules/requests.h"
 #include "server/worker/driver/device.h"
 #include "server/worker/memory/address_space.h"
-#include "server/worker/modules/progress_kernel.h"
 #include "server/worker/requests/suspects.h"
 
 namespace outboard::worker {
@@ -68,6 +67,8 @@ void Worker::Dispatch(const SharedCall& call) {
       return member->AtOnce(call, &Member::Free);
     case Request::kLoadModule:
       return member->OnModuleThread(call, &Member::LoadModule);
+    case Request::kSaveGlobals:
+      return member->OnMemoryThread(kSavingGlobals, call, &Member::SaveGlobals);
     case Request::kUnloadModule:
       return member->AtOnce(call, &Member::UnloadModule);
     case Request::kListKernels:
@@ -231,15 +232,17 @@ absl::Status Worker::Start(Call& call) {
   libraries_.emplace(
       std::vector<std::string>(start.library_path().begin(), start.library_path().end()));
   library_memory_.emplace(*context_);
+  progress_kernels_.emplace(*context_);
   // Modules' globals lie in the driver's part, which follows the part for buffers.
   const std::array<AddressRange, 2> windows = {
       {{start.device_window().base(), start.device_window().size() + kDriversPartSize},
        {start.host_window().base(), start.host_window().size()}}};
-  resources_.emplace(WorkerResources{
-      control_, *context_, *memory_, *queues_, combiner_, *libraries_, *library_memory_, windows,
-      start.shared(), [this](Duration within) { return AwaitWorkInFlight(within); }});
-  if (start.shared()) progress_kernel_ = LoadProgressKernel(*context_);
-  if (progress_kernel_.ok()) resources_->progress_kernel = &*progress_kernel_;
+  resources_.emplace(
+      WorkerResources{control_, *context_, *memory_, *queues_, combiner_, *progress_kernels_,
+                      *libraries_, *library_memory_, windows, start.shared(),
+                      [this](Duration within) { return AwaitWorkInFlight(within); }});
+  // In a group, a later load would wait for other members' kernels.
+  if (start.shared()) progress_kernels_->Get().IgnoreError();
   call.reply.mutable_started()->set_device_page_size(memory_->page_size());
   return absl::OkStatus();
 }

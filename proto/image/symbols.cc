@@ -1,0 +1,69 @@
+#include "proto/image/symbols.h"
+
+#include <elf.h>
+
+#include <algorithm>
+
+#include "proto/image/image.h"
+#include "proto/image/ptx.h"
+#include "proto/image/reader.h"
+
+namespace outboard::image {
+
+absl::Status AddElfSymbols(std::string_view elf, Symbols& symbols) {
+  constexpr int kCudaObject = 13;  // In place of STT_OBJECT, in some cubins.
+  Reader reader(elf, Kind::kCubin);
+  ASSIGN_OR_RETURN(const auto header, reader.Read<Elf64_Ehdr>(0));
+  const auto section_at = [&](uint64_t index) {
+    return reader.Read<Elf64_Shdr>(header.e_shoff + index * sizeof(Elf64_Shdr));
+  };
+  Elf64_Shdr table{};
+  for (uint64_t i = 0; table.sh_type != SHT_SYMTAB; ++i) {
+    // A count of 0 stands for more sections than the field can hold.
+    if (i == header.e_shnum && i != 0) return absl::NotFoundError("it has no symbol table");
+    ASSIGN_OR_RETURN(table, section_at(i));
+  }
+  ASSIGN_OR_RETURN(const Elf64_Shdr strings, section_at(table.sh_link));
+  RETURN_IF_ERROR(reader.Claim(strings.sh_offset, strings.sh_size));
+  const std::string_view text = elf.substr(strings.sh_offset, strings.sh_size);
+
+  for (uint64_t at = 0, named = 0; at < table.sh_size; at += sizeof(Elf64_Sym)) {
+    ASSIGN_OR_RETURN(const auto symbol, reader.Read<Elf64_Sym>(table.sh_offset + at));
+    const int type = ELF64_ST_TYPE(symbol.st_info);
+    const bool is_import = symbol.st_shndx == SHN_UNDEF;
+    const bool is_variable = (type == STT_OBJECT || type == kCudaObject) && symbol.st_size != 0;
+    if (!is_import && !is_variable) continue;
+    std::string_view name = text.substr(std::min<size_t>(symbol.st_name, text.size()));
+    name = name.substr(0, name.find('\0'));
+    // Names may overlap, so a damaged table could name far more bytes than the file holds.
+    if ((named += name.size()) > elf.size())
+      return absl::InvalidArgumentError("its symbol table is damaged");
+    if (is_import) {
+      symbols.imports.emplace(name.substr(0, name.find('@')));  // A version may follow.
+      continue;
+    }
+    const absl::StatusOr<Elf64_Shdr> section = section_at(symbol.st_shndx);
+    const bool is_constant =
+        symbol.st_shndx < SHN_LORESERVE && section.ok() && (section->sh_flags & SHF_WRITE) == 0;
+    symbols.variables.emplace(name, Symbols::Variable{is_constant});
+  }
+  return absl::OkStatus();
+}
+
+std::vector<std::string> VariableNames(std::string_view bytes) {
+  std::vector<Part> parts = PartsOf(bytes);
+  std::erase_if(parts, [](const Part& part) { return part.compression != Part::kNone; });
+  // PTX is slow to read, and a cubin beside it has the same variables.
+  const bool has_elf = std::ranges::count(parts, Part::kElf, &Part::format) > 0;
+  Symbols symbols;
+  for (const Part& part : parts) {
+    if (part.format == Part::kElf) AddElfSymbols(part.bytes, symbols).IgnoreError();
+    if (!has_elf) AddPtxSymbols(CleanPtx(part.bytes).value_or(""), symbols);
+  }
+  std::vector<std::string> names;
+  names.reserve(symbols.variables.size());
+  for (const auto& [name, variable] : symbols.variables) names.push_back(name);
+  return names;
+}
+
+}  // namespace outboard::image

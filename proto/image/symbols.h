@@ -1,0 +1,33 @@
+// The variables of a module image, and the functions that it calls but does not define.
+
+#ifndef OUTBOARD_PROTO_IMAGE_SYMBOLS_H_
+#define OUTBOARD_PROTO_IMAGE_SYMBOLS_H_
+
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "proto/base/status.h"
+
+namespace outboard::image {
+
+// Either list may have more names than it should. Only the driver knows which variables exist.
+struct Symbols {
+  struct Variable {
+    bool is_constant = false;  // Kernels cannot write it.
+  };
+  std::map<std::string, Variable> variables;
+  std::set<std::string> imports;
+};
+
+// Adds those of a cubin or a CPU module. It fails if the symbol table is damaged or stripped.
+absl::Status AddElfSymbols(std::string_view elf, Symbols& symbols);
+
+// The variables of an image, sorted. It leaves out a fatbin's compressed parts.
+std::vector<std::string> VariableNames(std::string_view bytes);
+
+}  // namespace outboard::image
+
+#endif  // OUTBOARD_PROTO_IMAGE_SYMBOLS_H_
