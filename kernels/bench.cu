@@ -1,4 +1,5 @@
-// The kernels of `outboard bench`. Every parameter takes 64 bits.
+// The kernels of `outboard bench`. Every parameter takes 64 bits. This module must have no globals,
+// because keeping those adds to each wait.
 
 using Word = unsigned long long;
 
@@ -32,11 +33,6 @@ extern "C" __global__ void count_sequence(const Word* words, Word count, Word fi
   for (Word i = share.begin; i < share.end; ++i) right += words[i] == first + i * step;
   atomicAdd(counter, right);
 }
-
-// Where there is no PTX, distinct modules are copies of this one with other bytes for this value.
-__device__ unsigned stamp = 0x5eedc0de;
-
-extern "C" __global__ void add_stamp(unsigned* counter) { *counter += stamp; }
 
 // A small kernel of a known length, for one thread.
 extern "C" __global__ void dwell(unsigned* counter, long long cycles) {

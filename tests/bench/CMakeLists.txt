@@ -38,4 +38,5 @@ add_executable(outboard-bench main.cc mps.cc pytorch.cc report.cc sharing.cc)
 target_link_libraries(outboard-bench PRIVATE
   bench_workloads cuda_headers outboard::client nlohmann_json::nlohmann_json)
 add_dependencies(outboard-bench outboard-bench-native outboard-bench-client outboard-bench-drop-in
-  outboard-bench-nvcc outboard_cuda bench_kernels poisson_kernels steps_kernels)
+  outboard-bench-nvcc outboard_cuda bench_kernels bench_global_kernels bench_stamp_kernels
+  poisson_kernels steps_kernels)

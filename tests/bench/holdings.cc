@@ -30,10 +30,11 @@ constexpr char kStampPtx[] = R"(.version 7.0
 
 std::string BytesOf(uint32_t word) { return {reinterpret_cast<const char*>(&word), sizeof word}; }
 
-std::string StampedImage(const Side& side, uint32_t stamp) {
+absl::StatusOr<std::string> StampedImage(const Side& side, uint32_t stamp) {
   if (side.plan.gpu) return absl::StrFormat(kStampPtx, stamp);
-  constexpr uint32_t kBuiltStamp = 0x5eedc0de;  // As in bench.cu.
-  return absl::StrReplaceAll(side.module_image, {{BytesOf(kBuiltStamp), BytesOf(stamp)}});
+  constexpr uint32_t kBuiltStamp = 0x5eedc0de;  // As in bench_stamp.cu.
+  ASSIGN_OR_RETURN(const std::string image, side.ReadImage("bench_stamp"));
+  return absl::StrReplaceAll(image, {{BytesOf(kBuiltStamp), BytesOf(stamp)}});
 }
 
 }  // namespace
@@ -43,8 +44,8 @@ absl::StatusOr<Holdings> Holdings::Create(const Side& side, Backend& backend,
   ASSIGN_OR_RETURN(Counter counter, Counter::Create(backend, "right words and stamps"));
   Holdings holdings(backend, std::move(counter));
   for (size_t i = 0; i < holding.modules; ++i) {
-    ASSIGN_OR_RETURN(const KernelId kernel,
-                     backend.LoadKernels(StampedImage(side, StampOf(i)), {kStampKernel}));
+    ASSIGN_OR_RETURN(const std::string image, StampedImage(side, StampOf(i)));
+    ASSIGN_OR_RETURN(const KernelId kernel, backend.LoadKernels(image, {kStampKernel}));
     holdings.kernels_.push_back(kernel);
   }
   for (size_t i = 0; i < holding.buffers; ++i) RETURN_IF_ERROR(holdings.Push(holding.buffer_bytes));

@@ -51,6 +51,27 @@ Figures LaunchAndWait(const Side& side) {
   return OneFigure(TimeRoundTrips(side.backend, side.scale));
 }
 
+// Both figures come from one session, because processes differ by more than the cost of a global.
+absl::StatusOr<Results> TimeLaunchesAroundGlobal(const Side& side) {
+  Backend& backend = side.backend;
+  RETURN_IF_ERROR(side.AwaitQuiet());
+  ASSIGN_OR_RETURN(const Samples without, TimeRoundTrips(backend, side.scale));
+  ASSIGN_OR_RETURN(const KernelId kernel, side.Load("bench_global", {"increment_global"}));
+  const auto step = [&](Counter& counter) {
+    RETURN_IF_ERROR(backend.Launch(kernel, {}, {counter.Expect(1)}));
+    return backend.Wait();
+  };
+  ASSIGN_OR_RETURN(const Samples with,
+                   TimeSteps(backend, side.scale, side.scale.batch, FinalWait::kUntimed, step));
+  return Results{{"without", without}, {"with", with}};
+}
+
+Figures LaunchAndWaitWithGlobal(const Side& side) {
+  ASSIGN_OR_RETURN(const Results results, RunSide(side.command, side.plan, {kGlobalTask}));
+  RETURN_IF_ERROR(side.AwaitQuiet());  // That process's worker is ending.
+  return std::vector<Samples>{results.at("without"), results.at("with")};
+}
+
 Figures LaunchWaitAndRead(const Side& side) {
   const auto step = [&](Counter& counter) {
     RETURN_IF_ERROR(counter.Increment());

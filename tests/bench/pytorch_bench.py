@@ -23,6 +23,7 @@ from typing import Any
 
 NATIVE, DROP_IN = SIDES = "native", "drop-in"
 PATIENCE_SECONDS = 120  # For one answer. Only a hang should reach it.
+SPARE_SECONDS = 2  # The rest before a fault, in which the server replaces its spare worker.
 TOLERANCE = 0.02  # For gradients and later losses, which differ between native runs too.
 
 Figures = dict[tuple[str, str], list[float]]  # By side and metric.
@@ -43,6 +44,7 @@ WORKLOADS = {
     "torch_gpt2": Workload("transformers", samples=12),
     "torch_busy": Workload("torchvision", samples=2, steps=4),
     "torch_start": Workload(),
+    "torch_recovery": Workload("transformers"),
     "torch_sharing": Workload("transformers"),
 }
 
@@ -107,11 +109,11 @@ class Bench:
         self.running: list[Process] = []
         self.pair: dict[str, Process] = {}  # The steady workloads share it, to import only once.
 
-    def spawn(self, side: str, **variables: str) -> Process:
+    def spawn(self, side: str, *exec_flags: str, **variables: str) -> Process:
         command = [sys.executable, str(Path(__file__).with_name("pytorch_side.py"))]
         command += ["cuda" if self.gpu else "cpu", "tiny" if self.tiny else "full"]
         if side == DROP_IN:
-            command = [self.outboard, "exec", "--", *command]
+            command = [self.outboard, "exec", *exec_flags, "--", *command]
         quiet = {"HF_HUB_OFFLINE": "1", "TRANSFORMERS_VERBOSITY": "error"}
         self.running.append(Process(side, command, quiet | variables))
         return self.running[-1]
@@ -158,6 +160,27 @@ class Bench:
         check_agreement(answers)
         return figures
 
+    def recovery(self, name: str) -> Figures:
+        self.end_processes()
+        figures: Figures = {(side, name): [] for side in SIDES}
+        survivor = self.spawn(DROP_IN, "--recover")
+        answers = [survivor.ask("load", "recovery")]
+        self.prepare()
+        for _ in range(2 if self.tiny else 5):
+            time.sleep(SPARE_SECONDS if self.gpu else 0)
+            answers.append(survivor.ask("fault"))
+            figures[DROP_IN, name].append(answers[-1]["time"])
+        # A restart takes many seconds, so there are few. The survivor has warmed the page cache.
+        for _ in range(1 if self.tiny else 2):
+            self.end_processes()
+            start = time.perf_counter()
+            answers.append(self.spawn(NATIVE).ask("load", "recovery"))
+            figures[NATIVE, name].append((time.perf_counter() - start) * 1e3)
+            self.prepare()
+        check_agreement(answers)
+        self.end_processes()
+        return figures
+
     def free_bytes_at_rest(self, observer: Process) -> int:
         """Workers start and end in the background, so this waits until the figure stands."""
         readings: list[int] = []
@@ -200,7 +223,11 @@ class Bench:
             if importlib.util.find_spec(package) is None:
                 yield f"lacks:{name}:{package} 1"
                 return
-        measure = {"torch_start": self.start, "torch_sharing": self.sharing}.get(name, self.steady)
+        measure = {
+            "torch_start": self.start,
+            "torch_recovery": self.recovery,
+            "torch_sharing": self.sharing,
+        }.get(name, self.steady)
         try:
             figures = measure(name)
         except RowError as error:

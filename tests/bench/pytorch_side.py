@@ -4,6 +4,7 @@ Each line of its input is a JSON list: a method of Side, and the arguments. It a
 line of JSON.
 """
 
+import contextlib
 import gc
 import hashlib
 import importlib
@@ -11,7 +12,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ TINY = sys.argv[2] == "tiny"
 class Work:
     step: Callable[[], Any]  # It returns a tensor: the output, or the loss of a training step.
     trained: Any = None  # The model, if the steps change it.
+    faulty_step: Callable[[], Any] | None = None
 
 
 def tokens(batch: int, length: int) -> Any:
@@ -110,14 +112,29 @@ def bert() -> Work:
     return inference(lambda: model(text).last_hidden_state)
 
 
-def gpt2() -> Work:
+def gpt2_model() -> Any:
     from transformers import GPT2Config, GPT2LMHeadModel
 
     tiny = {"vocab_size": 1000, "n_embd": 96, "n_layer": 1}
-    model = GPT2LMHeadModel(GPT2Config(use_cache=False, **tiny if TINY else {}))
-    text = tokens(2, 128)
+    return GPT2LMHeadModel(GPT2Config(use_cache=False, **tiny if TINY else {}))
+
+
+def gpt2() -> Work:
+    model, text = gpt2_model(), tokens(2, 128)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
     return training(model, optimizer, lambda: model(text, labels=text).loss)
+
+
+def recovery() -> Work:
+    model, text = gpt2_model().eval(), tokens(1, 128)
+    poisoned = text.clone()
+    poisoned[0, 0] = model.config.vocab_size
+
+    @torch.inference_mode()
+    def next_logits(prompt: Any) -> Any:
+        return model(prompt).logits[:, -1]
+
+    return Work(lambda: next_logits(text), faulty_step=lambda: next_logits(poisoned))
 
 
 def busy() -> Work:
@@ -143,7 +160,9 @@ def first() -> Work:
     return inference(lambda: model(batch))
 
 
-MODELS = {each.__name__: each for each in (elementwise, llama, resnet, bert, gpt2, busy, first)}
+MODELS = {
+    each.__name__: each for each in (elementwise, llama, resnet, bert, gpt2, recovery, busy, first)
+}
 
 
 def wait() -> None:
@@ -156,6 +175,18 @@ def bits(tensor: Any) -> str:
     if not (abs(values) < float("inf")).all():
         raise ArithmeticError("wrong result: it is not finite")
     return hashlib.sha256(values.tobytes()).hexdigest()[:16]
+
+
+@contextlib.contextmanager
+def without_stderr() -> Iterator[None]:
+    kept = os.dup(2)
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
 
 
 class Side:
@@ -200,6 +231,20 @@ class Side:
             wait()
             times.append((time.perf_counter() - start) * 1e3 / steps)
         return {"times": times, **self.result(output)}
+
+    def fault(self) -> dict[str, Any]:
+        """The milliseconds from the start of a faulty step until a sound one's result is read."""
+        assert self.work.faulty_step is not None
+        with without_stderr():  # Each device thread prints its failed assertion.
+            start = time.perf_counter()
+            try:
+                self.work.faulty_step().cpu()
+            except (RuntimeError, IndexError):  # The second is that of PyTorch's CPU device.
+                pass
+            else:
+                raise ArithmeticError("wrong result: a bad token id went unreported")
+        output = self.work.step().cpu()
+        return {"time": (time.perf_counter() - start) * 1e3, "bits": bits(output)}
 
     def repeat(self, start: float, end: float) -> dict[str, Any]:
         """The steps for each second between two moments, with a wait after each step."""

@@ -19,12 +19,16 @@ namespace {
 using Json = nlohmann::ordered_json;
 using Row = std::vector<std::string>;
 
-const Summary* Find(const Report& report, std::string_view side, const Metric& metric) {
+const Summary* Find(const Report& report, std::string_view side, const std::string& id) {
   for (const Column& column : report.columns) {
-    const auto found = column.figures.find(metric.id);
+    const auto found = column.figures.find(id);
     if (column.side == side && found != column.figures.end()) return &found->second;
   }
   return nullptr;
+}
+
+const Summary* Find(const Report& report, std::string_view side, const Metric& metric) {
+  return Find(report, side, metric.id);
 }
 
 bool HasRatio(Kind kind) { return kind == Kind::kTime || kind == Kind::kThroughput; }
@@ -35,6 +39,15 @@ std::optional<double> RatioToNative(const Report& report, std::string_view side,
   const Summary* const native = Find(report, kNative, metric);
   if (!HasRatio(metric.kind) || side == kNative || !figure || !native) return std::nullopt;
   return figure->median / native->median;
+}
+
+std::optional<double> RatioToBaseline(const Report& report, std::string_view side,
+                                      const Metric& metric) {
+  if (!metric.target || metric.target->of != Target::Of::kBaseline) return std::nullopt;
+  const Summary* const figure = Find(report, side, metric);
+  const Summary* const baseline = Find(report, side, metric.target->baseline);
+  if (!figure || !baseline) return std::nullopt;
+  return figure->median / baseline->median;
 }
 
 // The drop-in's figure over that of the API that it is built on.
@@ -52,15 +65,16 @@ std::optional<bool> MeetsTarget(const Report& report, const Metric& metric) {
   const char* const side = Find(report, kRing, metric) ? kRing : kDropIn;
   const Summary* const ours = Find(report, side, metric);
   if (!HasTargets(report) || !metric.target || !ours) return std::nullopt;
-  const auto [of, limit] = *metric.target;
-  const auto within = [&, limit = limit](double figure) {
+  const Target::Of of = metric.target->of;
+  const auto within = [&, limit = metric.target->limit](double figure) {
     if (!HasRatio(metric.kind)) return figure < limit;
     return metric.kind == Kind::kTime ? figure <= limit : figure >= limit;
   };
   if (of == Target::Of::kValue) return within(ours->median);
-  const std::optional<double> ratio = RatioToNative(report, side, metric);
+  const auto ratio_of = of == Target::Of::kRatio ? RatioToNative : RatioToBaseline;
+  const std::optional<double> ratio = ratio_of(report, side, metric);
   if (!ratio) return std::nullopt;
-  return within(*ratio) && within(RatioToNative(report, kDropIn, metric).value_or(*ratio));
+  return within(*ratio) && within(ratio_of(report, kDropIn, metric).value_or(*ratio));
 }
 
 std::optional<bool> KeepsUp(const Report& report, const Metric& metric) {
@@ -81,6 +95,17 @@ KindWords WordsFor(Kind kind) {
   return {"amount", "under"};
 }
 
+struct TargetWords {
+  const char* name;
+  const char* after_limit;
+};
+
+TargetWords WordsFor(Target::Of of) {
+  if (of == Target::Of::kRatio) return {"ratio", "x"};
+  if (of == Target::Of::kBaseline) return {"over_baseline", "x the row above"};
+  return {"value", ""};
+}
+
 // Three significant digits, and never an exponent.
 std::string Number(double value) {
   if (value == std::floor(value)) return absl::StrFormat("%.0f", value);
@@ -99,7 +124,7 @@ std::string TargetText(const Report& report, const Metric& metric) {
   const std::optional<bool> met = MeetsTarget(report, metric);
   if (!met) return "";
   return absl::StrCat(*met ? "met: " : "MISSED: ", WordsFor(metric.kind).bound, " ",
-                      metric.target->limit, metric.target->of == Target::Of::kRatio ? "x" : "");
+                      metric.target->limit, WordsFor(metric.target->of).after_limit);
 }
 
 Row MetricRow(const Report& report, const Metric& metric) {
@@ -169,7 +194,7 @@ Json MetricJson(const Report& report, const Workload& workload, const Metric& me
   if (metric.target) {
     json["target"] = {{"bound", WordsFor(metric.kind).bound},
                       {"limit", metric.target->limit},
-                      {"of", metric.target->of == Target::Of::kRatio ? "ratio" : "value"},
+                      {"of", WordsFor(metric.target->of).name},
                       {"met", OrNull(MeetsTarget(report, metric))}};
   }
   for (const Column& column : report.columns) {
@@ -178,6 +203,8 @@ Json MetricJson(const Report& report, const Workload& workload, const Metric& me
     if (figure == nullptr) continue;
     side = SummaryJson(*figure);
     side["ratio"] = OrNull(RatioToNative(report, column.side, metric));
+    if (const std::optional<double> ratio = RatioToBaseline(report, column.side, metric))
+      side["over_baseline"] = *ratio;
     if (column.side != kDropIn) continue;
     side["over_ring"] = OrNull(DropInOverRing(report, metric));
     side["within_a_tenth"] = OrNull(KeepsUp(report, metric));

@@ -43,6 +43,7 @@ absl::StatusOr<Results> RunWorkload(const Side& side, const Workload& workload) 
 
 absl::StatusOr<Results> RunTask(const Side& side, const std::string& task) {
   if (auto results = RunChildTask(side, task)) return *std::move(results);
+  if (task == kGlobalTask) return TimeLaunchesAroundGlobal(side);
   for (const Workload& workload : Workloads(side.plan)) {
     if (workload.name == task && workload.run != nullptr) return RunWorkload(side, workload);
   }
@@ -169,11 +170,14 @@ absl::Status Side::AwaitSpares() const {
   return bench::AwaitSpares(plan, [this] { return backend.CountSpares(); });
 }
 
+absl::StatusOr<std::string> Side::ReadImage(const std::string& name) const {
+  std::filesystem::path path = command.back();
+  return ReadModule(path.replace_filename(name + (plan.gpu ? ".fatbin" : ".cpu.so")));
+}
+
 absl::StatusOr<KernelId> Side::Load(const std::string& name,
                                     const std::vector<std::string>& kernels) const {
-  std::filesystem::path path = command.back();
-  ASSIGN_OR_RETURN(const std::string image,
-                   ReadModule(path.replace_filename(name + (plan.gpu ? ".fatbin" : ".cpu.so"))));
+  ASSIGN_OR_RETURN(const std::string image, ReadImage(name));
   return backend.LoadKernels(image, kernels);
 }
 

@@ -65,7 +65,9 @@ struct Side {
   absl::Status AwaitSpares() const;
   absl::Status AwaitQuiet() const;
 
-  // Loads the module that was built from kernels/NAME.cu. See Backend::LoadKernels.
+  // The image of the module that was built from kernels/NAME.cu.
+  absl::StatusOr<std::string> ReadImage(const std::string& name) const;
+  // Loads that module. See Backend::LoadKernels.
   absl::StatusOr<KernelId> Load(const std::string& name,
                                 const std::vector<std::string>& kernels) const;
 

@@ -13,6 +13,7 @@ import pytest
 SIDES = ["native", "ring", "drop-in", "grpc"]
 KINDS = {
     "launch_wait": "time",
+    **dict.fromkeys(["launch_wait_no_global", "launch_wait_global"], "time"),
     "launch_wait_read": "time",
     "launch_sustained": "time",
     "launch_call": "time",
@@ -55,7 +56,7 @@ DISTURBING_KINDS = {
     },
 }
 DISTURBING = ["recovery", "many_pooled", "many_separate", "faults", "full_card", "sharing"]
-TORCH = ["elementwise", "llama", "resnet", "bert", "gpt2", "busy", "start", "sharing"]
+TORCH = ["elementwise", "llama", "resnet", "bert", "gpt2", "busy", "start", "recovery", "sharing"]
 
 
 @pytest.fixture(scope="module")
@@ -135,6 +136,14 @@ def test_the_drop_in_is_compared_with_the_ring(metrics):
     over_ring = sides["drop-in"]["median"] / sides["ring"]["median"]
     assert sides["drop-in"]["over_ring"] == pytest.approx(over_ring)
     assert sides["drop-in"]["within_a_tenth"] is None
+
+
+@pytest.mark.parametrize("side", SIDES)
+def test_a_launch_with_a_global_is_compared_with_the_same_sides_launch_without(metrics, side):
+    figure = metrics["launch_wait_global"]["sides"][side]
+    baseline = metrics["launch_wait_no_global"]["sides"][side]
+    assert figure["over_baseline"] == pytest.approx(figure["median"] / baseline["median"])
+    assert metrics["launch_wait_global"]["target"]["of"] == "over_baseline"
 
 
 @pytest.mark.parametrize("side", ["native", "ring", "grpc"])
@@ -256,6 +265,7 @@ def test_only_runs_what_it_names_also_on_a_shared_server(outboard, metrics):
         ("++*counter", "*counter += cycles == 0", "sharing", "counted 1 launches"),
         ("ones) + 3)", "ones) + 5)", "mixed", "the steps came to"),
         ("x[i] = xi + alpha * pi", "x[i] = xi + alpha * ri", "solver", "leaves a residual"),
+        ("= ++launches", "= launches + 1", "launch_wait_global", "counted 1 launches"),
     ],
     ids=[
         "launch",
@@ -267,6 +277,7 @@ def test_only_runs_what_it_names_also_on_a_shared_server(outboard, metrics):
         "sharing",
         "step",
         "solver",
+        "global",
     ],
 )
 def test_a_wrong_result_fails_the_run(
@@ -274,7 +285,12 @@ def test_a_wrong_result_fails_the_run(
 ):
     if "stamp" in right and driver == "gpu":
         pytest.skip("on a GPU, those modules are PTX that the benchmark writes")
-    name = {"mixed": "steps", "solver": "poisson"}.get(workload, "bench")
+    name = {
+        "mixed": "steps",
+        "solver": "poisson",
+        "many_pooled": "bench_stamp",
+        "launch_wait_global": "bench_global",
+    }.get(workload, "bench")
     source = (Path(__file__).parents[2] / f"kernels/{name}.cu").read_text()
     assert source.count(right) == 1
     (tmp_path / "spoiled.cu").write_text(source.replace(right, wrong))

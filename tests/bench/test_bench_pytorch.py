@@ -19,8 +19,17 @@ def test_a_missing_python_or_package_is_reported_as_skipped(outboard, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path], check=True)
     python = tmp_path / "bin/python"
     report = json.loads(bench(outboard, python, "torch", "--json", PYTHONPATH=None).stdout)
-    assert list(report["skipped"].values()) == [f"{python} lacks torch"] * 8
+    assert list(report["skipped"].values()) == [f"{python} lacks torch"] * 9
     assert (report["metrics"], report["failed"]) == ([], [])
+
+
+def test_recovery_is_timed_beside_a_restart(outboard, program, torch_python):
+    if program(torch_python)("-c", "import transformers", expect=None).returncode != 0:
+        pytest.skip("transformers is not installed")
+    report = json.loads(bench(outboard, torch_python, "torch_recovery", "--json").stdout)
+    (metric,) = report["metrics"]
+    assert (metric["sides"]["native"]["samples"], metric["sides"]["drop-in"]["samples"]) == (1, 2)
+    assert metric["target"] == {"bound": "at most", "limit": 500, "of": "value", "met": None}
 
 
 def test_a_wrong_result_costs_its_own_row_and_fails_the_run(outboard, torch_python, tmp_path):

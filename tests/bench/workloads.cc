@@ -12,6 +12,7 @@ using enum Kind;
 
 Target Ratio(double limit) { return {Target::Of::kRatio, limit}; }
 Target Value(double limit) { return {Target::Of::kValue, limit}; }
+Target Over(const char* baseline, double limit) { return {Target::Of::kBaseline, limit, baseline}; }
 
 std::string Size(size_t bytes) {
   if (bytes % kGiB == 0) return absl::StrCat(bytes / kGiB, " GiB");
@@ -57,6 +58,11 @@ std::vector<Workload> EverydayWorkloads(const Scale& scale) {
       {"launch_wait",
        LaunchAndWait,
        {{"launch_wait", "Launch and wait", "us", kTime, Ratio(1.05)}}},
+      {"launch_wait_global",
+       LaunchAndWaitWithGlobal,
+       {{"launch_wait_no_global", "Launch and wait, no globals loaded", "us", kTime},
+        {"launch_wait_global", "The same, counting in a global", "us", kTime,
+         Over("launch_wait_no_global", 1.1)}}},
       {"launch_wait_read",
        LaunchWaitAndRead,
        {{"launch_wait_read", "Launch, wait, read 4 bytes", "us", kTime, Ratio(1.05)}}},
@@ -140,6 +146,12 @@ std::vector<Workload> PyTorchWorkloads() {
       timed("torch_gpt2", "GPT-2 training step, 2x128 tokens", 0.8),
       timed("torch_busy", "ResNet-50 training step, large batch", 1.02),
       timed("torch_start", "end of import to first result", 1),
+      {.name = "torch_recovery",
+       .metrics = {{"torch_recovery", "PyTorch: GPT-2, failed assert to result", "ms", kTime,
+                    Value(500)}},
+       .note =
+           "PyTorch, failed assert to result: the drop-in runs under --recover. Native is a new\n"
+           "process, from its start to its first result."},
       {.name = "torch_sharing",
        .metrics = {{"torch_sharing", "PyTorch: 8 processes, BERT inferences", "1/s", kThroughput},
                    {"torch_sharing_memory", "- device memory for each", "MiB", kAmount}},

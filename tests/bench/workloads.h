@@ -20,11 +20,12 @@ enum class Kind {
   kResult,      // All sides must have the same.
 };
 
-// A bound for the ring on a GPU. One on a ratio is for the drop-in too.
+// A bound for the ring on a GPU. One on a ratio or over a baseline is for the drop-in too.
 struct Target {
-  enum class Of { kRatio, kValue };
+  enum class Of { kRatio, kValue, kBaseline };
   Of of;
   double limit;
+  std::string baseline;  // For kBaseline: the metric by whose figure each side's own is divided.
 };
 
 // One row of the report.
@@ -67,6 +68,10 @@ Figures Idle(const Side& side);
 
 // launches.cc
 Figures LaunchAndWait(const Side& side);
+Figures LaunchAndWaitWithGlobal(const Side& side);
+// That workload runs this task in a new process, because a backend cannot unload a module.
+inline constexpr char kGlobalTask[] = "around_global";
+absl::StatusOr<Results> TimeLaunchesAroundGlobal(const Side& side);
 Figures LaunchWaitAndRead(const Side& side);
 Figures SustainedLaunches(const Side& side);
 Figures LaunchCall(const Side& side);
