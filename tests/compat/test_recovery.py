@@ -1,10 +1,12 @@
-"""Unchanged programs go on after a loss. The scenarios of own_recovery.cc check their results."""
+"""Unchanged programs go on after a loss. The scenarios of own_recovery_*.cc check results."""
 
 import shutil
 
 import pytest
 
 MODES = ["itself", "asked"]
+TRANSPORTS = [{"OUTBOARD_TRANSPORT": "ring"}, {"OUTBOARD_TRANSPORT": "grpc"}]
+BLOCKING = {"CUDA_LAUNCH_BLOCKING": 1}
 GLOBALS_LINE = "what kernels wrote to __device__ variables is gone"
 
 
@@ -112,6 +114,39 @@ def test_old_callbacks_get_the_error_and_stay_in_stream_order(run, mode):
 @pytest.mark.parametrize("mode", MODES)
 def test_graphs_outlast_a_fault_in_a_replay_and_captures_end(run, mode):
     run("Graphs", mode, "fault")
+
+
+@pytest.mark.parametrize("env", TRANSPORTS, ids=["ring", "grpc"])
+@pytest.mark.parametrize("name", ["Calls", "Threads", "Capture"])
+def test_an_idle_loss_costs_no_error_and_prints_nothing(run, name, env):
+    assert run(f"Idle{name}", "itself", "kill", env=env) == ""
+
+
+def test_an_idle_loss_is_an_error_without_the_opt_in(run):
+    assert "worker is lost" in run("IdleAsked", "asked", "kill")
+
+
+def test_an_idle_loss_loses_the_times_of_events_and_says_so(run):
+    assert run("IdleEventTimes", "itself", "kill").count("an event's time is lost") == 1
+
+
+def test_an_idle_loss_hides_no_earlier_loss(run):
+    assert run("IdleAfterReported", "itself", "fault").count("worker is lost") == 1
+
+
+def test_an_idle_member_does_not_hear_of_anothers_fault(run):
+    errors = run("IdleMember", "itself", "fault", env={"OUTBOARD_GROUP": "idle"})
+    assert errors.count("worker is lost") == 1
+
+
+@pytest.mark.parametrize("env", TRANSPORTS, ids=["ring", "grpc"])
+def test_a_loss_between_the_steps_of_a_graph_is_reported_and_repeats_none(run, env):
+    assert run("IdleAmidGraph", "itself", "kill", env=env).count("worker is lost") == 1
+
+
+@pytest.mark.parametrize("env", [*TRANSPORTS, BLOCKING], ids=["ring", "grpc", "blocking"])
+def test_a_kill_at_any_moment_neither_repeats_a_launch_nor_drops_it_silently(run, env):
+    run("IdleAtRandom", "itself", "kill", env=env)
 
 
 def test_a_hundred_losses_leak_nothing(run):

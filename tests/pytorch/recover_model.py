@@ -11,6 +11,7 @@ import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
 LOSS, PLACE, COUNT = sys.argv[1], sys.argv[2], int(sys.argv[3])
+SLEEP_CYCLES = 400_000_000  # About 0.2 s, which the kill cuts short.
 
 torch.manual_seed(0)
 torch.use_deterministic_algorithms(True)
@@ -28,6 +29,9 @@ def forward() -> torch.Tensor:
 
 
 def kill() -> None:
+    """Three kills in four find a running kernel. The others may find the worker idle."""
+    if number % 4 != 0:
+        torch.cuda._sleep(SLEEP_CYCLES)
     print("waiting", flush=True)
     sys.stdin.readline()
 
@@ -74,6 +78,10 @@ def step(lose: bool) -> torch.Tensor:
     return result.cpu()
 
 
+def has_same_bits(one: torch.Tensor, other: torch.Tensor) -> bool:
+    return torch.equal(one.view(torch.int32), other.view(torch.int32))
+
+
 if PLACE == "graph":
     graph = torch.cuda.CUDAGraph()
     side.wait_stream(torch.cuda.current_stream())
@@ -85,13 +93,16 @@ if PLACE == "graph":
             graph_logits = forward()
 
 first = step(lose=False)
+reported = 0
 for number in range(COUNT):
     try:
-        step(lose=True)
+        unharmed = step(lose=True)
     except RuntimeError:
-        pass
+        reported += 1
     else:
-        sys.exit(f"loss {number} was not reported")
-    assert torch.equal(step(lose=False).view(torch.int32), first.view(torch.int32)), number
+        assert LOSS == "kill", f"loss {number} was not reported"
+        assert has_same_bits(unharmed, first), f"loss {number} has dropped work silently"
+    assert has_same_bits(step(lose=False), first), number
+assert reported >= COUNT // 2, f"only {reported} losses have met running work"
 print("done", flush=True)
 sys.stdin.readline()

@@ -20,12 +20,24 @@ import outboard  # noqa: E402
 ITSELF = sys.argv[1] == "itself"
 expected = torch.arange(64.0).reshape(8, 8)
 weights = expected.cuda()
-side = torch.cuda.Stream()
+side, held = torch.cuda.Stream(), torch.cuda.Stream()
+libc, driver = ctypes.CDLL(None), ctypes.CDLL("libcuda.so.1")
+semaphores: list[object] = []  # A host function may still use one after `kill` has returned.
+
+
+def kill_idle() -> None:
+    print("waiting", flush=True)
+    sys.stdin.readline()
 
 
 def kill() -> None:
-    print("waiting", flush=True)
-    sys.stdin.readline()
+    """A host function holds a stream meanwhile, so that the loss finds unfinished work."""
+    semaphore = (ctypes.c_uint64 * 4)()
+    semaphores.append(semaphore)
+    libc.sem_init(semaphore, 0, 0)
+    assert driver.cuLaunchHostFunc(ctypes.c_void_p(held.cuda_stream), libc.sem_wait, semaphore) == 0
+    kill_idle()
+    libc.sem_post(semaphore)
 
 
 def fails(step: Callable[[], object]) -> bool:
@@ -87,5 +99,10 @@ assert torch.equal(backward(lose=False), expected @ expected.T)
 kill()
 assert fails(weights.cpu)
 assert torch.equal(backward(lose=False), expected @ expected.T)
+
+torch.cuda.synchronize()
+kill_idle()
+assert fails(compute if ITSELF else side.synchronize) != ITSELF
+assert torch.equal(compute(), first)
 print("done", flush=True)
 sys.stdin.readline()

@@ -52,7 +52,7 @@ def test_tensors_streams_and_handles_outlast_killed_workers(
     flags = ["--recover"] if mode == "itself" else []
     script = HERE / "recover_without_kernels.py"
     words = [*flags, "--", torch_python, script, mode, *libraries]
-    assert run_to_end(server, *words, env=env) == 5
+    assert run_to_end(server, *words, env=env) == 6
 
 
 @pytest.mark.parametrize("place", ["forward", "backward", "graph"])

@@ -126,8 +126,12 @@ CUresult api::EventElapsedTime(float* milliseconds, CUevent start_handle, CUeven
   RETURN_IF_FAILED(EventQuery(start_handle));
   RETURN_IF_FAILED(EventQuery(end_handle));
   if (end->session().HasOutlivedItsWorker(start->event) ||
-      end->session().HasOutlivedItsWorker(end->event))
-    return CUDA_ERROR_INVALID_HANDLE;  // Their times are lost, as if they had not been recorded.
+      end->session().HasOutlivedItsWorker(end->event)) {
+    // Their times are lost, as if they had not been recorded. Nothing else may have shown a loss.
+    if (end->session().is_latest_loss_idle())
+      SayOnce("an event's time is lost, because the worker was replaced after it was recorded");
+    return CUDA_ERROR_INVALID_HANDLE;
+  }
   const absl::StatusOr<std::chrono::nanoseconds> time = end->event.Since(start->event);
   RETURN_IF_FAILED(end->session().Check(time.status()));
   return Answer(milliseconds, std::chrono::duration<double, std::milli>(*time).count());

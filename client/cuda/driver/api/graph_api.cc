@@ -1,5 +1,6 @@
 // Stream capture, and the graphs that it makes.
 
+#include "client/cuda/driver/api/recovery.h"
 #include "client/cuda/driver/base/result.h"
 #include "client/cuda/driver/context/current.h"
 #include "client/cuda/driver/context/thread.h"
@@ -65,6 +66,8 @@ CUresult api::StreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
 // Note: The graph belongs to the stream's context, and is destroyed when that context ends.
 CUresult api::StreamEndCapture(CUstream handle, CUgraph* made) {
   Stream* stream = nullptr;
+  FindStream(handle, &stream);
+  if (stream != nullptr) RecoverFromIdleLoss(stream->session());
   if (const CUresult found = FindStream(handle, &stream); found != CUDA_SUCCESS) {
     if (stream != nullptr) TheCaptures().Leave(*stream);  // It must not outlast a recovery.
     return found;

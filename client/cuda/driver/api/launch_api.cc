@@ -257,8 +257,10 @@ CUresult LaunchIn(Stream& stream, CUfunction handle, const Options& options, voi
   Stream* stream = nullptr;
   RETURN_IF_FAILED(FindStream(handle, &stream));
   const CUresult result = LaunchIn(*stream, function, options, values, extra);
-  // A failed launch invalidates the capture, whose graph would lack a kernel.
-  if (result != CUDA_SUCCESS) TheCaptures().Refuse(*stream);
+  // A failed launch invalidates the capture, whose graph would lack a kernel. One that has met an
+  // idle loss is repeated instead.
+  if (result != CUDA_SUCCESS && !stream->session().HasMetIdleLoss(result))
+    TheCaptures().Refuse(*stream);
   return result == CUDA_SUCCESS && ThePlatform().launches_block() ? AwaitLaunch(*stream) : result;
 }
 

@@ -21,7 +21,8 @@ absl::Status RestoreContext(ContextSession& session, const Recovery& recovery) {
     SayOnce(absl::StrCat("module ", module.id, " could not be loaded again, so its kernels and ",
                          "variables are gone: ", module.reason));
   }
-  TheCaptures().InvalidateAll(session);  // Calls that were to be captured may have failed.
+  // Calls that were to be captured may have failed. Those that meet an idle loss are repeated.
+  if (!session.is_latest_loss_idle()) TheCaptures().InvalidateAll(session);
   RETURN_IF_ERROR(session.active_context().legacy_stream().PauseForOldTasks());
   for (const std::shared_ptr<Stream>& stream : StreamHandles().All()) {
     if (&stream->session() == &session) RETURN_IF_ERROR(stream->PauseForOldTasks());
@@ -44,7 +45,10 @@ CUresult RecoverContext(ContextSession& session) {
     return session.Recover(
         [&](const Recovery& recovery) { return RestoreContext(session, recovery); });
   });
-  if (!status.ok()) SayOnce("the context could not recover: " + std::string(status.message()));
+  if (!status.ok()) {
+    SayOnce("the context could not recover: " + std::string(status.message()));
+    TheCaptures().InvalidateAll(session);  // Calls fail from now on, also after an idle loss.
+  }
   return ToResult(status);
 }
 
@@ -78,8 +82,15 @@ CUresult RecoverCurrentContext() {
   return CUDA_SUCCESS;
 }
 
+void RecoverFromIdleLoss(ContextSession& session) {
+  if (!session.recovers_itself()) return;
+  if (session.standing_error() == CUDA_SUCCESS)
+    session.Check(session.client().AvailableMemory().status());
+  if (session.is_latest_loss_idle()) RecoverContext(session);
+}
+
 bool HandleLoss(Caller& caller, int attempts, CUresult* result) {
-  const MetLoss loss = caller.met;
+  MetLoss loss = caller.met;
   const bool is_loss = loss.session != nullptr && *result == loss.result;
   if (*result != CUDA_ERROR_NOT_READY) caller.recovered_from = CUDA_SUCCESS;
   caller.met.session = nullptr;
@@ -93,14 +104,27 @@ bool HandleLoss(Caller& caller, int attempts, CUresult* result) {
       *result = CUDA_SUCCESS;
     return false;
   }
+  // A call that cannot be repeated has lost something, even if the session was idle.
+  const bool has_run_in_part = caller.has_queued && kind != CallKind::kNeverFails;
+  if ((has_run_in_part || attempts >= kMostAttempts) && session.is_latest_loss_idle() &&
+      session.HasHeard(caller)) {
+    session.ReportIdleLoss();
+    TheCaptures().InvalidateAll(session);
+    loss = session.latest_loss();
+    *result = loss.result;
+  }
   // Each try may start a worker. After a failure, most calls do not try again at once.
   if (session.recovers_itself() && (reports || !session.HasJustFailedToRecover()))
     RecoverContext(session);
   const bool stands = session.standing_error() != CUDA_SUCCESS;
   const bool must_hear = (reports || kind == CallKind::kPolls) && !session.HasHeard(caller);
-  // A thread that had heard of the loss before this call has failed before it queued anything.
-  if (!stands && !must_hear && kind != CallKind::kEndsCapture && attempts < kMostAttempts)
-    return true;
+  const bool can_repeat = kind != CallKind::kEndsCapture && !(reports && caller.has_queued);
+  if (!stands && !must_hear && can_repeat && attempts < kMostAttempts) return true;
+  // The call may have met an idle loss, which follows the one that the thread must hear of.
+  if (const MetLoss latest = session.latest_loss(); !stands && must_hear && latest.id == loss.id) {
+    loss = latest;
+    *result = loss.result;
+  }
 
   if (session.recovers_itself() && kind == CallKind::kNeverFails) {
     caller.PassErrors();

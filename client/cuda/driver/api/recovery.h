@@ -15,6 +15,10 @@ namespace outboard::cuda {
 // `result`. The thread must hold none of the library's locks.
 [[gnu::cold]] bool HandleLoss(Caller& caller, int attempts, CUresult* result);
 
+// For a call that cannot be repeated, before it begins. It asks the server whether the worker is
+// lost, and recovers if that is an idle loss. The thread must hold none of the library's locks.
+void RecoverFromIdleLoss(ContextSession& session);
+
 // Carries out outboard_cuda_recover. A thread with no context would get the first device's from the
 // runtime, so it recovers that one.
 CUresult RecoverCurrentContext();

@@ -30,14 +30,14 @@ enum class CallKind : uint8_t {
 // A loss, as one call has met it.
 struct MetLoss {
   ContextSession* session = nullptr;
-  uint64_t id = 0;
+  uint64_t id = 0;  // ContextSession::loss_id at that time.
   CUresult result = CUDA_SUCCESS;
 };
 
 // Only its own thread uses it.
 class Caller {
  public:
-  // What the thread knows of one loss. It saves later calls a lock.
+  // What the thread knows as of one ContextSession::any_loss_id. It saves later calls a lock.
   struct KnownLoss {
     uint64_t id = 0;
     bool is_heard = false;
@@ -53,6 +53,7 @@ class Caller {
   void BeginCall(CallKind kind) {
     kind_ = kind;
     met.session = nullptr;
+    has_queued = false;
     if (kind == CallKind::kReports && role_ == Role::kUnknown) [[unlikely]]
       LearnRole();
   }
@@ -76,6 +77,9 @@ class Caller {
   bool HasPolledLongEnough(uint64_t loss);
 
   MetLoss met;  // By the present or latest call. The session is valid only during that call.
+  // Whether a worker may have run a part of the present call, so that repeating the call could run
+  // that part twice. It is only set in a context that recovers by itself.
+  bool has_queued = false;
   // The loss that a launch has reported, if the program has not seen that launch's result.
   MetLoss unseen;
   // The error of the loss that the thread has recovered from, until another of its calls fails.

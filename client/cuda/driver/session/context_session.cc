@@ -27,23 +27,72 @@ CUresult ContextSession::CheckFailure(const absl::Status& status, bool sticky) {
   // A loss that the context has recovered from is not the cause of this failure.
   const bool timed_out = loss.past_time_limit && !loss.recovered;
   const CUresult result = timed_out ? CUDA_ERROR_LAUNCH_TIMEOUT : ToResult(status);
+  const bool is_idle = recovers_itself_ && IsLoss(status) && IsIdle(loss);
   {
     const MutexLock lock(mutex_);
     // The call may have begun in a worker that another thread has replaced since.
     const bool is_old = IsLoss(status) && loss.epoch != 0 && loss.epoch < epoch_;
     if (error_ != CUDA_SUCCESS || is_old) return Meet();
-    first_heard_at_ = UINT64_MAX;
-    heard_by_.clear();
-    error_ = loss_result_ = result;
-    loss_id_ = NewId();  // A thread that sees this id and no error knows that the recovery is over.
+    error_ = result;
+    if (is_idle) {
+      idle_loss_ = status;
+      any_loss_id_ = NewId();
+      if (loss_id_ == 0) loss_result_ = result;  // For the calls that meet this loss late.
+    } else {
+      BeginReport(result);
+    }
     has_had_error_ = true;
     Meet();
+  }
+  if (is_idle) {
+    if (output_.BeginWait(KernelOutput::kNoStream)) output_.Flush();
+    return result;
   }
   output_.Flush();
   // A fault's first line names the kernel. The other lines are the output that was just printed.
   const std::string text(status.message());
   if (!IsVerbose()) Say(loss.cause == Loss::Cause::kFault ? text.substr(0, text.find('\n')) : text);
   return result;
+}
+
+bool ContextSession::IsIdle(const Loss& loss) const {
+  if (loss.epoch == 0 || loss.recovered || loss.had_work) return false;
+  if (loss.cause != Loss::Cause::kFault && !loss.past_time_limit) return true;
+  // Only in a group can the kernel have been another session's.
+  const absl::StatusOr<SessionInfo> info = client_.Describe();
+  return info.ok() && !info->group.empty();
+}
+
+void ContextSession::BeginReport(CUresult result) {
+  first_heard_at_ = UINT64_MAX;
+  heard_by_.clear();
+  loss_result_ = result;
+  // A thread that sees these ids and no error knows that the recovery is over.
+  loss_id_ = NewId();
+  any_loss_id_ = loss_id_.load();
+}
+
+void ContextSession::ReportIdleLoss() {
+  MutexLock lock(mutex_);
+  if (!is_latest_loss_idle()) return;
+  BeginReport(ToResult(idle_loss_));
+  const std::string text(idle_loss_.message());
+  lock.unlock();
+  if (!IsVerbose()) Say(text);
+}
+
+absl::Status ContextSession::QueueAndNote(
+    const outboard::Stream& queue,
+    absl::FunctionRef<absl::Status(const outboard::Stream&)> work) const {
+  const outboard_position before = queue.position();
+  absl::Status status = work(queue);
+  // A call can also fail just after its command has run. DoneBeforeLoss says whether it has, but
+  // only for the latest loss.
+  if (Caller* const caller = Caller::Current(); caller != nullptr) {
+    caller->has_queued |= status.ok() || queue.DoneBeforeLoss({before.epoch, before.number + 1}) ||
+                          client_.loss().epoch > before.epoch;
+  }
+  return status;
 }
 
 CUresult ContextSession::Meet() {
@@ -57,7 +106,7 @@ CUresult ContextSession::ErrorForCaller() {
   Caller* const caller = Caller::Current();
   if (caller == nullptr) return error_;
   Caller::KnownLoss* known = nullptr;
-  if (const uint64_t loss = loss_id_; error_ == CUDA_SUCCESS) {
+  if (const uint64_t loss = any_loss_id_; error_ == CUDA_SUCCESS) {
     known = caller->FindKnown(loss);
     if (known == nullptr) {
       DismissClientsReport();
@@ -69,10 +118,17 @@ CUresult ContextSession::ErrorForCaller() {
   const MutexLock lock(mutex_);
   if (recovers_itself_ && caller->kind() == CallKind::kFrees && !is_closing_) return CUDA_SUCCESS;
   // If the error has just ended, the call still fails. It is repeated where that is right.
-  if (known == nullptr || known->id != loss_id_ || error_ != CUDA_SUCCESS || !IsHeardBy(*caller))
+  if (known == nullptr || known->id != any_loss_id_ || error_ != CUDA_SUCCESS ||
+      !IsHeardBy(*caller))
     return Meet();
   known->is_heard = true;
   return CUDA_SUCCESS;
+}
+
+bool ContextSession::HasMetIdleLoss(CUresult result) const {
+  const Caller* const caller = Caller::Current();
+  return is_latest_loss_idle() && caller != nullptr && caller->met.session == this &&
+         caller->met.result == result;
 }
 
 MetLoss ContextSession::latest_loss() {
@@ -92,7 +148,7 @@ bool ContextSession::HasHeard(const Caller& caller) {
 
 void ContextSession::SetHeard(Caller& caller, uint64_t loss, bool is_heard) {
   const MutexLock lock(mutex_);
-  if (loss != loss_id_) return;
+  if (loss == 0 || loss != loss_id_) return;
   if (is_heard) {
     heard_by_.insert(caller.ListenerId());
     first_heard_at_ = std::min(first_heard_at_, NewId());
@@ -100,7 +156,7 @@ void ContextSession::SetHeard(Caller& caller, uint64_t loss, bool is_heard) {
   }
   heard_by_.erase(caller.ListenerId());
   if (heard_by_.empty()) first_heard_at_ = UINT64_MAX;
-  if (Caller::KnownLoss* known = caller.FindKnown(loss)) known->is_heard = false;
+  if (Caller::KnownLoss* known = caller.FindKnown(any_loss_id_)) known->is_heard = false;
 }
 
 void ContextSession::DismissClientsReport() const {
@@ -109,7 +165,7 @@ void ContextSession::DismissClientsReport() const {
 
 // A query fails in the same way if the present worker is lost, so the server is asked too.
 bool ContextSession::HasOutlivedItsWorker(const outboard::Event& event) const {
-  return loss_id_ != 0 && IsLoss(event.Query().status()) && client_.AvailableMemory().ok();
+  return any_loss_id_ != 0 && IsLoss(event.Query().status()) && client_.AvailableMemory().ok();
 }
 
 absl::Status ContextSession::QueueWait(const outboard::Stream& queue,
@@ -130,6 +186,8 @@ absl::Status ContextSession::ReplaceWorker(
   { const MutexLock await_running_copies(copies_mutex_); }
   ASSIGN_OR_RETURN(const Recovery recovery, client_.Recover());
   DismissClientsReport();  // The client library then reports nothing to threads that start later.
+  // A call that began before an idle loss may have queued work in a worker that was lost next.
+  if (client_.loss().had_work) ReportIdleLoss();
   RETURN_IF_ERROR(restore(recovery));
   const MutexLock lock(mutex_);
   epoch_ = recovery.epoch;

@@ -11,6 +11,10 @@
 // loss gets it from the calls that report losses (caller.h). A thread need not hear of a loss if it
 // has first appeared after another thread heard. api/recovery.cc decides when to recover, and what
 // counts as hearing.
+//
+// In a context that recovers by itself, a loss that has dropped no work is an "idle loss". It goes
+// through the same states, but changes nothing about who must hear of what. All other losses are
+// "reported losses".
 
 #ifndef OUTBOARD_CLIENT_CUDA_DRIVER_SESSION_CONTEXT_SESSION_H_
 #define OUTBOARD_CLIENT_CUDA_DRIVER_SESSION_CONTEXT_SESSION_H_
@@ -97,20 +101,34 @@ class ContextSession {
 
   // Whether the user has asked for recoveries that need no call of the program's.
   bool recovers_itself() const { return recovers_itself_; }
-  // The id of the latest loss, or 0.
+  // The id of the latest reported loss, or 0.
   uint64_t loss_id() const { return loss_id_; }
-  MetLoss latest_loss();
+  // The same for the latest loss of either kind.
+  uint64_t any_loss_id() const { return any_loss_id_; }
+  bool is_latest_loss_idle() const { return any_loss_id_ != loss_id_; }
+  // Whether the calling thread's present call has failed with `result` because of an idle loss.
+  bool HasMetIdleLoss(CUresult result) const;
+  MetLoss latest_loss();  // The latest reported one.
+  // Turns the latest loss into a reported one, if it is idle. Call it when that loss has cost
+  // something after all.
+  void ReportIdleLoss();
+
+  // Runs `work`, which queues commands in `queue`, and sets Caller::has_queued if a worker may have
+  // run any of them.
+  absl::Status QueueAndNote(const outboard::Stream& queue,
+                            absl::FunctionRef<absl::Status(const outboard::Stream&)> work) const;
 
   // Gets a new worker if an error stands. `restore` then runs before any other thread can use the
   // context. After a failure the error still stands, and the call can be repeated.
   absl::Status Recover(absl::FunctionRef<absl::Status(const Recovery&)> restore);
   // Whether a recovery has failed within the last second.
   bool HasJustFailedToRecover();
-  // Runs `copy` unless there has been a loss since the one with that id. A recovery waits for it.
+  // Runs `copy` unless there has been a reported loss since the one with that id. A recovery waits
+  // for it.
   void UnlessLostSince(uint64_t loss, absl::FunctionRef<void()> copy);
 
   bool HasHeard(const Caller& caller);
-  // Records whether the thread has heard of a loss. It ignores any loss but the latest.
+  // Records whether the thread has heard of a loss. It ignores any but the latest reported one.
   void SetHeard(Caller& caller, uint64_t loss, bool is_heard);
   // The client library also reports a loss once to each thread. This takes the calling thread's
   // report, so that it cannot fail a later call.
@@ -131,6 +149,9 @@ class ContextSession {
 
  private:
   CUresult CheckFailure(const absl::Status& status, bool sticky);
+  bool IsIdle(const Loss& loss) const;
+  // Makes the latest loss one that every thread must hear of.
+  void BeginReport(CUresult result) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   [[gnu::cold]] CUresult ErrorForCaller();
   // Notes in the calling thread that its call has met the latest loss, and returns the error.
   CUresult Meet() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -145,9 +166,10 @@ class ContextSession {
   const bool recovers_itself_ = IsSet("OUTBOARD_RECOVER");
   std::atomic<bool> has_had_error_ = false;
   std::atomic<bool> has_moved_globals_ = false;
-  // These two change under `mutex_`.
+  // These three change under `mutex_`.
   std::atomic<CUresult> error_ = CUDA_SUCCESS;
   std::atomic<uint64_t> loss_id_ = 0;
+  std::atomic<uint64_t> any_loss_id_ = 0;
   std::atomic<bool> busy_ = false;
   std::atomic<int> awaiting_all_ = 0;
   std::atomic<bool> has_library_calls_ = false;
@@ -162,10 +184,11 @@ class ContextSession {
   bool is_closing_ ABSL_GUARDED_BY(mutex_) = false;
   uint32_t epoch_ ABSL_GUARDED_BY(mutex_) = 1;  // The session's, as of the latest recovery.
   std::chrono::steady_clock::time_point next_try_ ABSL_GUARDED_BY(mutex_);
-  // The members below are about the latest loss.
+  absl::Status idle_loss_ ABSL_GUARDED_BY(mutex_);  // The latest, for ReportIdleLoss.
+  // The members below are about the latest reported loss.
   CUresult loss_result_ ABSL_GUARDED_BY(mutex_) = CUDA_SUCCESS;
   // The threads with smaller listener ids must hear of it.
-  uint64_t first_heard_at_ ABSL_GUARDED_BY(mutex_) = UINT64_MAX;
+  uint64_t first_heard_at_ ABSL_GUARDED_BY(mutex_) = 0;
   std::set<uint64_t> heard_by_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -10,6 +10,20 @@
 #include "outboard/sequence.h"
 
 namespace outboard::cuda {
+namespace {
+
+// A loss that is met in the middle of a change invalidates the capture. One that is met before can
+// leave the capture whole, because the call is repeated after an idle loss.
+CUresult MeetLossEarly(const StreamBase& stream) {
+  ContextSession& session = stream.session();
+  // Off the ring, a query is a round trip, and recording does not notice a loss.
+  if (!session.recovers_itself() || session.client().transport() != Transport::kRing)
+    return CUDA_SUCCESS;
+  const absl::Status status = stream.queue().Query().status();
+  return IsLoss(status) ? session.Check(status) : CUDA_SUCCESS;
+}
+
+}  // namespace
 
 struct Captures::Capture {
   // A vector clock: for each stream, how many of its nodes come before some point.
@@ -155,6 +169,7 @@ Captures::Outcome Captures::Change(const StreamBase& stream,
 
 Captures::Outcome Captures::Record(const StreamBase& stream,
                                    absl::FunctionRef<absl::Status(const outboard::Stream&)> work) {
+  RETURN_IF_FAILED(MeetLossEarly(stream));
   return Change(stream, [&](Capture& capture) {
     absl::Status status = capture.Record(work);
     // The sequence is full, so the work is repeated in a new one. Only a fill has several commands,
@@ -169,6 +184,7 @@ Captures::Outcome Captures::Record(const StreamBase& stream,
 }
 
 Captures::Outcome Captures::Defer(const StreamBase& stream, GraphFunction step) {
+  RETURN_IF_FAILED(MeetLossEarly(stream));
   return Change(stream, [&](Capture& capture) {
     RETURN_IF_FAILED(capture.Seal());
     capture.graph.steps.emplace_back(std::move(step));

@@ -56,7 +56,8 @@ void HostTasks::Run() {
     lock.unlock();
     try {
       const CUresult before = session.CheckWait(next.ready.Synchronize());
-      if (const uint64_t loss = session.loss_id(); before == CUDA_SUCCESS && known_loss != loss) {
+      if (const uint64_t loss = session.any_loss_id();
+          before == CUDA_SUCCESS && known_loss != loss) {
         session.DismissClientsReport();
         known_loss = loss;
       }

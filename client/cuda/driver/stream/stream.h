@@ -11,6 +11,7 @@
 
 #include <atomic>
 #include <memory>
+#include <type_traits>
 #include <utility>
 
 #include "client/cuda/driver/base/result.h"
@@ -56,7 +57,8 @@ class Stream : public StreamBase, public std::enable_shared_from_this<Stream> {
     }
     const SubmitGate::Pass<kAccess> pass(gate_);
     RETURN_IF_FAILED(order_.BeforeWork());
-    const absl::Status status = work(queue());
+    const bool is_noted = !std::is_same_v<Work, NoWork> && session().recovers_itself();
+    const absl::Status status = is_noted ? session().QueueAndNote(queue(), work) : work(queue());
     session().NoteWork();
     order_.AfterWork();
     return session().Check(status);
@@ -69,9 +71,7 @@ class Stream : public StreamBase, public std::enable_shared_from_this<Stream> {
   }
 
   // Takes a place in the order of the legacy stream, with no command.
-  CUresult SubmitNothing() {
-    return Submit([](const outboard::Stream&) { return absl::OkStatus(); });
-  }
+  CUresult SubmitNothing() { return Submit(NoWork()); }
 
   // Call it after submitting a kernel that may print.
   void NotePrintingKernel();
@@ -95,6 +95,10 @@ class Stream : public StreamBase, public std::enable_shared_from_this<Stream> {
   CUresult Query() { return order_.Query(); }
 
  private:
+  struct NoWork {
+    absl::Status operator()(const outboard::Stream&) const { return absl::OkStatus(); }
+  };
+
   SharedStreamState& shared_;
   StagingShare staging_;
   std::atomic<bool> has_waited_ = false;
