@@ -72,6 +72,8 @@ endif()
 
 file(GLOB chaos_sources CONFIGURE_DEPENDS faults/chaos/*.cc)
 target_sources(outboard-fault-test PRIVATE ${chaos_sources})
+target_link_libraries(outboard-fault-test PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(outboard-fault-test outboard_cuda)
 
 # A client in strict C11.
 target_sources(outboard-conformance-test PRIVATE conformance/c_client.c)

@@ -1,5 +1,6 @@
 // Eight clients work while their workers, their kernels and they themselves fail at random. Four
-// have a worker each, four are a group, and all exchange published buffers.
+// have a worker each, four are a group, and six exchange published buffers. The other two are
+// drop-in clients under --recover.
 //
 //   this process ─┬─ the server ── its workers
 //                 ├─ a conductor for each cast ── its clients ── actors: a workload and a model
@@ -116,9 +117,12 @@ void Print(const Tally& tally) {
   line(tally.attached, "buffers attached");
   line(tally.shared_losses, "losses that several members shared");
   line(tally.isolated, "members isolated, and later replaced");
+  line(tally.drop_in_reported, "losses that gave a drop-in client an error");
+  line(tally.drop_in_idle, "losses that gave a drop-in client none");
   line(tally.losses_amid_work, "times that a thread had work dropped");
   line(tally.losses_slept_through, "times that a thread slept while another recovered");
   line(tally.bytes_kept, "bytes found intact after a recovery");
+  line(tally.global_bytes_kept, "of those, bytes of globals");
   line(tally.bytes_unknown, "bytes that dropped work had left unknown");
 }
 
@@ -140,6 +144,9 @@ TEST(Chaos, HarmsNoSurvivorAndLeavesNothingBehind) {
   if (faults >= kDefaultFaults) {
     EXPECT_GT(stage->tally.losses_amid_work, 0) << "no fault has met any work";
     EXPECT_GT(stage->tally.bytes_kept, stage->tally.bytes_unknown) << "the model knows too little";
+    EXPECT_GT(stage->tally.global_bytes_kept, 0) << "the model knows nothing of globals";
+    EXPECT_GT(stage->tally.drop_in_reported, 0) << "no drop-in client has had an error";
+    EXPECT_GT(stage->tally.drop_in_idle, 0) << "no loss has found a drop-in client idle";
     EXPECT_GT(stage->tally.shared_losses, 0) << "no fault has met the group";
     EXPECT_GT(stage->tally.attached, 0) << "no client has had another's buffer";
   }

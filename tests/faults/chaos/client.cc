@@ -4,7 +4,6 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <mutex>
@@ -12,15 +11,12 @@
 
 #include "absl/strings/match.h"
 #include "proto/base/status.h"
+#include "tests/faults/chaos/choices.h"
 #include "tests/faults/chaos/workload.h"
 #include "tests/support/process.h"
 
 namespace outboard::test::chaos {
 namespace {
-
-// Actors work in bursts with rests between, so that eight clients fit on two cores.
-constexpr uint64_t kMeanBurst = 8;
-constexpr auto kLongestRest = 100ms;
 
 class Company {
  public:
@@ -46,7 +42,7 @@ class Company {
         status = SleepThroughFault(work);
       } else {
         status = work.Step();
-        if (dice.OneIn(kMeanBurst)) Rest(dice.Within(kLongestRest));
+        RestAtTimes(dice, seat_);
       }
       // While it is not sound, a stream may still owe this thread the report of an earlier loss.
       if (!status.ok() && (!IsLoss(status) || (sound && session_.loss().epoch < work.epoch()))) {
@@ -80,11 +76,6 @@ class Company {
   }
 
  private:
-  void Rest(Clock::duration time) const {
-    const Clock::time_point end = Clock::now() + time;
-    while (Clock::now() < end && !seat_.hurry) std::this_thread::sleep_for(10ms);
-  }
-
   // Leaves work for the coming fault to drop, and makes no call until the first actor has recovered
   // from it. The loss must then still be reported.
   absl::Status SleepThroughFault(Workload& work) const {
@@ -111,16 +102,10 @@ class Company {
     do {
       recovery = session_.Recover();
       ReportLoss();
-      // A stopped worker makes no mirror in time, and the copy then goes without one.
-      if (absl::IsDataLoss(recovery.status())) lost_copy_in_ = session_.loss().epoch;
-    } while (IsLoss(recovery.status()) || absl::IsDataLoss(recovery.status()));
+    } while (IsLoss(recovery.status()));
     for (const Recovery::AffectedModule& module : Must(recovery).dropped_modules) {
       Abandon("the recovery dropped " + module.name + ": " + module.reason);
     }
-    const auto has_lost_copy = [](const auto& module) { return !module.reason.empty(); };
-    if (lost_copy_in_ >= work.epoch() ||
-        std::ranges::any_of(recovery->reset_modules, has_lost_copy))
-      work.ForgetGlobals();
     work.Resume(recovery->epoch);
   }
 
@@ -137,16 +122,22 @@ class Company {
   Seat& seat_;
   Tally& tally_;
   std::mutex mutex_;
-  std::atomic<uint32_t> lost_copy_in_ = 0;  // The latest epoch that has ended so.
 };
 
 void Perform(const std::string& socket, const Role& role, uint64_t seed, Seat& seat, Tally& tally) {
   const Session session = Must(Session::Open(Must(Server::Connect(socket)), role.session));
   Company company(session, seat, tally);
-  InThreads(role.actors + 1, [&](int index) {
-    const uint64_t own_seed = Dice(seed + index).Roll();
+  InActorThreads(role.actors + 1, seed, [&](int index, uint64_t own_seed) {
+    index < role.actors ? company.Act(index, own_seed) : company.CancelWhenTold(own_seed);
+  });
+}
+
+}  // namespace
+
+void InActorThreads(int count, uint64_t seed, const std::function<void(int, uint64_t)>& body) {
+  InThreads(count, [&](int index) {
     try {
-      index < role.actors ? company.Act(index, own_seed) : company.CancelWhenTold(own_seed);
+      body(index, Dice(seed + index).Roll());
     } catch (const testing::AssertionException&) {
       std::fflush(nullptr);
       _exit(1);  // The other threads would go on.
@@ -154,12 +145,12 @@ void Perform(const std::string& socket, const Role& role, uint64_t seed, Seat& s
   });
 }
 
-}  // namespace
-
 void RunClient(const std::string& socket, const Role& role, uint64_t seed, Seat& seat,
                Tally& tally) {
   // Most pass for a new program. Under one name, all would soon be kept out of their group.
   if (seed % 8 != 0) prctl(PR_SET_NAME, std::to_string(seed).c_str());
+  // The drop-in library keeps its connection until the process ends.
+  if (role.drop_in) return PerformWithDropIn(socket, role, seed, seat, tally);
   const int descriptors = CountProcEntries(getpid(), "fd");
   Perform(socket, role, seed, seat, tally);
   EXPECT_EQ(CountProcEntries(getpid(), "fd"), descriptors) << "the client has leaked descriptors";

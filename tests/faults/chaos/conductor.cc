@@ -30,11 +30,13 @@ constexpr Fault kDeck[] = {
     kWorkerKilled, kCancelledInRecovery, kClientKilled,      kClientKilledInRecovery,
 };
 
-// The eight seats have all combinations of the three.
+// The eight seats have all combinations of the three. Two are drop-in clients: one in the group,
+// and one with a worker of its own.
 Role RoleOf(int seat, bool in_group) {
   Role role = {.session = {.transport = seat & 1 ? Transport::kGrpc : Transport::kRing,
                            .kernel_time_limit = seat & 2 ? kTimeLimit : 0s},
-               .actors = seat & 4 ? kMostActors : 1};
+               .actors = seat & 4 ? kMostActors : 1,
+               .drop_in = seat == 1 || seat == 6};
   if (in_group) {
     role.session.group = "chaos";
     role.session.priority = static_cast<Priority>(seat % 3);
@@ -74,8 +76,12 @@ class Conductor {
   void Deal(Fault fault) {
     victim_ = &*std::next(players_.begin(), static_cast<int>(dice_.Below(players_.size())));
     const bool has_limit = victim_->role().session.kernel_time_limit > 0s;
-    const bool cancel_long_kernel = fault == kPastTimeLimit && !has_limit;
+    bool cancel_long_kernel = fault == kPastTimeLimit && !has_limit;
     if (cancel_long_kernel) fault = kCancelled;
+    if (victim_->role().drop_in && (fault == kCancelled || fault == kCancelledInRecovery)) {
+      fault = kWorkerKilled;
+      cancel_long_kernel = false;
+    }
     const testing::ScopedTrace trace(__FILE__, __LINE__, kFaultNames[fault]);
 
     std::this_thread::sleep_for(dice_.Within(kLongestPeace));
@@ -185,6 +191,7 @@ class Conductor {
   }
 
   void Tell(Order order) {
+    if (order != Order::kCancel) victim_->Blame();
     victim_->seat().order = order;
     AwaitObedience();
   }
@@ -196,8 +203,7 @@ class Conductor {
   void Expect(const Loss& loss) {
     for (Player* player : sharers_) {
       player->Aim(player->epoch(), loss);
-      player->Await("the report of the loss",
-                    [&] { return player->seat().lost_epoch >= player->epoch(); });
+      player->AwaitLoss();
     }
     venue_.stage.tally.shared_losses += sharers_.size() > 1;
   }

@@ -7,7 +7,7 @@ namespace outboard::test::chaos {
 
 Memory::Memory(Bytes contents, bool is_global)
     : contents_(std::move(contents)), is_global_(is_global) {
-  if (is_global_) kept_ = contents_;
+  if (is_global_) last_host_write_.resize(size());
 }
 
 Memory Memory::OfState() {
@@ -26,14 +26,24 @@ std::span<const uint8_t> Memory::At(Range range) const {
 
 void Memory::Write(uint64_t offset, std::span<const uint8_t> data) {
   Copy(offset, data);
+  ++host_writes_;
+  if (is_global_) std::fill_n(&last_host_write_[offset], data.size(), host_writes_);
   std::erase_if(unknown_, [&](Range range) {
     return range.offset >= offset && range.end() <= offset + data.size();
   });
 }
 
+void Memory::Fill(Range range, uint32_t pattern, uint64_t grain) {
+  Bytes data(range.size);
+  std::memcpy(data.data(), &pattern, grain);
+  for (uint64_t filled = grain; filled < range.size; filled *= 2) {
+    std::memcpy(&data[filled], data.data(), std::min(filled, range.size - filled));
+  }
+  Write(range.offset, data);
+}
+
 void Memory::Copy(uint64_t offset, std::span<const uint8_t> from) {
   std::memcpy(&contents_[offset], from.data(), from.size());
-  if (is_global_) std::memcpy(&kept_[offset], from.data(), from.size());
 }
 
 void Memory::Stir(uint64_t offset, std::span<const uint8_t> from, uint32_t salt) {
@@ -48,8 +58,11 @@ void Memory::Stir(uint64_t offset, std::span<const uint8_t> from, uint32_t salt)
   }
 }
 
-void Memory::Recover() {
-  if (is_global_) contents_ = kept_;
+void Memory::ForgetDropped(Range range, uint64_t host_writes) {
+  if (!is_global_) return Forget(range);
+  for (uint64_t byte = range.offset; byte < range.end(); ++byte) {
+    if (last_host_write_[byte] <= host_writes) Forget({byte, 1});
+  }
 }
 
 void Memory::Forget(Range range) {
@@ -79,6 +92,14 @@ testing::AssertionResult Memory::Matches(uint64_t offset, std::span<const uint8_
   return testing::AssertionSuccess();
 }
 
+void CountKept(const Memory& memory, Tally& tally) {
+  uint64_t unknown = 0;
+  for (const Range& range : memory.unknown()) unknown += range.size;
+  tally.bytes_unknown += unknown;
+  tally.bytes_kept += memory.size() - unknown;
+  if (memory.is_global()) tally.global_bytes_kept += memory.size() - unknown;
+}
+
 void Backlog::Add(uint64_t position, Work work) {
   queued_ = position;
   if (work.memory != nullptr) waiting_.emplace_back(position, std::move(work));
@@ -89,11 +110,16 @@ void Backlog::DoneUpTo(uint64_t position) {
   while (!waiting_.empty() && waiting_.front().first <= done_) waiting_.pop_front();
 }
 
+void Backlog::DoneUnseenUpTo(uint64_t position) {
+  done_ = std::max(done_, position);
+  std::erase_if(waiting_, [&](const auto& entry) {
+    return entry.first <= done_ && !entry.second.memory->is_global();
+  });
+}
+
 void Backlog::Drop() {
-  for (const auto& [position, work] : waiting_) {
-    // A recovery undoes what kernels did to a global, finished or not.
-    if (!work.is_kernel || !work.memory->is_global()) work.memory->Forget(work.range);
-  }
+  for (const auto& [position, work] : waiting_)
+    work.memory->ForgetDropped(work.range, work.host_writes);
   *this = {};
 }
 

@@ -7,8 +7,10 @@
 #include <deque>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
+#include "tests/faults/chaos/stage.h"
 #include "tests/support/client.h"
 
 namespace outboard::test::chaos {
@@ -30,17 +32,19 @@ class Memory {
   bool is_global() const { return is_global_; }
   std::span<const uint8_t> At(Range range) const;
 
-  // A write or a fill, and a copy. A global keeps all of those through a recovery.
+  // The host's writes and fills. A global keeps those through a loss, even if they had not run.
   void Write(uint64_t offset, std::span<const uint8_t> data);
+  void Fill(Range range, uint32_t pattern, uint64_t grain);
+  uint64_t host_writes() const { return host_writes_; }
+  // The device's work: a copy, and chaos.cu's kernel.
   void Copy(uint64_t offset, std::span<const uint8_t> from);
-  // chaos.cu's kernel, whose work a global does not keep.
   void Stir(uint64_t offset, std::span<const uint8_t> from, uint32_t salt);
-
-  // What a recovery does to it.
-  void Recover();
 
   // Makes a range unknown, until it is written as a whole.
   void Forget(Range range);
+  // The same for dropped work, which was queued when host_writes() had this value. It leaves out
+  // the bytes of a global that the host has written since.
+  void ForgetDropped(Range range, uint64_t host_writes);
   // In order, and apart from each other.
   const std::vector<Range>& unknown() const { return unknown_; }
 
@@ -52,17 +56,26 @@ class Memory {
 
   Bytes contents_;
   bool is_global_;
-  Bytes kept_;  // For a global: its initial values, with all but the kernels' work.
+  uint64_t host_writes_ = 0;
+  std::vector<uint64_t> last_host_write_;  // For each byte of a global: that write's number, or 0.
   std::vector<Range> unknown_;
 };
+
+// Call it when the memory has been compared for the first time after a loss.
+void CountKept(const Memory& memory, Tally& tally);
 
 // The work of one stream that is not known to be done. Positions are numbers in one epoch.
 class Backlog {
  public:
   struct Work {
+    Work() = default;
+    // For a write or a fill, make it before the model does that work.
+    Work(std::shared_ptr<Memory> target, Range range)
+        : memory(std::move(target)), range(range), host_writes(memory->host_writes()) {}
+
     std::shared_ptr<Memory> memory;
     Range range;
-    bool is_kernel = false;
+    uint64_t host_writes = 0;
   };
 
   // Work that writes nothing has no memory.
@@ -72,6 +85,9 @@ class Backlog {
   uint64_t queued() const { return queued_; }
   uint64_t done() const { return done_; }
   void DoneUpTo(uint64_t position);
+  // For work that a loss has found done, but that no wait had seen. Buffers keep what it wrote, and
+  // globals need not.
+  void DoneUnseenUpTo(uint64_t position);
 
   // At a loss: forgets what the remaining work could have changed for good, and starts afresh.
   void Drop();

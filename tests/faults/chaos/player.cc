@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <memory>
 #include <thread>
+#include <utility>
 
 #include "tests/support/status.h"
 
@@ -13,12 +14,21 @@ namespace {
 
 constexpr Loss kAmbush{.cause = Loss::Cause::kCrash, .signal = kAmbushSignal};
 
+// Which of two errors a trap gives depends on the GPU's generation.
+int Normalized(int error) {
+  return error == CUDA_ERROR_ILLEGAL_INSTRUCTION ? CUDA_ERROR_LAUNCH_FAILED : error;
+}
+
+// What the drop-in library gives for the loss.
+int ErrorOf(const Loss& loss) {
+  if (loss.past_time_limit) return CUDA_ERROR_LAUNCH_TIMEOUT;
+  return loss.cuda_error != 0 ? loss.cuda_error : CUDA_ERROR_UNKNOWN;
+}
+
 // All that a fault decides about its loss.
 std::string Describe(const Loss& loss) {
   constexpr const char* kCauses[] = {"none", "fault", "crash", "hang", "killed", "cancelled"};
-  // Which of the two a trap gives depends on the GPU's generation.
-  const int error = loss.cuda_error == CUDA_ERROR_ILLEGAL_INSTRUCTION ? CUDA_ERROR_LAUNCH_FAILED
-                                                                      : loss.cuda_error;
+  const int error = Normalized(loss.cuda_error);
   std::string text = kCauses[static_cast<int>(loss.cause)];
   if (error != 0) text += ", CUDA error " + std::to_string(error);
   if (loss.signal != 0) text += ", signal " + std::to_string(loss.signal);
@@ -29,7 +39,7 @@ std::string Describe(const Loss& loss) {
 std::string NameOf(int seat, const Role& role) {
   return "client " + std::to_string(seat) + " (" + std::to_string(role.actors) + " threads, " +
          (role.session.transport == Transport::kGrpc ? "gRPC" : "ring") +
-         (role.session.group ? ", in the group)" : ")");
+         (role.drop_in ? ", drop-in" : "") + (role.session.group ? ", in the group)" : ")");
 }
 
 std::string Ended(int result) {
@@ -51,6 +61,7 @@ void Player::Start(uint64_t seed) {
   std::construct_at(&seat_);
   epoch_ = 1;
   aims_.clear();
+  errors_ = {};
   client_.emplace([&] {
     SCOPED_TRACE(name_);
     RunClient(venue_.socket, role_, seed, seat_, venue_.stage.tally);
@@ -89,7 +100,20 @@ SessionInfo Player::HealthySession() {
   Abandon("the server and " + name_ + " disagree about the session");
 }
 
-void Player::Aim(uint32_t epoch, const Loss& loss) { aims_[epoch] = Describe(loss); }
+void Player::Aim(uint32_t epoch, const Loss& loss) {
+  aims_[epoch] = Describe(loss);
+  earlier_error_ = std::exchange(aimed_error_, ErrorOf(loss));
+}
+
+void Player::AwaitLoss() {
+  if (!role_.drop_in)
+    return Await("the report of the loss", [&] { return seat_.lost_epoch >= epoch_; });
+  const auto is_lost = [&] {
+    const std::optional<SessionInfo> session = FindSession();
+    return session && (session->worker_pid == 0 || session->epoch > epoch_);
+  };
+  Await("the loss", is_lost, 10ms);
+}
 
 void Player::Allow(const Loss& loss) { allowed_.insert(Describe(loss)); }
 
@@ -100,6 +124,7 @@ void Player::Settle() {
   });
   uint32_t epoch = 0;
   for (const Seat::Report& actor : actors) epoch = std::max(epoch, actor.epoch.load());
+  if (role_.drop_in) CheckErrors(epoch);
   CheckLosses(epoch);
   if (!aims_.empty()) Abandon(name_ + " has worked in an epoch after it was lost");
 }
@@ -110,7 +135,8 @@ void Player::CheckLosses(uint32_t until) {
     const Loss& loss = seat_.loss(epoch_);
     const std::string seen = loss.epoch == epoch_ ? Describe(loss) : "not reported";
     // Recover keeps to itself an epoch that ends before it returns. It still needs a cause.
-    const bool absorbed = loss.epoch != epoch_ && epoch_ != first;
+    // So does each epoch of a drop-in client, which is told of no cause.
+    const bool absorbed = role_.drop_in || (loss.epoch != epoch_ && epoch_ != first);
     const auto fits = [&](const std::string& cause) { return absorbed || seen == cause; };
     if (aim && fits(aim.mapped())) continue;
     if (std::erase_if(allowed_, fits) > 0) continue;
@@ -119,6 +145,32 @@ void Player::CheckLosses(uint32_t until) {
             "\", but " + (aim ? "must be \"" + aim.mapped() + "\"" : "no fault was aimed at it"));
   }
   allowed_.clear();
+}
+
+// Each loss gives an actor at most one error, with the code of the fault.
+void Player::CheckErrors(uint32_t until) {
+  const uint32_t losses = until - epoch_;
+  const bool is_blamed = std::exchange(is_blamed_, false);
+  bool has_any = false;
+  for (int i = 0; i < role_.actors; ++i) {
+    Errors& errors = errors_[i];
+    const uint32_t count = seat_.actors[i].errors - errors.counted;
+    const int error = Normalized(seat_.actors[i].last_error);
+    const bool fits = error == aimed_error_ ||
+                      (errors.is_owed && error == earlier_error_ && !is_blamed) ||
+                      (error == CUDA_ERROR_UNKNOWN && (losses > 1 || aims_.empty()));
+    const uint32_t most = losses + errors.is_owed;
+    if (count > most || (count == 0 ? is_blamed : !fits)) {
+      Abandon((testing::Message() << "thread " << i << " of " << name_ << " has had " << count
+                                  << " errors from " << losses << " losses; its last error is "
+                                  << error << ", and that of the fault is " << aimed_error_)
+                  .GetString());
+    }
+    errors = {errors.counted + count, count < most};
+    has_any |= count > 0;
+  }
+  Tally& tally = venue_.stage.tally;
+  if (losses > 0) ++(has_any ? tally.drop_in_reported : tally.drop_in_idle);
 }
 
 // One ambush can cost several members of a group an epoch.

@@ -3,6 +3,7 @@
 #ifndef OUTBOARD_TESTS_FAULTS_CHAOS_PLAYER_H_
 #define OUTBOARD_TESTS_FAULTS_CHAOS_PLAYER_H_
 
+#include <array>
 #include <functional>
 #include <map>
 #include <optional>
@@ -41,6 +42,13 @@ class Player {
   void Aim(uint32_t epoch, const Loss& loss);
   void Allow(const Loss& loss);
 
+  // Waits until the present epoch's loss has been reported. A drop-in client may get no error, so
+  // for that, the server's word counts.
+  void AwaitLoss();
+  // Until the next Settle: the client's own kernel causes the loss, so every actor must get an
+  // error.
+  void Blame() { is_blamed_ = true; }
+
   // Has all actors compare all of their memory. Settle waits for that, and accounts for each epoch
   // that has ended.
   void StartRound() { ++seat_.round; }
@@ -51,6 +59,7 @@ class Player {
 
  private:
   void CheckLosses(uint32_t until);
+  void CheckErrors(uint32_t until);
   bool WasAmbushed();
   void AwaitEndOfSession();
 
@@ -64,6 +73,15 @@ class Player {
   uint32_t epoch_ = 1;
   std::map<uint32_t, std::string> aims_;
   std::set<std::string> allowed_;
+
+  // These are for a drop-in client.
+  struct Errors {
+    uint32_t counted = 0;
+    bool is_owed = false;  // It had no error from the last loss, whose report may yet come.
+  };
+  std::array<Errors, kMostActors> errors_;
+  bool is_blamed_ = false;
+  int aimed_error_ = 0, earlier_error_ = 0;  // Of the latest two faults.
 };
 
 }  // namespace outboard::test::chaos

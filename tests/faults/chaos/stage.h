@@ -46,6 +46,9 @@ struct Seat {
     std::atomic<uint32_t> epoch{};  // and the epoch in which it did.
     // For the message if it hangs. A literal has one address in all processes, as they are forks.
     std::atomic<const char*> doing{"starting"};
+    // A drop-in client knows only its errors: how many this actor has had, and the last CUresult.
+    std::atomic<uint32_t> errors{};
+    std::atomic<int> last_error{};
   };
   std::array<Report, kMostActors> actors;
 
@@ -108,10 +111,14 @@ struct Tally {
   std::atomic<uint64_t> attached{};
   std::atomic<uint64_t> shared_losses{};
   std::atomic<uint64_t> isolated{};
+  // The losses of drop-in clients that gave an error, and those that gave none.
+  std::atomic<uint64_t> drop_in_reported{};
+  std::atomic<uint64_t> drop_in_idle{};
   // Over all actors and losses.
   std::atomic<uint64_t> losses_amid_work{};
   std::atomic<uint64_t> losses_slept_through{};
   std::atomic<uint64_t> bytes_kept{};
+  std::atomic<uint64_t> global_bytes_kept{};
   std::atomic<uint64_t> bytes_unknown{};
 };
 

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "proto/base/status.h"
+#include "tests/faults/chaos/choices.h"
 
 namespace outboard::test::chaos {
 namespace {
@@ -11,11 +12,6 @@ namespace {
 // What stands at each index of places_: modules, host buffers, a buffer that may be too large for
 // the pool, and pooled ones.
 constexpr size_t kFirstHost = 2, kLarge = 4, kPlaces = 9;
-
-constexpr uint64_t kWord = sizeof(uint32_t);
-constexpr uint64_t kSmallSize = 64 * kKiB;
-constexpr uint64_t kLargeSize = 4 * kMiB + kSmallSize;
-constexpr uint64_t kWildAddress = 0x10;
 
 }  // namespace
 
@@ -57,7 +53,7 @@ absl::Status Workload::Step() {
 
 absl::Status Workload::Write() {
   Place& place = AnyPlace();
-  const Range range = AnyRange(place, kLargeSize);
+  const Range range = AnyRange(dice_, *place.memory, kLargeSize);
   return Write(AnyLane(), place, range);
 }
 
@@ -65,18 +61,13 @@ absl::Status Workload::Fill() {
   Lane& lane = AnyLane();
   Place& place = AnyPlace();
   const uint64_t grain = 1 << dice_.Below(3);
-  const Range range = AnyRange(place, kSmallSize, grain);
+  const Range range = AnyRange(dice_, *place.memory, kSmallSize, grain);
   const auto pattern = static_cast<uint32_t>(dice_.Roll());
   RETURN_IF_ERROR(Claim(lane, place));
-
-  Bytes data(range.size);
-  std::memcpy(data.data(), &pattern, grain);
-  for (uint64_t filled = grain; filled < range.size; filled *= 2) {
-    std::memcpy(&data[filled], data.data(), std::min(filled, range.size - filled));
-  }
-  place.memory->Write(range.offset, data);
+  const Backlog::Work work(place.memory, range);
+  place.memory->Fill(range, pattern, grain);
   const Span to = place.at(range);
-  return Queued(lane, {place.memory, range},
+  return Queued(lane, work,
                 grain == 1   ? lane.stream.Fill(to, static_cast<uint8_t>(pattern))
                 : grain == 2 ? lane.stream.Fill(to, static_cast<uint16_t>(pattern))
                              : lane.stream.Fill(to, pattern));
@@ -86,7 +77,7 @@ absl::Status Workload::Copy() {
   Lane& lane = AnyLane();
   Place& to = AnyPlace();
   Place& from = AnySourceFor(to);
-  const Range source = AnyRange(from, to.span.size);
+  const Range source = AnyRange(dice_, *from.memory, to.span.size);
   const Range range{dice_.Below(to.span.size - source.size + 1), source.size};
   RETURN_IF_ERROR(Claim(lane, to));
   RETURN_IF_ERROR(Claim(lane, from));
@@ -98,7 +89,7 @@ absl::Status Workload::Launch() {
   Lane& lane = AnyLane();
   Place& to = AnyPlace();
   Place& from = AnySourceFor(to);
-  const Range source = AnyRange(from, std::min(to.span.size, kSmallSize), kWord);
+  const Range source = AnyRange(dice_, *from.memory, std::min(to.span.size, kSmallSize), kWord);
   const auto first = static_cast<uint32_t>(dice_.Below((to.span.size - source.size) / kWord + 1));
   const auto count = static_cast<uint32_t>(source.size / kWord);
   const auto salt = static_cast<uint32_t>(dice_.Roll());
@@ -109,7 +100,7 @@ absl::Status Workload::Launch() {
 
   to.memory->Stir(range.offset, from.memory->At(source), salt);
   const Kernel& stir = places_[dice_.Below(kFirstHost)].stir;
-  return Queued(lane, {to.memory, range, /*is_kernel=*/true},
+  return Queued(lane, {to.memory, range},
                 to.memory->is_global() && dice_.OneIn(2)
                     ? lane.stream.Launch(to.stir_state, shape, first, from.at(source), count, salt)
                     : lane.stream.Launch(stir, shape, to.at(range), from.at(source), count, salt));
@@ -117,7 +108,7 @@ absl::Status Workload::Launch() {
 
 absl::Status Workload::Read() {
   Place& place = AnyPlace();
-  const Range range = AnyRange(place, kLargeSize);
+  const Range range = AnyRange(dice_, *place.memory, kLargeSize);
   return Read(AnyLane(), place, range);
 }
 
@@ -126,15 +117,14 @@ absl::Status Workload::TouchHostMemory() {
   RETURN_IF_ERROR(Synchronize(*place.lane));
   const std::span<uint8_t> bytes = place.buffer.As<uint8_t>();
   Compare(place, 0, bytes);
-  const Range range = AnyRange(place, kSmallSize);
+  const Range range = AnyRange(dice_, *place.memory, kSmallSize);
   const std::span<const uint8_t> data = Noise(range.size);
   std::memcpy(&bytes[range.offset], data.data(), data.size());
   place.memory->Write(range.offset, data);
   return absl::OkStatus();
 }
 
-// Work piles up behind it, for a fault to find. On a GPU it holds up the other clients too.
-absl::Status Workload::Linger() { return Hold(AnyLane(), dice_.Within(OnGpu() ? 1ms : 8ms)); }
+absl::Status Workload::Linger() { return Hold(AnyLane(), dice_.Within(LongestLinger())); }
 
 absl::Status Workload::Query() {
   Lane& lane = AnyLane();
@@ -182,8 +172,8 @@ absl::Status Workload::Misbehave(Order order) {
       return Queued(lane, {}, lane.stream.Launch(tools_->trap, {}));
     case Order::kAssert:
       return Queued(lane, {}, lane.stream.Launch(tools_->insist, {}, 41));
-    default:  // It ends by itself in time for a GPU, should nothing stop it.
-      return Hold(lane, OnGpu() ? 9s : 2 * kPatience);
+    default:
+      return Hold(lane, RunAwayTime());
   }
 }
 
@@ -216,8 +206,7 @@ absl::Status Workload::Equip() {
 
 absl::StatusOr<Workload::Place> Workload::NewBuffer(size_t index) {
   const bool is_host = index < kLarge;
-  const uint64_t size = index == kLarge && dice_.OneIn(3) ? kLargeSize - dice_.Below(kSmallSize)
-                                                          : kWord + dice_.Below(kSmallSize);
+  const uint64_t size = AnyBufferSize(dice_, /*may_be_large=*/index == kLarge);
   Place place{.memory = std::make_shared<Memory>(Memory::OfBuffer(size)), .lane = &AnyLane()};
   ASSIGN_OR_RETURN(place.buffer, is_host          ? session_.AllocateHost(size)
                                  : dice_.OneIn(2) ? session_.Allocate(size)
@@ -254,8 +243,9 @@ absl::Status Workload::WriteUnknown(Place& place) {
 absl::Status Workload::Write(Lane& lane, Place& place, Range range) {
   RETURN_IF_ERROR(Claim(lane, place));
   const std::span<const uint8_t> data = Noise(range.size);
+  const Backlog::Work work(place.memory, range);
   place.memory->Write(range.offset, data);
-  return Queued(lane, {place.memory, range}, lane.stream.Write(place.at(range), data));
+  return Queued(lane, work, lane.stream.Write(place.at(range), data));
 }
 
 absl::Status Workload::Read(Lane& lane, Place& place, Range range) {
@@ -266,7 +256,8 @@ absl::Status Workload::Read(Lane& lane, Place& place, Range range) {
   RETURN_IF_ERROR(lane.stream.Read(place.at(range), actual));
   lane.backlog.DoneUpTo(lane.backlog.queued());
   const absl::Status status = Checked(absl::OkStatus());
-  // Another thread's recovery may have reset a global just before. It cannot excuse a buffer.
+  // Another thread's recovery may have come just before. That may have undone what finished work
+  // wrote to a global, if no wait had seen it. It cannot excuse a buffer.
   if (status.ok() || !place.memory->is_global()) Compare(place, range.offset, actual);
   return status;
 }
@@ -335,18 +326,11 @@ void Workload::Lose() {
     amid_work |= lane.backlog.done() < lane.backlog.queued();
     lane.backlog.Drop();
   }
-  for (Place& place : places_) place.memory->Recover();
   if (const Loss loss = session_.loss(); amid_work && loss.epoch == epoch_ && !loss.had_work) {
     Abandon("the loss has dropped work, but says that the session had none");
   }
   tally_.losses_amid_work += amid_work;
   audited_ = false;
-}
-
-void Workload::ForgetGlobals() {
-  for (Place& place : places_) {
-    if (place.memory->is_global()) place.memory->Forget({0, place.span.size});
-  }
 }
 
 // Until this thread is told of the loss, a wait that succeeds vouches for its stream's work. The
@@ -365,7 +349,7 @@ void Workload::ExpectDroppedWorkToBeReported() {
 void Workload::TrustWhatWasDoneBeforeTheLoss() {
   for (Lane& lane : lanes_) {
     for (uint64_t position = lane.backlog.queued(); position > lane.backlog.done(); --position) {
-      if (lane.stream.DoneBeforeLoss({epoch_, position})) lane.backlog.DoneUpTo(position);
+      if (lane.stream.DoneBeforeLoss({epoch_, position})) lane.backlog.DoneUnseenUpTo(position);
     }
   }
 }
@@ -378,11 +362,7 @@ absl::Status Workload::Audit() {
   }
   for (Place& place : places_) {
     RETURN_IF_ERROR(Read(AnyLane(), place, {0, place.span.size}));
-    if (audited_) continue;
-    uint64_t unknown = 0;
-    for (const Range& range : place.memory->unknown()) unknown += range.size;
-    tally_.bytes_unknown += unknown;
-    tally_.bytes_kept += place.span.size - unknown;
+    if (!audited_) CountKept(*place.memory, tally_);
   }
   if (published_) RETURN_IF_ERROR(Read(AnyLane(), *published_, {0, published_->span.size}));
   audited_ = true;
@@ -396,11 +376,6 @@ absl::Status Workload::Audit() {
 Workload::Place& Workload::AnySourceFor(const Place& to) {
   if (published_ && dice_.OneIn(kPlaces)) return *published_;
   return places_[(&to - places_.data() + 1 + dice_.Below(kPlaces - 1)) % kPlaces];
-}
-
-Range Workload::AnyRange(const Place& place, uint64_t most, uint64_t grain) {
-  const uint64_t size = dice_.Size(std::min(most, place.span.size) / grain) * grain;
-  return {dice_.Below((place.span.size - size) / grain + 1) * grain, size};
 }
 
 std::span<const uint8_t> Workload::Noise(uint64_t size) {

@@ -37,8 +37,6 @@ class Workload {
   // Works out what the loss of epoch() has left unknown.
   void Lose();
   void Resume(uint32_t epoch) { epoch_ = epoch; }
-  // For a recovery that has reported the bytes of a copy as lost.
-  void ForgetGlobals();
 
  private:
   struct Lane {
@@ -105,8 +103,6 @@ class Workload {
   Lane& AnyLane() { return lanes_[dice_.Below(lanes_.size())]; }
   Place& AnyPlace() { return places_[dice_.Below(places_.size())]; }
   Place& AnySourceFor(const Place& to);
-  // `grain` divides its offset and size.
-  Range AnyRange(const Place& place, uint64_t most, uint64_t grain = 1);
   std::span<const uint8_t> Noise(uint64_t size);
 
   const Session& session_;
