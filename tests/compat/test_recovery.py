@@ -7,7 +7,7 @@ import pytest
 MODES = ["itself", "asked"]
 TRANSPORTS = [{"OUTBOARD_TRANSPORT": "ring"}, {"OUTBOARD_TRANSPORT": "grpc"}]
 BLOCKING = {"CUDA_LAUNCH_BLOCKING": 1}
-GLOBALS_LINE = "what kernels wrote to __device__ variables is gone"
+GLOBALS_LINE = "addresses of variables that are stored in device memory are stale"
 
 
 @pytest.fixture
@@ -54,12 +54,18 @@ def test_a_groups_member_recovers(run):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_globals_keep_what_the_host_wrote_and_old_addresses_reach_them(run, mode):
-    assert run("Globals", mode, "fault").count(GLOBALS_LINE) == 3
+def test_globals_keep_their_contents_and_old_addresses_reach_them(run, mode):
+    assert run("Globals", mode, "fault").count(GLOBALS_LINE) == 1
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_the_last_error_hides_no_loss_and_constants_need_no_warning(run, mode):
+def test_a_global_too_large_to_keep_fails_its_next_use(run, mode, module_path):
+    errors = run("VastGlobal", mode, "fault", module_path("tests/limits_global"))
+    assert errors.count('could not be saved: the global "vast"') == 1
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_last_error_hides_no_loss_and_symbol_copies_need_no_warning(run, mode):
     assert GLOBALS_LINE not in run("Runtime", mode, "fault")
 
 

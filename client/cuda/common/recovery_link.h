@@ -20,9 +20,9 @@ void outboard_drop_in_note_unseen_result(CUresult result);
 // Returns false if the thread has called outboard_cuda_recover since it got the error.
 bool outboard_drop_in_show_last_error(CUresult error);
 
-// As cuLibraryGetGlobal, for a __constant__ variable whose address the program will not see. A
-// recovery restores all of such a variable, so it need not warn the user.
-CUresult outboard_drop_in_find_constant(CUdeviceptr* address, size_t* size, CUlibrary library,
+// As cuLibraryGetGlobal, for a variable whose address the program will not see. A recovery then
+// need not warn of stale addresses.
+CUresult outboard_drop_in_find_variable(CUdeviceptr* address, size_t* size, CUlibrary library,
                                         const char* symbol);
 
 #pragma GCC visibility pop

@@ -59,9 +59,8 @@ EXPORTED void __cudaRegisterFunction(void** handle, const char* on_host, char*, 
 }
 
 EXPORTED void __cudaRegisterVar(void** handle, char* on_host, char*, const char* name, int, size_t,
-                                int is_constant, int) {
-  const SymbolKind kind = is_constant != 0 ? SymbolKind::kConstant : SymbolKind::kVariable;
-  Register(handle, [&] { AddSymbol(BinaryOf(handle), kind, on_host, name); });
+                                int, int) {
+  Register(handle, [&] { AddSymbol(BinaryOf(handle), SymbolKind::kVariable, on_host, name); });
 }
 
 // The host's code follows the pointer without a check. So it gets memory that no kernel will see,

@@ -254,11 +254,8 @@ Result FindVariable(const void* on_host, CUdeviceptr* address, size_t* size, boo
   Registry& registry = TheRegistry();
   MutexLock lock(g_mutex);
   const Symbol* symbol = registry.Find(on_host, SymbolKind::kVariable);
-  if (symbol == nullptr) symbol = registry.Find(on_host, SymbolKind::kConstant);
   if (symbol == nullptr) return cudaErrorInvalidSymbol;
-  const auto look_up = symbol->kind == SymbolKind::kConstant && !for_program
-                           ? outboard_drop_in_find_constant
-                           : cuLibraryGetGlobal;
+  const auto look_up = for_program ? cuLibraryGetGlobal : outboard_drop_in_find_variable;
   const char* const name = symbol->name;
   LoadedBinary loaded = {};
   RETURN_IF_FAILED(Load(*symbol->binary, &loaded));

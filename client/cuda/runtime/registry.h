@@ -14,7 +14,7 @@ namespace outboard::cuda::runtime {
 
 struct Binary;
 
-enum class SymbolKind { kKernel, kVariable, kConstant };
+enum class SymbolKind { kKernel, kVariable };
 
 // These do not call the driver. The pointers must stay valid until the binary is removed.
 Binary* AddBinary(const void* wrapper);

@@ -82,13 +82,15 @@ SCENARIO(OwnRecoveredGlobals) {
   CUgraphExec graph = CaptureGraph(stream, [&] { MUST(Launch(trap.count, {}, stream, table)); });
   MUST(cuCtxSynchronize());
 
+  Words model = {10, 20, 3, 4};
   for (int loss = 0; loss < 3; ++loss) {
     trap.Lose();
-    INSIST(Download(table, 4), Words{10, 20, 3, 4});
+    INSIST(Download(table, 4), model);
+    model = {5 * (model[0] + 1), 5 * model[1], 5 * (model[2] + 1), 5 * model[3]};
     MUST(cuGraphLaunch(graph, stream));
     MUST(Launch(trap.count, {}, stream, table + 8));
     MUST(Launch(trap["scale_table"], {1, 4}, stream));
-    INSIST(Download(table, 4), Words{55, 100, 20, 20});
+    INSIST(Download(table, 4), model);
 
     CUdeviceptr present = 0, seen = 0;
     const CUdeviceptr slot = Upload({0, 0});
@@ -96,10 +98,34 @@ SCENARIO(OwnRecoveredGlobals) {
     MUST(Launch(trap["find_table"], {}, nullptr, slot));
     MUST(cuMemcpyDtoH(&seen, slot, 8));
     INSIST(present, seen);
-    INSIST(Download(present, 4), Words{55, 100, 20, 20});
+    INSIST(Download(present, 4), model);
   }
   MUST(cuModuleUnload(trap.module));
   INSIST(cuMemsetD32(table, 0, 1), CUDA_ERROR_INVALID_VALUE);
+}
+
+// The third argument is limits_global.cu's module.
+SCENARIO(OwnRecoveredVastGlobal) {
+  Trap trap;
+  CUmodule module = nullptr;
+  CUfunction touch = nullptr;
+  MUST(cuModuleLoad(&module, Arguments().at(2).c_str()));
+  MUST(cuModuleGetFunction(&touch, module, "touch"));
+  MUST(Launch(touch, {}, nullptr, 0U));
+  MUST(cuCtxSynchronize());
+  trap.Lose();
+  MUST(trap.Count());
+  INSIST(Download(trap.scratch, 1), Words{1});
+
+  INSIST(Launch(touch, {}, nullptr, 0U), CUDA_ERROR_UNKNOWN);
+  if (!RecoversItself()) {
+    INSIST(cuCtxSynchronize(), CUDA_ERROR_UNKNOWN);
+    MUST(AskForRecovery());
+  }
+  CUdeviceptr vast = 0;
+  MUST(Launch(touch, {}, nullptr, 1U));
+  MUST(cuModuleGetGlobal(&vast, nullptr, module, "vast"));
+  INSIST(Download(vast, 1), Words{0x100});
 }
 
 SCENARIO(OwnRecoveredCallbacks) {

@@ -192,7 +192,7 @@ CUresult api::KernelSetCacheConfig(CUkernel kernel, CUfunc_cache config, CUdevic
 
 }  // namespace outboard::cuda
 
-CUresult outboard_drop_in_find_constant(CUdeviceptr* address, size_t* size, CUlibrary library,
+CUresult outboard_drop_in_find_variable(CUdeviceptr* address, size_t* size, CUlibrary library,
                                         const char* symbol) {
   using namespace outboard::cuda;  // NOLINT(google-build-using-namespace)
   return Enter({"cuLibraryGetGlobal", /*needs_init=*/true, /*per_thread=*/false}, [&] {

@@ -34,8 +34,9 @@ absl::Status RestoreContext(ContextSession& session, const Recovery& recovery) {
     has_exposed_global |= module->has_exposed_global();
   }
   if (has_exposed_global) {
-    Say("the context has a new worker: what kernels wrote to __device__ variables is gone, and "
-        "addresses of variables that are stored in device memory are stale");
+    SayOnce(
+        "the context has a new worker: addresses of variables that are stored in device memory "
+        "are stale");
   }
   return absl::OkStatus();
 }

@@ -55,7 +55,7 @@ class Module {
   // Looks variables up until one has the address, or none is left.
   void SearchGlobals(CUdeviceptr address);
 
-  // Notes that the program has a variable's address, or has used a variable that kernels can write.
+  // Notes that the program has a variable's address.
   void NoteExposedGlobal() { has_exposed_global_ = true; }
   bool has_exposed_global() const { return has_exposed_global_; }
   // Call it in a recovery. Lookups then give the new addresses, and the old ones stay valid too.

@@ -22,6 +22,8 @@ bool ContextSession::IsLost() const {
 }
 
 CUresult ContextSession::CheckFailure(const absl::Status& status, bool sticky) {
+  // State that a loss has taken is reported as a loss is, which a program cannot overlook.
+  sticky |= absl::IsDataLoss(status) && CudaError(status) == 0;
   if (!sticky && !IsLoss(status) && !absl::IsUnavailable(status)) return ToResult(status);
   const Loss loss = client_.loss();
   // A loss that the context has recovered from is not the cause of this failure.
