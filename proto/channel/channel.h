@@ -49,6 +49,7 @@ struct RecordHeader {
   enum Flags : uint16_t {
     kCommand = 1,  // The record holds the stream's next command.
     kFence = 2,    // Tell the producer as soon as the stream has got this far.
+    kFlush = 4,  // Have the driver print what finished kernels have left with it. It stands alone.
   };
   uint32_t size;  // Of the command.
   uint16_t stream;
@@ -73,7 +74,7 @@ struct Ring {
 
   enum Wake : uint32_t {
     kOnProgress = 1,  // Ring kDoorbell when a stream completes a fence.
-    kOnSpace = 2,     // Ring kDoorbell when records leave the ring.
+    kOnSpace = 2,     // Ring kDoorbell when records leave the ring, or a flush is done.
     kEventLoop = 4,   // Ring kEventLoopDoorbell when a stream completes a fence.
   };
 
@@ -146,6 +147,13 @@ struct StatusPage {
   std::atomic<uint64_t> library_replies;
   // The device memory that libraries have taken for this session's calls.
   std::atomic<uint64_t> library_bytes;
+
+  // Where in the ring the latest kFlush record that has been carried out ends:
+  alignas(kCacheLine) std::atomic<uint64_t> flushed;
+  // It was then kNothingPrinted more than the bytes that the worker had printed. It stays 0 in a
+  // worker that knows no such record.
+  static constexpr uint64_t kNothingPrinted = 1;
+  std::atomic<uint64_t> printed;
 };
 
 static_assert(std::atomic<uint64_t>::is_always_lock_free, "locks would not work across processes");

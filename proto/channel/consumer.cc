@@ -33,7 +33,7 @@ absl::StatusOr<Consumer> Consumer::Create(std::vector<UniqueFd> descriptors) {
                    Mapping::Create(descriptors[kStatusMemory].get(), sizeof(StatusPage), kAccess));
   consumer.doorbell_ = std::move(descriptors[kDoorbell]);
   consumer.event_loop_doorbell_ = std::move(descriptors[kEventLoopDoorbell]);
-
+  consumer.PublishFlush(0);
   return consumer;
 }
 
@@ -46,7 +46,8 @@ absl::StatusOr<Consumer::Record> Consumer::Take(uint64_t head) {
 
   const uint64_t written = head - tail_;
   const uint64_t size = sizeof header + RoundUp(header.size, sizeof header);
-  constexpr uint16_t kKnownFlags = RecordHeader::kCommand | RecordHeader::kFence;
+  constexpr uint16_t kKnownFlags =
+      RecordHeader::kCommand | RecordHeader::kFence | RecordHeader::kFlush;
   if (written > Ring::kCapacity || size > written || header.size > kMaxCommandSize ||
       header.stream >= kMaxStreams || header.flags == 0 || (header.flags & ~kKnownFlags) != 0) {
     return absl::DataLossError(absl::StrFormat("the session's ring is corrupt at byte %d", tail_));
@@ -58,6 +59,7 @@ absl::StatusOr<Consumer::Record> Consumer::Take(uint64_t head) {
   tail_ += size;
 
   return Record{header.stream, (header.flags & RecordHeader::kFence) != 0,
+                (header.flags & RecordHeader::kFlush) != 0,
                 (header.flags & RecordHeader::kCommand) != 0 ? &command_ : nullptr};
 }
 
@@ -74,6 +76,11 @@ uint32_t Consumer::TakeWakes(uint32_t wakes) {
 void Consumer::AnnounceRoom() {
   status().tail.store(tail_);
   if (TakeWakes(Ring::kOnSpace) != 0) RingDoorbell(doorbell_.get());
+}
+
+void Consumer::PublishFlush(uint64_t printed_bytes) {
+  status().printed.store(StatusPage::kNothingPrinted + printed_bytes, std::memory_order_relaxed);
+  status().flushed.store(tail_);
 }
 
 void Consumer::AnnounceProgress() {

@@ -20,6 +20,7 @@ class Consumer {
   struct Record {
     uint32_t stream;
     bool fence;
+    bool flush;
     // A private copy, which is valid until the next Take. It is null for a bare fence.
     const std::string* command;
   };
@@ -43,6 +44,8 @@ class Consumer {
 
   // Tells the producer of the room that Take has made.
   void AnnounceRoom();
+  // Answers the kFlush record that has just been taken. AnnounceRoom wakes those who wait for that.
+  void PublishFlush(uint64_t printed_bytes);
   // Wakes those who wait for a stream to reach a fence.
   void AnnounceProgress();
 

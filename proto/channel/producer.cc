@@ -143,6 +143,17 @@ absl::StatusOr<bool> Producer::Query(Mark mark, bool wake_event_loop) {
   return true;
 }
 
+std::optional<uint64_t> Producer::Flush(Time deadline) {
+  MutexLock lock(mutex_);
+  if (status_.printed.load() == 0 || !CheckOpen().ok() || !HasRoom(0)) return std::nullopt;
+  Append({0, 0, RecordHeader::kFlush}, "");
+  const auto is_done = [this, end = head_] { return status_.flushed.load() >= end; };
+  lock.unlock();
+  for (Spinner spinner(kShortSpin, deadline); !is_done() && spinner.Pause();) continue;
+  if (!is_done() && !SleepUntil(is_done, Ring::kOnSpace, deadline).ok()) return std::nullopt;
+  return status_.printed.load();
+}
+
 absl::Status Producer::SleepUntil(absl::FunctionRef<bool()> condition, uint32_t wake,
                                   Time deadline) {
   MutexLock lock(sleep_mutex_);

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
@@ -57,6 +58,10 @@ class Producer {
   // Like Wait, but it answers at once. With `wake_event_loop`, an answer of false is followed by a
   // ring of kEventLoopDoorbell.
   absl::StatusOr<bool> Query(Mark mark, bool wake_event_loop);
+
+  // Has the worker print what finished kernels have left with the driver. Returns
+  // StatusPage::printed, or nothing if the worker cannot be asked in this way.
+  std::optional<uint64_t> Flush(Time deadline);
 
   // Sleeps until `condition` holds. It is checked again whenever one of the Ring::Wake events in
   // `wake` has happened.

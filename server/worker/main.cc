@@ -12,6 +12,7 @@
 #include <string_view>
 
 #include "proto/os/spawn.h"
+#include "server/worker/driver/printed_bytes.h"
 #include "server/worker/memory/address_space.h"
 #include "server/worker/requests/worker.h"
 
@@ -47,8 +48,7 @@ int main(int argc, char** argv) {
   // If the supervisor has died before this call, the socket is closed, and Serve returns at once.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   std::signal(SIGXFSZ, SIG_IGN);  // Shared memory counts as a file.
-  // Kernels print here, and the worker may be killed at any moment.
-  std::setvbuf(stdout, nullptr, _IOLBF, 0);
+  if (!outboard::worker::CountPrintedBytes()) return 1;
 
   outboard::worker::Worker worker(outboard::ipc::kInheritedSocket);
   worker.Serve();

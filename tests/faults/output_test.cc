@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "tests/faults/wrapper.h"
 #include "tests/support/fixture.h"
@@ -85,6 +86,25 @@ TEST_P(KernelOutput, IsReadWithoutWaitingForARunningKernel) {
   const Gate gate(talker(), talker().stream());
   EXPECT_EQ(Read().text, "early\n");
   EXPECT_TRUE(gate.holding());
+}
+
+TEST(SilentKernels, NeedNoCallToTheServerToShowThatTheyHavePrintedNothing) {
+  TestServer server({.flags = {"--spare-workers", "0"}});
+  const Client client(server.Connect(), Transport::kRing);
+  const Kernel say =
+      Must(Must(client.session().LoadModuleFile(ModulePath("talker"))).GetKernel("say"));
+  const Buffer nothing = client.Zeros(4), word = client.Upload(std::string("hi") + '\0');
+  const auto run = [&](const Buffer& text) {
+    Must(client.stream().Launch(say, {}, text));
+    Must(client.stream().Synchronize(kPatience));
+    return Must(client.session().ReadOutput(kPatience)).text;
+  };
+  for (int round = 0; round < 2; ++round) {
+    kill(server.process().pid(), SIGSTOP);
+    EXPECT_EQ(run(nothing), "");
+    kill(server.process().pid(), SIGCONT);
+    EXPECT_EQ(run(word), "hi");
+  }
 }
 
 TEST_P(KernelOutput, GoesToOneOfTheThreadsThatRaceForIt) {

@@ -102,12 +102,16 @@ absl::Status Session::Synchronize(Transport& transport, Time deadline) {
 }
 
 absl::StatusOr<v1::ReadOutputResponse> Session::ReadOutput(Time deadline) {
+  const std::shared_ptr<Transport> present = transport();
+  const PrintMark printed(present->epoch(), present->Flush(deadline));
   if (!output_mutex_.try_lock_until(deadline)) return NoAnswerByDeadline();
   const MutexLock lock(output_mutex_, std::adopt_lock);
+  if (printed.second.has_value() && printed == printed_) return v1::ReadOutputResponse();
   v1::ReadOutputRequest request;
   request.set_from(output_read_);
   ASSIGN_OR_RETURN(auto response, stub_->Call(request, deadline));
   output_read_ = response.end();
+  printed_ = printed;
   return response;
 }
 

@@ -5,6 +5,8 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
+#include <utility>
 
 #include "client/src/connection/server_connection.h"
 #include "client/src/session/buffer_pool.h"
@@ -96,6 +98,9 @@ class Session {
 
   TimedMutex output_mutex_;
   uint64_t output_read_ ABSL_GUARDED_BY(output_mutex_) = 0;
+  // The epoch and Transport::Flush's answer, up to which all text has been read.
+  using PrintMark = std::pair<uint32_t, std::optional<uint64_t>>;
+  PrintMark printed_ ABSL_GUARDED_BY(output_mutex_) = {1, ipc::StatusPage::kNothingPrinted};
 
   // One thread recovers at a time. If it runs out of time, the next recovery goes on from these.
   TimedMutex recovery_mutex_;

@@ -53,6 +53,8 @@ class RingTransport final : public Transport {
 
   absl::StatusOr<bool> Query(Mark mark, Time) override { return producer_->Query(mark, watched_); }
 
+  std::optional<uint64_t> Flush(Time deadline) override { return producer_->Flush(deadline); }
+
   uint64_t Last(uint32_t stream) const override { return producer_->Last(stream); }
   uint64_t Reached(uint32_t stream) const override { return producer_->Reached(stream); }
   absl::Status CheckOpen() const override { return producer_->CheckOpen(); }

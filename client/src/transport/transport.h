@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "client/src/transport/session_stub.h"
@@ -41,6 +42,10 @@ class Transport {
   // Wait and Query fail if the marked command was refused or skipped.
   virtual absl::Status Wait(Mark mark, Time deadline) = 0;
   virtual absl::StatusOr<bool> Query(Mark mark, Time deadline) = 0;
+
+  // Has the worker print what finished kernels have left with the driver, without a call to the
+  // server. Returns StatusPage::printed, or nothing if that cannot be done.
+  virtual std::optional<uint64_t> Flush(Time /*deadline*/) { return std::nullopt; }
 
   // These three never ask the server. Last is the number of the stream's last command. Reached is a
   // number that the stream is known to have reached. CheckOpen fails if the worker is known to be

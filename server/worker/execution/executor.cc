@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "proto/channel/doorbell.h"
+#include "server/worker/driver/printed_bytes.h"
 #include "server/worker/threads/idle_waiter.h"
 
 namespace outboard::worker {
@@ -146,6 +147,11 @@ bool Executor::TakeRecords(uint64_t end) {
   if (abandoned_) channel_.SkipTo(end);
   for (int count = 0; count < kRecordsPerTurn && channel_.tail() != end; ++count) {
     const absl::StatusOr<ipc::Consumer::Record> record = channel_.Take(end);
+    if (record.ok() && record->flush) {
+      context_.FlushOutput().IgnoreError();  // A failure that matters has ended the context.
+      channel_.PublishFlush(PrintedBytes());
+      continue;
+    }
     const absl::Status taken =
         record.ok() ? Activate(record->stream).Accept(*record, resolver_) : record.status();
     if (taken.ok()) continue;

@@ -1,7 +1,7 @@
 // Prints what a context's kernels have printed.
 //
-// NVIDIA's driver prints it when the program waits. Fetching it takes a call to the server, so that
-// is done only while a kernel that may print is not known to be done.
+// NVIDIA's driver prints it when the program waits. Asking for it takes a turn of the worker's, so
+// that is done only while a kernel that may print is not known to be done.
 
 #ifndef OUTBOARD_CLIENT_CUDA_DRIVER_SESSION_KERNEL_OUTPUT_H_
 #define OUTBOARD_CLIENT_CUDA_DRIVER_SESSION_KERNEL_OUTPUT_H_
