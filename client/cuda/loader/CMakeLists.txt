@@ -2,7 +2,7 @@ set(folder "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/outboard")
 
 # Every process under `exec` loads this into a namespace of its own. It must need only libc, so it
 # has no C++ runtime and no sanitizer.
-outboard_view(loader client/cuda/loader)
+outboard_view(loader client/cuda/loader client/cuda/common)
 add_library(outboard_loader MODULE audit.cc files.cc names.cc)
 target_link_libraries(outboard_loader PRIVATE view::loader)
 target_compile_options(outboard_loader PRIVATE -O2 -fno-exceptions -fno-sanitize=all)
@@ -13,6 +13,12 @@ set_target_properties(outboard_loader PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY "${folder}"
   INSTALL_RPATH "")
 add_dependencies(outboard-cli outboard_loader)
+
+# Redirecting a static runtime writes machine code.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_sources(outboard_loader PRIVATE
+    elf_file.cc nvidia_libraries.cc redirect.cc slots.cc static_runtime.cc)
+endif()
 
 # A 32-bit program prints an error if LD_AUDIT names a 64-bit module. On a host that can run such
 # programs, `exec` names loader-$PLATFORM.so. These are the values that glibc gives $PLATFORM.

@@ -4,6 +4,9 @@
 // it tries. The module answers with our file for the libraries of names.h. The dynamic loader holds
 // its lock meanwhile, which also guards the state below.
 //
+// The dynamic loader also shows the module each object that it has mapped, before any of the
+// object's code runs. The module then redirects the object's static runtime, if it has one.
+//
 // The module has no hook on symbols, because such a hook would slow down the program's calls.
 
 #include <dlfcn.h>
@@ -18,6 +21,7 @@
 #include "client/cuda/loader/files.h"
 #include "client/cuda/loader/names.h"
 #include "client/cuda/loader/question.h"
+#include "client/cuda/loader/redirect.h"
 
 namespace outboard::cuda::loader {
 namespace {
@@ -153,6 +157,11 @@ const char* OnSearch(const char* name, link_map* requester, unsigned stage) {
   return kNoFile;
 }
 
+[[maybe_unused]] const char* FindRuntime() {
+  const Path& ours = ReplacementOf(*Identify("libcudart.so.13").library).ours;
+  return Exists(ours) && !IsExempt() ? ours.c_str() : nullptr;
+}
+
 // False if the module cannot tell where it is.
 bool FindOwnFolder() {
   Dl_info self = {};
@@ -176,4 +185,12 @@ extern "C" [[gnu::visibility("default")]] char* la_objsearch(const char* name, u
   auto* const requester = reinterpret_cast<link_map*>(*cookie);
   return const_cast<char*>(outboard::cuda::loader::OnSearch(name, requester, stage));
 }
+
+#ifdef __x86_64__
+extern "C" [[gnu::visibility("default")]] unsigned la_objopen(link_map* object, Lmid_t,
+                                                              uintptr_t*) {
+  outboard::cuda::loader::RedirectStaticRuntime(*object, outboard::cuda::loader::FindRuntime);
+  return 0;
+}
+#endif
 // NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)

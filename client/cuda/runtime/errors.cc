@@ -6,6 +6,7 @@
 
 #include "client/cuda/common/print.h"
 #include "client/cuda/common/recovery_link.h"
+#include "client/cuda/common/refusal_link.h"
 #include "client/cuda/runtime/entry.h"
 
 namespace outboard::cuda::runtime {
@@ -70,3 +71,9 @@ EXPORTED const char* cudaGetErrorString(cudaError_t error) {
 }
 
 }  // namespace outboard::cuda::runtime
+
+int outboard_drop_in_refuse(const char* function, bool is_first) {
+  using outboard::cuda::runtime::Unsupported;
+  if (is_first) Unsupported(function).Refuse();
+  return outboard::cuda::runtime::Leave(cudaErrorNotSupported);
+}
