@@ -1,5 +1,6 @@
 find_package(nlohmann_json REQUIRED)
 
+add_subdirectory(check)
 add_subdirectory(compile)
 add_subdirectory(npy)
 
@@ -27,7 +28,7 @@ add_executable(outboard-cli
   top_command.cc)
 set_target_properties(outboard-cli PROPERTIES OUTPUT_NAME outboard)
 target_link_libraries(outboard-cli PRIVATE
-  outboard outboard_compile outboard_npy view::cli $<LINK_ONLY:outboard_ipc>
+  outboard outboard_check outboard_compile outboard_npy view::cli $<LINK_ONLY:outboard_ipc>
   absl::statusor absl::str_format absl::strings CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 # These two expand large libraries of templates, for code that runs once.

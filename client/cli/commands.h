@@ -36,6 +36,7 @@ struct Flags {
 
   std::optional<std::string> memory_limit;
   std::string priority;
+  bool check = false;
   bool recover = false;
   bool verbose = false;
 

@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "client/cli/check/check.h"
 #include "client/cli/commands.h"
 #include "client/cli/exit_code.h"
 #include "client/cli/files.h"
@@ -127,6 +128,7 @@ absl::Status ExecCommand(const Flags& flags) {
     return UsageError("exec needs a program: outboard exec -- PROGRAM [ARG...]");
   RETURN_IF_ERROR(SetLimits(flags));
   RETURN_IF_ERROR(UseDropIns());
+  if (flags.check) return CheckProgram(flags.arguments.front());
   MakePathsAbsolute();
   // Or else the program may fall back to the CPU without a word.
   Set("OUTBOARD_EXPLAIN", "1");

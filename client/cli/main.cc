@@ -243,7 +243,8 @@ class CommandLine {
         ->check(CLI::IsMember({"low", "normal", "high"}));
     command.add_flag("--recover", flags_.recover, "After a fault, give the error once and go on");
     command.add_flag("--verbose", flags_.verbose, "Print each call that fails, and why");
-    command.footer("It exits as the program does.");
+    command.add_flag("--check", flags_.check, "Run nothing; list what it needs and Outboard lacks");
+    command.footer("It exits as the program does. --check exits with 1 if something is lacking.");
   }
 
   void AddTop() {

@@ -87,6 +87,22 @@ add_subdirectory(loader)
 add_subdirectory(nvml)
 add_subdirectory(libraries)
 
+# What `outboard exec --check` compares a program's imports with.
+set(unsupported "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/outboard/unsupported.txt")
+get_property(exports GLOBAL PROPERTY outboard_forwarded_exports)
+foreach(file IN ITEMS cuda_exports.inc.cc cudart_exports.inc.cc nvml/refusals.inc.c)
+  list(APPEND exports "${CMAKE_CURRENT_BINARY_DIR}/${file}")
+endforeach()
+add_custom_command(OUTPUT "${unsupported}"
+  COMMAND Python3::Interpreter -B "${CMAKE_CURRENT_SOURCE_DIR}/list_unsupported.py"
+          "${unsupported}" ${exports}
+  DEPENDS list_unsupported.py ${exports}
+  COMMENT "Listing the functions that are not supported"
+  VERBATIM)
+add_custom_target(outboard_unsupported DEPENDS "${unsupported}")
+add_dependencies(outboard_unsupported outboard_drop_in_exports outboard_library_code)
+add_dependencies(outboard_cudart outboard_unsupported)
+
 # tests/toolkits puts the headers of other toolkits there, and asks for this target.
 add_custom_target(other_drop_ins)
 file(GLOB toolkits CONFIGURE_DEPENDS "${PROJECT_BINARY_DIR}/toolkits/13.*")

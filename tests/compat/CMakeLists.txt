@@ -20,3 +20,8 @@ target_link_libraries(any_toolkit PRIVATE cuda_headers)
 # test_loading.py builds these, without sanitizers.
 add_library(loading_parts OBJECT loading/library.cc loading/open.c)
 target_link_libraries(loading_parts PRIVATE view::tests)
+
+# test_static_runtime.py builds these with NVIDIA's static runtime.
+add_library(static_runtime_parts OBJECT static_runtime/main.c static_runtime/work.c)
+set_target_properties(static_runtime_parts PROPERTIES UNITY_BUILD OFF)
+target_link_libraries(static_runtime_parts PRIVATE cuda_headers)

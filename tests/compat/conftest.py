@@ -60,6 +60,30 @@ def nvidias_runtime(toolkit: Path) -> Path:
     return next(toolkit.glob("lib*/libcudart.so.13"))
 
 
+@pytest.fixture(scope="session")
+def static_runtime(toolkit: Path) -> Path:
+    return next(toolkit.glob("lib*/libcudart_static.a"))
+
+
+@pytest.fixture(scope="session")
+def link(toolkit: Path) -> Callable[..., Path]:
+    """Builds a file with gcc: link(output, "-shared", source="void F() {}")."""
+
+    def link(output: Path, *arguments: str | Path, source: str = "") -> Path:
+        command: list[str | Path] = ["gcc", "-fPIC", "-isystem", toolkit / "include", "-o", output]
+        command += ["-Wl,--no-as-needed", "-x", "c", "-", "-x", "none", *arguments]
+        subprocess.run(command, input=source, text=True, check=True)
+        return output
+
+    return link
+
+
+@pytest.fixture(scope="session")
+def _plain_build(drop_in: Path) -> None:
+    if b"__asan_init" in drop_in.read_bytes():
+        pytest.skip("a library with sanitizers needs a program with them")
+
+
 @pytest.fixture
 def natively(program: Any, request: pytest.FixtureRequest) -> Callable[..., Any]:
     """Runs a program with NVIDIA's libraries."""

@@ -42,7 +42,7 @@ OUTPUTS = {
 }
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="module", params=["shared", "static"])
 def built(driver, request, tmp_path_factory):
     if driver != "gpu":
         pytest.skip("this needs a GPU")
@@ -50,7 +50,7 @@ def built(driver, request, tmp_path_factory):
 
     def build(name):
         target = [] if "ptx" in name else ["-arch=native"]
-        nvcc("-cudart", "shared", *target, *BUILDS[name], "-o", folder / name, cwd=PROGRAMS)
+        nvcc("-cudart", request.param, *target, *BUILDS[name], "-o", folder / name, cwd=PROGRAMS)
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(build, BUILDS))

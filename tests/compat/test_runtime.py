@@ -81,12 +81,6 @@ def lifetime(nvcc, nvidias_runtime, tmp_path_factory):
     return folder / "main"
 
 
-@pytest.fixture
-def _plain_build(drop_in):
-    if b"__asan_init" in drop_in.read_bytes():
-        pytest.skip("a library with sanitizers needs a program with them")
-
-
 @pytest.mark.usefixtures("_plain_build")
 def test_a_program_that_makes_no_call_contacts_no_server(lifetime, program, drop_in, socket_path):
     with socket.socket(socket.AF_UNIX) as listener:
@@ -102,11 +96,3 @@ def test_static_objects_can_allocate_and_free(lifetime, outboard):
     result = outboard("exec", "--", lifetime, env={"ALLOCATE": 1})
     assert result.stdout == "before: cudaSuccess\nmain\nafter: 7, cudaSuccess\n"
     assert result.stderr == ""
-
-
-@pytest.mark.usefixtures("_plain_build")
-def test_a_static_program_is_told_what_to_add(outboard, nvcc, nvidias_runtime, tmp_path):
-    (tmp_path / "main.cu").write_text("int main() { return cudaFree(0) == cudaSuccess ? 0 : 9; }")
-    nvcc("-L", nvidias_runtime.parent, tmp_path / "main.cu", "-o", tmp_path / "main")
-    result = outboard("exec", "--", tmp_path / "main", expect=9)
-    assert result.stderr.count("-cudart shared") == 1

@@ -51,6 +51,16 @@ def test_the_runtime_has_every_name(programs_toolkit: Path, drop_ins: Path) -> N
     assert missing == set(), "add these to client/cuda/runtime/names.txt"
 
 
+def test_all_of_the_static_runtime_is_redirected(
+    programs_toolkit: Path, outboard: Any, link: Callable[..., Path], tmp_path: Path
+) -> None:
+    archive = programs_toolkit / "lib/libcudart_static.a"
+    source = "int cudaFree(void*); int main() { return cudaFree(0); }"
+    main = link(tmp_path / "main", archive, "-lstdc++", source=source)
+    assert outboard("exec", "--verbose", "--", main).stderr == ""
+    assert "will be redirected" in outboard("exec", "--check", "--", main).stdout
+
+
 def test_the_driver_has_every_name(programs_toolkit: Path, drop_ins: Path) -> None:
     theirs = set()
     for option in ("-D__CUDA_API_VERSION_INTERNAL", "-DCUDA_API_PER_THREAD_DEFAULT_STREAM"):

@@ -1,7 +1,7 @@
 // Reads a 64-bit ELF file that may be damaged. Whatever lies outside the file reads as empty.
 //
-// The loader module uses this, so it needs only libc and allocates nothing from the heap. That rules
-// out libelf.
+// The loader module uses this, so it needs only libc and allocates nothing from the heap. That
+// rules out libelf.
 
 #ifndef OUTBOARD_CLIENT_CUDA_LOADER_ELF_FILE_H_
 #define OUTBOARD_CLIENT_CUDA_LOADER_ELF_FILE_H_

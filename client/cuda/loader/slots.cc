@@ -100,7 +100,8 @@ void* LoadRuntime() {
   }
   const char* const reason = dlerror();
   if (!g_has_failed.exchange(true))
-    Say("cannot load Outboard's CUDA runtime: ", reason != nullptr ? reason : g_runtime_path.load());
+    Say("cannot load Outboard's CUDA runtime: ",
+        reason != nullptr ? reason : g_runtime_path.load());
   return nullptr;
 }
 
