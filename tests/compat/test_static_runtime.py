@@ -243,7 +243,7 @@ def test_calls_fail_if_our_runtime_cannot_be_loaded(main, program, drop_in, modu
 
 
 def damaged_copies(original, path):
-    """Overwrites what only the search for a runtime reads, so the dynamic loader takes each copy."""
+    """Damages only the parts that the dynamic loader does not read, so each copy still starts."""
     data = original.read_bytes()
     (sections,), (count,) = struct.unpack_from("<Q", data, 40), struct.unpack_from("<H", data, 60)
     headers = [sections + 64 * index for index in range(count)]

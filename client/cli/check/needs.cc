@@ -53,8 +53,10 @@ void AddDefinitions(const Object& object, Definitions& definitions) {
   for (const Elf64_Sym& symbol : object.symbols.symbols) {
     if (symbol.st_shndx == SHN_UNDEF) continue;
     const Object*& first = definitions[object.symbols.NameOf(symbol)];
-    // Some of NVIDIA's libraries export their copy of the C++ library, which is no part of their API.
-    if (first == nullptr || (first->product != nullptr && object.product == nullptr)) first = &object;
+    // Some of NVIDIA's libraries export their copy of the C++ library, which is no part of their
+    // API.
+    if (first == nullptr || (first->product != nullptr && object.product == nullptr))
+      first = &object;
   }
 }
 

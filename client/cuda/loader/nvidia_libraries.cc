@@ -38,7 +38,9 @@ constexpr Product kProducts[] = {
 };
 
 std::string_view Before(std::string_view text, std::string_view ends) {
-  return {text.data(), std::min(text.find_first_of(ends), text.size())};
+  // Unlike substr, this needs nothing of the C++ runtime.
+  text.remove_suffix(text.size() - std::min(text.find_first_of(ends), text.size()));
+  return text;
 }
 
 const char* ProductOfName(std::string_view name) {

@@ -61,7 +61,8 @@ class FunctionStarts {
     const auto offset = static_cast<int64_t>(address - base_);
     auto row = std::ranges::lower_bound(rows_, offset, {}, &Row::start);
     if (row == rows_.end() || row->start != offset) return false;
-    return ++row == rows_.end() || row->start - offset >= size;
+    ++row;
+    return row == rows_.end() || row->start - offset >= size;
   }
 
  private:
