@@ -110,13 +110,6 @@ void Backlog::DoneUpTo(uint64_t position) {
   while (!waiting_.empty() && waiting_.front().first <= done_) waiting_.pop_front();
 }
 
-void Backlog::DoneUnseenUpTo(uint64_t position) {
-  done_ = std::max(done_, position);
-  std::erase_if(waiting_, [&](const auto& entry) {
-    return entry.first <= done_ && !entry.second.memory->is_global();
-  });
-}
-
 void Backlog::Drop() {
   for (const auto& [position, work] : waiting_)
     work.memory->ForgetDropped(work.range, work.host_writes);

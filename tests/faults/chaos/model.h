@@ -85,9 +85,6 @@ class Backlog {
   uint64_t queued() const { return queued_; }
   uint64_t done() const { return done_; }
   void DoneUpTo(uint64_t position);
-  // For work that a loss has found done, but that no wait had seen. Buffers keep what it wrote, and
-  // globals need not.
-  void DoneUnseenUpTo(uint64_t position);
 
   // At a loss: forgets what the remaining work could have changed for good, and starts afresh.
   void Drop();

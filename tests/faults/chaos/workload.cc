@@ -255,11 +255,8 @@ absl::Status Workload::Read(Lane& lane, Place& place, Range range) {
   std::memset(actual.data(), 0xee, actual.size());  // Malloc might hand back an earlier result.
   RETURN_IF_ERROR(lane.stream.Read(place.at(range), actual));
   lane.backlog.DoneUpTo(lane.backlog.queued());
-  const absl::Status status = Checked(absl::OkStatus());
-  // Another thread's recovery may have come just before. That may have undone what finished work
-  // wrote to a global, if no wait had seen it. It cannot excuse a buffer.
-  if (status.ok() || !place.memory->is_global()) Compare(place, range.offset, actual);
-  return status;
+  Compare(place, range.offset, actual);
+  return Checked(absl::OkStatus());
 }
 
 void Workload::Compare(const Place& place, uint64_t offset, std::span<const uint8_t> actual) {
@@ -349,7 +346,7 @@ void Workload::ExpectDroppedWorkToBeReported() {
 void Workload::TrustWhatWasDoneBeforeTheLoss() {
   for (Lane& lane : lanes_) {
     for (uint64_t position = lane.backlog.queued(); position > lane.backlog.done(); --position) {
-      if (lane.stream.DoneBeforeLoss({epoch_, position})) lane.backlog.DoneUnseenUpTo(position);
+      if (lane.stream.DoneBeforeLoss({epoch_, position})) lane.backlog.DoneUpTo(position);
     }
   }
 }
