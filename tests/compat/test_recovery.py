@@ -140,6 +140,18 @@ def test_an_idle_loss_hides_no_earlier_loss(run):
     assert run("IdleAfterReported", "itself", "fault").count("worker is lost") == 1
 
 
+def test_a_call_that_ends_three_workers_is_reported(
+    run, start_server, module_path, driver, tmp_path
+):
+    if driver != "cpu":
+        pytest.skip("only the CPU driver runs a module's code as it loads")
+    crashes = tmp_path / "crashes"
+    crashes.touch()
+    server = start_server(env={"OUTBOARD_TEST_POISON": crashes})
+    errors = run("IdleEachTime", "itself", "kill", module_path("tests/poison"), on=server)
+    assert (errors.count("worker is lost"), crashes.read_text()) == (1, "xxx")
+
+
 def test_an_idle_member_does_not_hear_of_anothers_fault(run):
     errors = run("IdleMember", "itself", "fault", env={"OUTBOARD_GROUP": "idle"})
     assert errors.count("worker is lost") == 1

@@ -79,7 +79,7 @@ def step(lose: bool) -> torch.Tensor:
 
 
 def has_same_bits(one: torch.Tensor, other: torch.Tensor) -> bool:
-    return torch.equal(one.view(torch.int32), other.view(torch.int32))
+    return bool(torch.equal(one.view(torch.int32), other.view(torch.int32)))
 
 
 if PLACE == "graph":

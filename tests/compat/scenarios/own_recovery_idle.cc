@@ -186,6 +186,16 @@ SCENARIO(OwnRecoveredIdleAtRandom) {
   }
 }
 
+// The third argument is a module that crashes each worker that loads it.
+SCENARIO(OwnRecoveredIdleEachTime) {
+  const Trap trap;
+  CUmodule module = nullptr;
+  INSIST(cuModuleLoad(&module, Arguments().at(2).c_str()), ErrorOfTheLoss());
+  Trap::Hear();
+  MUST(trap.Count());
+  INSIST(Download(trap.scratch), Words{1});
+}
+
 // Without the opt-in, the error stays until the program asks.
 SCENARIO(OwnRecoveredIdleAsked) {
   const Trap trap;

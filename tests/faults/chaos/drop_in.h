@@ -23,8 +23,10 @@ struct DropIn {
 
 // cuda.h turns many names into those of later versions, so a name is expanded before it is quoted.
 #define DROP_IN_QUOTE(name) #name
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument names a member.
 #define DROP_IN_FUNCTION(name) \
   decltype(&::name) name = reinterpret_cast<decltype(&::name)>(Find(DROP_IN_QUOTE(name)))
+  // NOLINTEND(bugprone-macro-parentheses)
   DROP_IN_FUNCTION(cuInit);
   DROP_IN_FUNCTION(cuDevicePrimaryCtxRetain);
   DROP_IN_FUNCTION(cuCtxSetCurrent);
