@@ -94,6 +94,8 @@ outboard_add_format(formats.ptx "${CMAKE_CURRENT_SOURCE_DIR}/conformance/formats
   --ptx -arch=compute_75)
 outboard_add_format(formats.compressed.fatbin "${ptx}"
   --fatbin -Xfatbin=-compress-all -gencode=arch=compute_75,code=[compute_75,sm_90])
+outboard_add_format(formats.debug.cubin "${CMAKE_CURRENT_SOURCE_DIR}/conformance/formats.cu"
+  --cubin -G -arch=sm_90)
 outboard_add_format(formats.lz4.fatbin "${ptx}"
   --fatbin -Xfatbin=-compress-all --compress-mode=speed -gencode=arch=compute_75,code=compute_75)
 foreach(architecture IN ITEMS sm_75 sm_80 sm_90 sm_100 sm_120)

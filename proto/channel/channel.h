@@ -49,7 +49,7 @@ struct RecordHeader {
   enum Flags : uint16_t {
     kCommand = 1,  // The record holds the stream's next command.
     kFence = 2,    // Tell the producer as soon as the stream has got this far.
-    kFlush = 4,  // Have the driver print what finished kernels have left with it. It stands alone.
+    kFlush = 4,    // Have the driver print what finished kernels have left with it.
   };
   uint32_t size;  // Of the command.
   uint16_t stream;
@@ -150,8 +150,8 @@ struct StatusPage {
 
   // Where in the ring the latest kFlush record that has been carried out ends:
   alignas(kCacheLine) std::atomic<uint64_t> flushed;
-  // It was then kNothingPrinted more than the bytes that the worker had printed. It stays 0 in a
-  // worker that knows no such record.
+  // How many bytes the worker had printed by then, counted from kNothingPrinted. A worker that
+  // knows no kFlush leaves it at 0.
   static constexpr uint64_t kNothingPrinted = 1;
   std::atomic<uint64_t> printed;
 };

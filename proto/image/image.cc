@@ -20,7 +20,7 @@ absl::Status Damaged(Kind kind) {
 }
 
 absl::StatusOr<Info> InspectElf(std::string_view bytes) {
-  ASSIGN_OR_RETURN(const auto header, Reader(bytes, Kind::kCubin).Read<Elf64_Ehdr>(0));
+  ASSIGN_OR_RETURN(const auto header, Reader(bytes, Describe(Kind::kCubin)).Read<Elf64_Ehdr>(0));
   const Kind kind = header.e_machine == EM_CUDA ? Kind::kCubin : Kind::kHostLibrary;
   if (header.e_ident[EI_CLASS] != ELFCLASS64 || (kind != Kind::kCubin && header.e_type != ET_DYN)) {
     return absl::InvalidArgumentError("it is an ELF file, but neither a cubin nor a CPU module");
@@ -30,7 +30,7 @@ absl::StatusOr<Info> InspectElf(std::string_view bytes) {
     return Damaged(kind);
   }
 
-  Reader reader(bytes, kind);
+  Reader reader(bytes, Describe(kind));
   // Too many sections for the header's field are counted in the first one.
   ASSIGN_OR_RETURN(const auto first, reader.Read<Elf64_Shdr>(header.e_shoff));
   const uint64_t sections = header.e_shnum != 0 ? header.e_shnum : first.sh_size;
@@ -97,7 +97,7 @@ Part PartOf(const FatbinEntry& entry, std::string_view body) {
 // Calls `visit` with each part. Returns the fatbin's size.
 template <typename Visit>
 absl::StatusOr<uint64_t> WalkFatbin(std::string_view bytes, Visit visit) {
-  Reader reader(bytes, Kind::kFatbin);
+  Reader reader(bytes, Describe(Kind::kFatbin));
   ASSIGN_OR_RETURN(const auto header, reader.Read<FatbinHeader>(0));
   if (header.header_size < sizeof header) return Damaged(Kind::kFatbin);
   RETURN_IF_ERROR(reader.Claim(header.header_size, header.body_size));

@@ -10,20 +10,20 @@
 
 #include "absl/strings/str_format.h"
 #include "proto/base/status.h"
-#include "proto/image/image.h"
 
 namespace outboard::image {
 
 // Bounds-checked reads that remember the furthest byte that the image claims.
 class Reader {
  public:
-  Reader(std::string_view bytes, Kind kind) : bytes_(bytes), kind_(kind) {}
+  // `kind` is for errors, such as "a cubin".
+  Reader(std::string_view bytes, const char* kind) : bytes_(bytes), kind_(kind) {}
 
   absl::Status Claim(uint64_t offset, uint64_t size) {
     if (offset > bytes_.size() || size > bytes_.size() - offset) {
       return absl::InvalidArgumentError(absl::StrFormat(
           "it is %s, but truncated: it has %d bytes, and its headers describe %d more at byte %d",
-          Describe(kind_), bytes_.size(), size, offset));
+          kind_, bytes_.size(), size, offset));
     }
     end_ = std::max(end_, offset + size);
     return absl::OkStatus();
@@ -41,7 +41,7 @@ class Reader {
 
  private:
   std::string_view bytes_;
-  Kind kind_;
+  const char* kind_;
   uint64_t end_ = 0;
 };
 

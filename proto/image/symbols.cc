@@ -9,10 +9,23 @@
 #include "proto/image/reader.h"
 
 namespace outboard::image {
+namespace {
+
+std::string_view From(std::string_view text, size_t offset) {
+  return text.substr(std::min(offset, text.size()));
+}
+
+// A cubin that is built with -G also lists variables that last only as long as their kernel.
+bool IsOnChip(std::string_view section) {
+  return section.starts_with(".nv.shared") || section.starts_with(".nv_debug.shared") ||
+         section.starts_with(".nv.local");
+}
+
+}  // namespace
 
 absl::Status AddElfSymbols(std::string_view elf, Symbols& symbols) {
   constexpr int kCudaObject = 13;  // In place of STT_OBJECT, in some cubins.
-  Reader reader(elf, Kind::kCubin);
+  Reader reader(elf, Describe(Kind::kCubin));
   ASSIGN_OR_RETURN(const auto header, reader.Read<Elf64_Ehdr>(0));
   const auto section_at = [&](uint64_t index) {
     return reader.Read<Elf64_Shdr>(header.e_shoff + index * sizeof(Elf64_Shdr));
@@ -23,9 +36,13 @@ absl::Status AddElfSymbols(std::string_view elf, Symbols& symbols) {
     if (i == header.e_shnum && i != 0) return absl::NotFoundError("it has no symbol table");
     ASSIGN_OR_RETURN(table, section_at(i));
   }
-  ASSIGN_OR_RETURN(const Elf64_Shdr strings, section_at(table.sh_link));
-  RETURN_IF_ERROR(reader.Claim(strings.sh_offset, strings.sh_size));
-  const std::string_view text = elf.substr(strings.sh_offset, strings.sh_size);
+  const auto contents_of = [&](uint64_t index) -> absl::StatusOr<std::string_view> {
+    ASSIGN_OR_RETURN(const Elf64_Shdr section, section_at(index));
+    RETURN_IF_ERROR(reader.Claim(section.sh_offset, section.sh_size));
+    return elf.substr(section.sh_offset, section.sh_size);
+  };
+  ASSIGN_OR_RETURN(const std::string_view text, contents_of(table.sh_link));
+  const std::string_view section_names = contents_of(header.e_shstrndx).value_or("");
 
   for (uint64_t at = 0, named = 0; at < table.sh_size; at += sizeof(Elf64_Sym)) {
     ASSIGN_OR_RETURN(const auto symbol, reader.Read<Elf64_Sym>(table.sh_offset + at));
@@ -33,7 +50,7 @@ absl::Status AddElfSymbols(std::string_view elf, Symbols& symbols) {
     const bool is_import = symbol.st_shndx == SHN_UNDEF;
     const bool is_variable = (type == STT_OBJECT || type == kCudaObject) && symbol.st_size != 0;
     if (!is_import && !is_variable) continue;
-    std::string_view name = text.substr(std::min<size_t>(symbol.st_name, text.size()));
+    std::string_view name = From(text, symbol.st_name);
     name = name.substr(0, name.find('\0'));
     // Names may overlap, so a damaged table could name far more bytes than the file holds.
     if ((named += name.size()) > elf.size())
@@ -43,8 +60,9 @@ absl::Status AddElfSymbols(std::string_view elf, Symbols& symbols) {
       continue;
     }
     const absl::StatusOr<Elf64_Shdr> section = section_at(symbol.st_shndx);
-    const bool is_constant =
-        symbol.st_shndx < SHN_LORESERVE && section.ok() && (section->sh_flags & SHF_WRITE) == 0;
+    const bool has_section = symbol.st_shndx < SHN_LORESERVE && section.ok();
+    if (has_section && IsOnChip(From(section_names, section->sh_name))) continue;
+    const bool is_constant = has_section && (section->sh_flags & SHF_WRITE) == 0;
     symbols.variables.emplace(name, Symbols::Variable{is_constant});
   }
   return absl::OkStatus();

@@ -64,6 +64,10 @@ def test_a_global_too_large_to_keep_fails_its_next_use(run, mode, module_path):
     assert errors.count('could not be saved: the global "vast"') == 1
 
 
+def test_a_launch_with_no_result_hides_no_lost_state(run, module_path):
+    run("UncheckedUseOfLostState", "itself", "fault", module_path("tests/limits_global"))
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_the_last_error_hides_no_loss_and_symbol_copies_need_no_warning(run, mode):
     assert GLOBALS_LINE not in run("Runtime", mode, "fault")

@@ -15,6 +15,8 @@ static __device__ unsigned calls;
 
 extern "C" __global__ void count_calls(unsigned* out) {
   static unsigned local = 10;
-  out[0] = ++calls;
+  volatile __shared__ unsigned step;
+  step = 1;
+  out[0] = calls += step;
   out[1] = ++local;
 }

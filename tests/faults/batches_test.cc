@@ -91,12 +91,13 @@ TEST_P(RecoveredSequences, WorkAgainUnlessTheyHoldTheAddressOfAGlobal) {
     client.KillWorker();
     EXPECT_ERROR(stream.Replay(lasting), Code::kAborted);
     client.Recover();
-    EXPECT_EQ(client.Download(factor), Words{2}) << "what a replay has filled is written back";
+    EXPECT_EQ(client.Download(factor), Words{2});
     for (const Sequence* moved : {&by_span, &by_number}) {
       EXPECT_ERROR(stream.Replay(*moved), Code::kFailedPrecondition, "global", "record it again");
     }
     for (int i = 0; i < 5; ++i) ASSERT_OK(stream.Replay(lasting));
-    EXPECT_EQ(client.Download(copy), (Words{32, 64, 96, 128}));
+    const uint32_t by = 1U << 5 * round;
+    EXPECT_EQ(client.Download(copy), (Words{4 * by, 6 * by, 6 * by, 8 * by}));
     EXPECT_EQ(client.Download(counter), Words{10 + 50 * round});
   }
 }

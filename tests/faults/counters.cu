@@ -20,6 +20,8 @@ extern "C" __global__ void count() {
 
 extern "C" __global__ void aim_at(unsigned* buffer) { to_buffer = buffer; }
 
+extern "C" __global__ void aim_at_own(unsigned index) { to_buffer = &own[index]; }
+
 extern "C" __global__ void report(unsigned* out) {
   out[0] = counter;
   out[1] = hidden;

@@ -80,7 +80,7 @@ class Workload {
     multiply_ = Try(module_.GetKernel("multiply_table", kPatience));
     table_ = Try(module_.GetGlobal("table", kPatience));
     const Stream stream = Try(session_.CreateStream());
-    Try(stream.Write(table_, Words{7}, kPatience));
+    Try(stream.Write(table_.Slice(12), Words{7}, kPatience));
     Try(stream.Synchronize(kPatience));
   }
 
@@ -106,9 +106,10 @@ class Workload {
       return;
     }
     Words table(4);
+    Try(stream.Write(table_, Words{1, 2}, kPatience));
     Try(stream.Launch(multiply_, {.block = 2}));
     Try(stream.Read(table_, table, kPatience));
-    EXPECT_EQ(table, (Words{70, 20, 3, 4}));
+    EXPECT_EQ(table, (Words{10, 20, 3, 7}));
   }
 
  private:

@@ -117,6 +117,18 @@ TEST_P(SavedGlobals, KeepAPointerThatAKernelHasSetAndRenewOneThatItHasNot) {
   }
 }
 
+TEST_P(SavedGlobals, MoveAPointerThatAKernelHasAimedAtAnotherGlobal) {
+  const Client client = NewClient();
+  const Counters counters(client);
+  ASSERT_OK(client.stream().Launch(counters.kernel("aim_at_own"), {}, 2U));
+  for (int round = 0; round < 3; ++round) {
+    counters.Count(client.stream());
+    ASSERT_OK(client.stream().Synchronize(kPatience));
+    Lose(client);
+  }
+  EXPECT_EQ(client.Download(Must(counters.module().GetGlobal("own"))), (Words{0, 0, 3, 0}));
+}
+
 TEST_P(SavedGlobals, KeepWhatAnotherModulesKernelWroteThroughAPointer) {
   const Client client = NewClient();
   const Counters counters(client);

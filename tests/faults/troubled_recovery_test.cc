@@ -23,6 +23,7 @@ constexpr char kLoad[] = "cuModuleLoadDataEx";
 constexpr char kWriteBack[] = "cuMemcpyHtoDAsync";
 
 // A session with a buffer and a global to lose. Its first two modules are basic.cu and survivor.cu.
+// The worker loads its own kernels next, to save that global.
 class TroubledRecoveries : public TransportTest {
  protected:
   void SetUp() override {
@@ -41,6 +42,7 @@ class TroubledRecoveries : public TransportTest {
   const Wrapper& wrapper() const { return wrapper_; }
   TestServer& server() { return *server_; }
   const Client& client() const { return *client_; }
+  const Module& module() const { return module_; }
   const Session& session() const { return client_->session(); }
   std::string poison() const { return wrapper_.folder() + "/poison"; }
 
@@ -237,7 +239,7 @@ TEST_P(TroubledRecoveries, ThatRunOutOfMemoryDropNothingAndCanBeRepeated) {
 TEST_P(TroubledRecoveries, ThatRunOutOfMemorySucceedOnceSomethingIsReleased) {
   Module third = Load("faulty");
   client().KillWorker();
-  wrapper().SetRules({Fail(kLoad, CUDA_ERROR_OUT_OF_MEMORY, {.first = 3})});
+  wrapper().SetRules({Fail(kLoad, CUDA_ERROR_OUT_OF_MEMORY, {.first = 4})});
   EXPECT_ERROR(session().Recover(kPatience), Code::kResourceExhausted);
   third = {};
   EXPECT_THAT(client().Recover().dropped_modules, IsEmpty());
@@ -286,13 +288,13 @@ TEST_P(TroubledRecoveries, DropAModuleThatNowCrashesTheDriverAndKeepTheOthers) {
 TEST_P(TroubledRecoveries, DropAModuleOnlyIfTheDriverRefusesItTwice) {
   const Module refused = Load("faulty");
   client().KillWorker();
-  wrapper().SetRules({Fail(kLoad, CUDA_ERROR_INVALID_IMAGE, {3, 3}), Once()});
+  wrapper().SetRules({Fail(kLoad, CUDA_ERROR_INVALID_IMAGE, {4, 4}), Once()});
   EXPECT_THAT(client().Recover().dropped_modules, IsEmpty());
   EXPECT_EQ(wrapper().strikes().size(), 1U);
   EXPECT_OK(refused.GetKernel("wild"));
 
   client().KillWorker();
-  wrapper().SetRules({Fail(kLoad, CUDA_ERROR_INVALID_IMAGE, {3, 3})});
+  wrapper().SetRules({Fail(kLoad, CUDA_ERROR_INVALID_IMAGE, {4, 4})});
   EXPECT_THAT(client().Recover().dropped_modules,
               testing::ElementsAre(testing::FieldsAre(refused.id(), "faulty",
                                                       HasSubstr("CUDA_ERROR_INVALID_IMAGE"))));
@@ -301,13 +303,22 @@ TEST_P(TroubledRecoveries, DropAModuleOnlyIfTheDriverRefusesItTwice) {
   ExpectWhole();
 }
 
-TEST_P(TroubledRecoveries, WhoseWriteToAGlobalIsRefusedFailAndCanBeRepeated) {
-  client().KillWorker();
-  wrapper().SetRules({Fail(kWriteBack, CUDA_ERROR_UNKNOWN), Once()});
-  EXPECT_EQ(CudaError(session().Recover(kPatience).status()), CUDA_ERROR_UNKNOWN);
-  ExpectLost();
-  client().Recover();
-  ExpectWhole();
+// The worker makes the first writes, and the library repeats the dropped one.
+TEST_P(TroubledRecoveries, KeepGlobalsWhicheverWriteIsRefused) {
+  const Span factor = Must(module().GetGlobal("factor"));
+  for (uint32_t write = 1; write <= 6; ++write) {
+    Must(client().stream().Pause());
+    ASSERT_OK(client().stream().Fill(factor, write));
+    client().KillWorker();
+    wrapper().SetRules({Fail(kWriteBack, CUDA_ERROR_UNKNOWN, {write, write}), Once()});
+    const absl::Status first = session().Recover(kPatience).status();
+    EXPECT_EQ(CudaError(first), write == 6 ? CUDA_ERROR_UNKNOWN : 0) << write;
+    EXPECT_THAT(client().Recover().dropped_modules, IsEmpty());
+    EXPECT_EQ(wrapper().strikes().size(), 1U);
+    EXPECT_EQ(client().Download(factor), Words{write});
+    wrapper().SetRules({});
+    ExpectWhole();
+  }
 }
 
 TEST_P(TroubledRecoveries, CountSkippedWorkAsDroppedAndClearTheStreamsError) {

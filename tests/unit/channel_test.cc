@@ -119,7 +119,7 @@ TEST_F(Channel, RefusesRecordsThatLeaveTheRingOrNameNoStream) {
   EXPECT_ERROR(take({UINT32_MAX, 0, kCommand}, Ring::kCapacity), Code::kDataLoss);
   EXPECT_ERROR(take({0, kMaxStreams, kCommand}, 8), Code::kDataLoss);
   EXPECT_ERROR(take({0, 0, 0}, 8), Code::kDataLoss);
-  EXPECT_ERROR(take({0, 0, 4}, 8), Code::kDataLoss);
+  EXPECT_ERROR(take({0, 0, 8}, 8), Code::kDataLoss);
   EXPECT_OK(take({8, kMaxStreams - 1, kCommand}, 16));
 }
 

@@ -20,8 +20,8 @@ absl::StatusOr<Survey> SurveyOf(const std::string& bytes) {
 std::string Data(const char* name) { return test::ReadFile(test::DataPath(name)); }
 
 TEST(Survey, FindsTheSameVariablesInEveryFormat) {
-  for (const char* name : {"formats.ptx", "formats.sm_90.cubin", "formats.fatbin",
-                           "formats.compressed.fatbin", "formats.lz4.fatbin"}) {
+  for (const char* name : {"formats.ptx", "formats.sm_90.cubin", "formats.debug.cubin",
+                           "formats.fatbin", "formats.compressed.fatbin", "formats.lz4.fatbin"}) {
     const Survey survey = test::Must(SurveyOf(Data(name)));
     EXPECT_THAT(survey.variables, ElementsAre(Key("_ZZ11count_callsE5local"), Key("calls")))
         << name;

@@ -31,11 +31,12 @@ void GlobalWriteLog::ForgetDone(const Transport& transport) {
   bytes_to_trim_at_ = 2 * bytes_;
 }
 
-absl::Status GlobalWriteLog::Replay(const SessionStub& stub, Transport& transport, uint32_t stream,
-                                    Time deadline) {
-  // Kernels may have changed what a finished write put there.
+void GlobalWriteLog::ForgetDoneBeforeLoss(const SessionStub& stub) {
   std::erase_if(unfinished_,
                 [&](const Write& write) { return stub.DoneBeforeLoss(write.epoch, write.mark); });
+}
+
+absl::Status GlobalWriteLog::Replay(Transport& transport, uint32_t stream, Time deadline) const {
   SparseBytes dropped;
   for (const Write& write : unfinished_) dropped.Put(write.rows, write.contents);
   return (is_saved_ ? dropped : all_).Replay(transport, stream, global_, deadline);

@@ -34,9 +34,10 @@ class GlobalWriteLog {
   // Whether the log of an unsaved global may have the wrong order, as two streams wrote at once.
   bool is_ambiguous() const { return is_ambiguous_; }
 
+  // Call it at each loss. Kernels may have changed what a finished write put there.
+  void ForgetDoneBeforeLoss(const SessionStub& stub);
   // Queues the writes that a new worker lacks. It can be repeated until Restart is called.
-  absl::Status Replay(const SessionStub& stub, Transport& transport, uint32_t stream,
-                      Time deadline);
+  absl::Status Replay(Transport& transport, uint32_t stream, Time deadline) const;
   // Call it when those writes are done.
   void Restart();
 

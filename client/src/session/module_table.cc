@@ -108,6 +108,11 @@ absl::Status ModuleTable::NoteWrite(Transport& transport, uint32_t stream,
   return absl::OkStatus();
 }
 
+void ModuleTable::ForgetWritesDoneBeforeLoss() {
+  const MutexLock lock(mutex_);
+  for (auto& [id, global] : globals_) global.log.ForgetDoneBeforeLoss(stub_);
+}
+
 absl::StatusOr<Recovery> ModuleTable::Restore(const v1::RecoverResponse& response,
                                               Transport& transport, Time deadline) {
   constexpr uint32_t kStream = 0;  // Nothing else is in the epoch yet.
@@ -121,7 +126,7 @@ absl::StatusOr<Recovery> ModuleTable::Restore(const v1::RecoverResponse& respons
     const auto found = globals_.find(moved.id());
     if (found == globals_.end()) continue;
     found->second.address = moved.address();
-    RETURN_IF_ERROR(found->second.log.Replay(stub_, transport, kStream, deadline));
+    RETURN_IF_ERROR(found->second.log.Replay(transport, kStream, deadline));
   }
   RETURN_IF_ERROR(transport.Wait({kStream, transport.Last(kStream)}, deadline));
   for (auto& [id, global] : globals_) global.log.Restart();

@@ -73,6 +73,9 @@ class ModuleTable {
   // Call this for each write, fill and copy that the stream has queued.
   absl::Status NoteWrite(Transport& transport, uint32_t stream, const GlobalWrite& write);
 
+  // Call it before the stub learns of a later loss, which makes it forget this one.
+  void ForgetWritesDoneBeforeLoss();
+
   // Takes the globals' new addresses from `response`, writes their contents back, and waits for
   // those writes. It can be called again after a failure.
   absl::StatusOr<Recovery> Restore(const v1::RecoverResponse& response, Transport& transport,

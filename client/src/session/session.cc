@@ -142,6 +142,7 @@ absl::Status Session::TryRecover(Time deadline) {
     if (stub_->CheckNotLost(present->epoch()).ok()) return absl::OkStatus();
 
     NoteDroppedWork(*present);
+    modules_.ForgetWritesDoneBeforeLoss();
     absl::Status status =
         session.has_loss() ? rules::LossStatus(session.loss()) : EnterEpoch(response, deadline);
     if (!absl::IsAborted(status) || tried == kMostEpochsTried) return status;

@@ -30,16 +30,6 @@ absl::Status UnloadFrom(Member& member, uint64_t id_in_worker,
   return member.Call(request, {}, std::make_shared<std::any>(until_released)).status();
 }
 
-absl::Status SendSlots(Member& member, uint64_t id_in_worker, const wire::Slots& slots,
-                       bool is_new) {
-  wire::WorkerRequest request;
-  wire::WorkerRequest::SaveGlobals& save = *request.mutable_save_globals();
-  save.set_module(id_in_worker);
-  *save.mutable_slots() = slots;
-  save.set_is_new(is_new);
-  return member.Call(request).status();
-}
-
 absl::Status NoSuchModule(uint64_t id) {
   return absl::NotFoundError(absl::StrFormat("this session has no module %d", id));
 }
@@ -80,29 +70,44 @@ void Modules::Drop(Module& module, const absl::Status& why) {
 }
 
 // A module that finds no room for its globals still loads. Its client learns what a loss will cost.
-absl::Status Modules::SaveGlobals(Member& member, Module& module, uint64_t slots_needed) {
-  if (slots_needed == 0) return absl::OkStatus();
-  absl::StatusOr<std::shared_ptr<const wire::Slots>> slots = stores_.Take(member, slots_needed);
+absl::Status Modules::SaveGlobals(Member& member, Module& module, const wire::WorkerReply& loaded) {
+  if (loaded.slots_needed() == 0) return absl::OkStatus();
+  absl::StatusOr<std::shared_ptr<const wire::Slots>> slots =
+      stores_.Take(member, loaded.slots_needed());
   if (absl::IsResourceExhausted(slots.status())) {
     module.response.set_unsaved(
         absl::StrCat("its globals, for which there was no room (", slots.status().message(), ")"));
     return absl::OkStatus();
   }
   ASSIGN_OR_RETURN(module.slots, std::move(slots));
-  return SendSlots(member, module.upload.load_.module(), *module.slots, /*is_new=*/true);
+  return SendSlots(member, module, loaded);
 }
 
-absl::Status Modules::RestoreGlobals(Member& member, const Module& module, uint64_t slots_needed) {
+absl::Status Modules::SendSlots(Member& member, Module& module, const wire::WorkerReply& loaded) {
+  constexpr size_t kMostWorkers = 8;  // In a row that die at this step, and are still remembered.
   if (module.slots == nullptr) return absl::OkStatus();
-  if (slots_needed != module.slots->count())
+  if (loaded.slots_needed() != module.slots->count())
     return absl::DataLossError("the driver gives it other globals than before");
-  return SendSlots(member, module.upload.load_.module(), *module.slots, /*is_new=*/false);
+  wire::WorkerRequest request;
+  wire::WorkerRequest::SaveGlobals& save = *request.mutable_save_globals();
+  save.set_module(module.upload.load_.module());
+  *save.mutable_slots() = *module.slots;
+  std::vector<uint64_t>& old = module.old_addresses;
+  save.mutable_old_addresses()->Add(old.begin(), old.end());
+
+  // If this worker dies halfway, the slots may have some of its addresses and some older ones.
+  const auto& present = loaded.saved_addresses();
+  if (old.size() < kMostWorkers * present.size())
+    old.insert(old.end(), present.begin(), present.end());
+  RETURN_IF_ERROR(member.Call(request).status());
+  old.assign(present.begin(), present.end());
+  return absl::OkStatus();
 }
 
 absl::Status Modules::Reload(Member& member, Module& module) {
   ASSIGN_OR_RETURN(const Worker::Reply loaded, Worker::Checked(module.upload.SendTo(member)));
   absl::Cleanup unload = [&] { UnloadFrom(member, module.upload.load_.module()).IgnoreError(); };
-  RETURN_IF_ERROR(RestoreGlobals(member, module, loaded.message.slots_needed()));
+  RETURN_IF_ERROR(SendSlots(member, module, loaded.message));
   for (const auto& [id, lookup] : module.lookups) {
     if (std::ranges::count(loaded.message.loaded().kernels(), id, &v1::Kernel::id) > 0) continue;
     ASSIGN_OR_RETURN(const Worker::Reply reply, member.Call(lookup));
@@ -181,7 +186,7 @@ absl::StatusOr<v1::LoadModuleResponse> Modules::Load(const Caller& caller, Membe
                 .response = response,
                 .device_memory = std::make_shared<Charge>(*std::move(device_memory)),
                 .lookups = std::move(lookups)};
-  if (absl::Status saved = SaveGlobals(member, module, reply.message.slots_needed()); !saved.ok()) {
+  if (absl::Status saved = SaveGlobals(member, module, reply.message); !saved.ok()) {
     UnloadFrom(member, module.upload.load_.module(), module.device_memory, module.slots)
         .IgnoreError();
     return saved;

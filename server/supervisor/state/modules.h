@@ -8,6 +8,7 @@
 #include <map>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "outboard/v1/outboard.pb.h"
 #include "proto/base/mutex.h"
@@ -58,6 +59,7 @@ class Modules final : public SessionState {
     v1::LoadModuleResponse response;  // It has an error if a recovery dropped the module.
     std::shared_ptr<Charge> device_memory;
     std::shared_ptr<const wire::Slots> slots;  // Null if none of its globals are saved.
+    std::vector<uint64_t> old_addresses;       // See WorkerRequest.SaveGlobals.
     // The first request that gave each id, and the latest answers about globals.
     std::map<uint32_t, wire::WorkerRequest> lookups;
     std::map<uint32_t, v1::Global> globals;
@@ -66,8 +68,8 @@ class Modules final : public SessionState {
     int workers_failed = 0;  // In a row.
   };
 
-  absl::Status SaveGlobals(Member& member, Module& module, uint64_t slots_needed);
-  absl::Status RestoreGlobals(Member& member, const Module& module, uint64_t slots_needed);
+  absl::Status SaveGlobals(Member& member, Module& module, const wire::WorkerReply& loaded);
+  absl::Status SendSlots(Member& member, Module& module, const wire::WorkerReply& loaded);
   absl::Status Reload(Member& member, Module& module);
   void Drop(Module& module, const absl::Status& why);
   // A client may use a module's id again at once, so the worker has ids of its own.

@@ -1,17 +1,38 @@
 #include "server/worker/modules/saved_globals.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 namespace outboard::worker {
+namespace {
 
-// The copy is done when this returns, as the memory is not pinned.
-template <typename T>
-absl::Status SavedGlobals::Download(std::span<T> to, uint64_t from) {
-  return OUTBOARD_CU(context_, cuMemcpyAsync(reinterpret_cast<CUdeviceptr>(to.data()), from,
-                                             to.size_bytes(), context_.zeroing_queue()));
+// A kernel may have stored the address of one of its module's variables in another. Each worker has
+// its variables at a random place, so other data is most unlikely to look like such an address.
+void Relocate(std::span<const Variable> variables, std::span<const uint64_t> old_addresses,
+              std::span<uint64_t> values) {
+  std::map<uint64_t, const Variable*, std::greater<>> by_old_address;
+  for (size_t i = 0; i < old_addresses.size(); ++i)
+    by_old_address[old_addresses[i]] = &variables[i % variables.size()];
+  for (uint64_t& value : values) {
+    const auto below = by_old_address.lower_bound(value);
+    if (below == by_old_address.end()) continue;
+    const uint64_t offset = value - below->first;  // A pointer may be just past the end.
+    if (offset <= below->second->size) value = below->second->address + offset;
+  }
 }
 
+}  // namespace
+
+template <typename T>
+absl::Status SavedGlobals::Download(std::span<T> to, uint64_t from) {
+  RETURN_IF_ERROR(
+      OUTBOARD_CU(context_, cuMemcpyAsync(reinterpret_cast<CUdeviceptr>(to.data()), from,
+                                          to.size_bytes(), context_.zeroing_queue())));
+  return Finish();
+}
+
+// The driver has taken the bytes when this returns, as the memory is not pinned.
 template <typename T>
 absl::Status SavedGlobals::Upload(uint64_t to, std::span<T> from) {
   return OUTBOARD_CU(
@@ -33,7 +54,8 @@ void SavedGlobals::Add(uint64_t module, std::vector<Variable> variables) {
 }
 
 absl::StatusOr<Slots> SavedGlobals::Attach(uint64_t id, const rules::GlobalsStore& store,
-                                           uint64_t first, bool is_new) {
+                                           uint64_t first,
+                                           std::span<const uint64_t> old_addresses) {
   Module& module = modules_.at(id);
   std::vector<uint64_t> sources;
   for (const Variable& variable : module.variables) {
@@ -52,9 +74,10 @@ absl::StatusOr<Slots> SavedGlobals::Attach(uint64_t id, const rules::GlobalsStor
 
   std::vector<uint64_t> values(sources.size());
   std::vector<uint8_t> changed(sources.size());
-  if (!is_new) {
+  if (!old_addresses.empty()) {
     RETURN_IF_ERROR(Download(std::span(values), store.value(first)));
     RETURN_IF_ERROR(Download(std::span(changed), store.changed(first)));
+    Relocate(module.variables, old_addresses, values);
   }
   RETURN_IF_ERROR(Restore(module, values, changed));
   RETURN_IF_ERROR(Upload(store.value(first), std::span(values)));

@@ -48,9 +48,10 @@ class SavedGlobals {
 
   // Notes the variables of a module that has just been loaded, in the order of their slots.
   void Add(uint64_t module, std::vector<Variable> variables);
-  // Gives the module its slots. Unless they are new, it puts back what they have saved.
+  // Gives the module its slots. If there are old addresses, it puts back what the slots have
+  // saved. See WorkerRequest.SaveGlobals.
   absl::StatusOr<Slots> Attach(uint64_t module, const rules::GlobalsStore& store, uint64_t first,
-                               bool is_new);
+                               std::span<const uint64_t> old_addresses);
   // Call it before the module is unloaded. Later saves leave its variables alone.
   void Remove(uint64_t module);
 

@@ -39,6 +39,7 @@ bool IsToolkitConstant(std::string_view name) {
   constexpr std::string_view kNamespaces[] = {"4cuda3std", "6thrust", "4cute1_", "4cute7product"};
   const auto starts = [name](std::string_view prefix) { return name.starts_with(prefix); };
   if (std::ranges::any_of(kPrefixes, starts)) return true;
+  if (name.find("_li$") != std::string_view::npos) return true;  // A function's literals.
   const size_t wrapper = name.find("_INTERNAL_");
   size_t length = 0;
   if (!name.starts_with("_ZN") || wrapper == std::string_view::npos ||

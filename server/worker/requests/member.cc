@@ -241,8 +241,10 @@ absl::Status Member::PrepareToSave(Call& call) {
   call.reply.mutable_loaded()->set_unsaved(state.unsaved);
   if (state.saved.empty()) return absl::OkStatus();
   RETURN_IF_ERROR(resources_.progress_kernels.Get().status());  // The load has stalled anyway.
-  for (const Variable& variable : state.saved)
+  for (const Variable& variable : state.saved) {
     call.reply.set_slots_needed(call.reply.slots_needed() + variable.words());
+    call.reply.add_saved_addresses(variable.address);
+  }
   memory_thread_.Post(kSavingGlobals, [this, module, variables = std::move(state.saved)] {
     saved_globals_.Add(module, variables);
   });
@@ -251,10 +253,11 @@ absl::Status Member::PrepareToSave(Call& call) {
 
 absl::Status Member::SaveGlobals(Call& call) {
   const Request::SaveGlobals& request = call.request.save_globals();
+  const std::span old_addresses(request.old_addresses().data(), request.old_addresses().size());
   const rules::GlobalsStore store{request.slots().store_address(), request.slots().store_size()};
   ASSIGN_OR_RETURN(
       const Slots slots,
-      saved_globals_.Attach(request.module(), store, request.slots().first(), request.is_new()));
+      saved_globals_.Attach(request.module(), store, request.slots().first(), old_addresses));
   ASSIGN_OR_RETURN(ProgressKernels::Loaded* const kernels, resources_.progress_kernels.Get());
   executor_->Post([this, module = request.module(), slots, kernels] {
     executor_->saves().Add(module, slots, *kernels);

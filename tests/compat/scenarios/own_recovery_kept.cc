@@ -118,10 +118,7 @@ SCENARIO(OwnRecoveredVastGlobal) {
   INSIST(Download(trap.scratch, 1), Words{1});
 
   INSIST(Launch(touch, {}, nullptr, 0U), CUDA_ERROR_UNKNOWN);
-  if (!RecoversItself()) {
-    INSIST(cuCtxSynchronize(), CUDA_ERROR_UNKNOWN);
-    MUST(AskForRecovery());
-  }
+  INSIST(Download(trap.scratch, 1), Words{1});
   CUdeviceptr vast = 0;
   MUST(Launch(touch, {}, nullptr, 1U));
   MUST(cuModuleGetGlobal(&vast, nullptr, module, "vast"));

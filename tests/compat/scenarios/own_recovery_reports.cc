@@ -25,6 +25,27 @@ void LaunchUnchecked(uint32_t* word) {
   Run(g_on_host.mix, {}, stream, word, 1);
 }
 
+// The third argument is limits_global.cu's module. Any kernel may have the address of its global.
+SCENARIO(OwnRecoveredUncheckedUseOfLostState) {
+  RegisterModule();
+  Trap trap;
+  CUmodule module = nullptr;
+  CUdeviceptr vast = 0;
+  MUST(cuModuleLoad(&module, Arguments().at(2).c_str()));
+  MUST(cuModuleGetGlobal(&vast, nullptr, module, "vast"));
+  uint32_t* word = ToDevice({1});
+  for (const bool asks : {false, true}) {
+    MUST(trap.Count());
+    trap.Lose();
+    LaunchUnchecked(word);
+    LaunchUnchecked(word);
+    if (!asks) INSIST(cudaDeviceSynchronize(), cudaErrorUnknown);
+    INSIST(cudaGetLastError(), cudaErrorUnknown);
+    MUST(cudaDeviceSynchronize());
+    INSIST(ToHost(word), Words{1});
+  }
+}
+
 SCENARIO(OwnRecoveredRuntime) {
   RegisterModule();
   Trap trap;

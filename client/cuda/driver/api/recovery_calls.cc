@@ -38,7 +38,9 @@ int outboard_cuda_recover() {
 void outboard_drop_in_note_unseen_result(CUresult result) {
   using namespace outboard::cuda;  // NOLINT(google-build-using-namespace)
   Caller* const caller = Caller::Current();
-  if (caller == nullptr || caller->met.session == nullptr || caller->met.result != result) return;
+  if (caller == nullptr) return;
+  caller->must_hear_of_lost_state |= caller->has_met_lost_state;
+  if (caller->met.session == nullptr || caller->met.result != result) return;
   const MetLoss loss = caller->met;
   SetHeardIfOpen(*caller, loss, false);
   caller->unseen = loss;
@@ -48,6 +50,7 @@ bool outboard_drop_in_show_last_error(CUresult error) {
   using namespace outboard::cuda;  // NOLINT(google-build-using-namespace)
   Caller* const caller = Caller::Current();
   if (caller == nullptr) return true;
+  if (error == CUDA_ERROR_UNKNOWN) caller->must_hear_of_lost_state = false;
   if (caller->unseen.session != nullptr && caller->unseen.result == error)
     SetHeardIfOpen(*caller, std::exchange(caller->unseen, {}), true);
   return caller->recovered_from != error;

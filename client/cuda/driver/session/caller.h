@@ -53,7 +53,7 @@ class Caller {
   void BeginCall(CallKind kind) {
     kind_ = kind;
     met.session = nullptr;
-    has_queued = false;
+    has_queued = has_met_lost_state = false;
     if (kind == CallKind::kReports && role_ == Role::kUnknown) [[unlikely]]
       LearnRole();
   }
@@ -76,6 +76,15 @@ class Caller {
   // must be waiting for the work.
   bool HasPolledLongEnough(uint64_t loss);
 
+  // Notes that the present call fails because a module has lost state. The context stays sound.
+  void MeetLostState() {
+    has_met_lost_state = true;
+    must_hear_of_lost_state = kind_ != CallKind::kReports;
+  }
+
+  bool has_met_lost_state = false;  // In the present or latest call.
+  // The program may not have seen that failure, so its next launch, copy or wait fails too.
+  bool must_hear_of_lost_state = false;
   MetLoss met;  // By the present or latest call. The session is valid only during that call.
   // Whether a worker may have run a part of the present call, so that repeating the call could run
   // that part twice. It is only set in a context that recovers by itself.

@@ -22,8 +22,11 @@ bool ContextSession::IsLost() const {
 }
 
 CUresult ContextSession::CheckFailure(const absl::Status& status, bool sticky) {
-  // State that a loss has taken is reported as a loss is, which a program cannot overlook.
-  sticky |= absl::IsDataLoss(status) && CudaError(status) == 0;
+  if (absl::IsDataLoss(status) && CudaError(status) == 0) {
+    Say(std::string(status.message()));
+    if (Caller* const caller = Caller::Current()) caller->MeetLostState();
+    return CUDA_ERROR_UNKNOWN;
+  }
   if (!sticky && !IsLoss(status) && !absl::IsUnavailable(status)) return ToResult(status);
   const Loss loss = client_.loss();
   // A loss that the context has recovered from is not the cause of this failure.
@@ -107,6 +110,10 @@ CUresult ContextSession::Meet() {
 CUresult ContextSession::ErrorForCaller() {
   Caller* const caller = Caller::Current();
   if (caller == nullptr) return error_;
+  if (caller->kind() == CallKind::kReports && caller->must_hear_of_lost_state) {
+    caller->MeetLostState();
+    return CUDA_ERROR_UNKNOWN;
+  }
   Caller::KnownLoss* known = nullptr;
   if (const uint64_t loss = any_loss_id_; error_ == CUDA_SUCCESS) {
     known = caller->FindKnown(loss);
