@@ -40,6 +40,8 @@ SCENARIO(OwnLostKeptBlock) {
   AwaitTheTest();
   CUcontext other = nullptr;
   MUST(cuCtxCreate(&other, nullptr, 0, 0));
+  CUmodule module = nullptr;  // Its saved globals take the addresses that the lost one's had.
+  MUST(cuModuleLoad(&module, ModulePath().c_str()));
   MUST(cuMemAlloc(&address, kFreedBlock));
   SHOW(address == kept);
   MUST(cuCtxSetCurrent(lost.context));
