@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from generator import output
-from generator.functions import Library, derive, id_of
+from generator.functions import Library, derive
 from generator.headers import Header, exported_names
 from tables import cublas, cublas_lt, cudnn
 
@@ -24,7 +24,7 @@ MARKER = "<!-- proto/libraries/generate_tables.py writes the rest of this page. 
 
 def derive_all(compiler: str, folders: Sequence[Path]) -> list[Library]:
     libraries = [derive(table, Header(compiler, table.header, folders)) for table in TABLES]
-    ids = [0] + [id_of(function.name) for library in libraries for function in library.forwarded]
+    ids = [0] + [function.id for library in libraries for function in library.forwarded]
     if len(set(ids)) != len(ids):
         raise SystemExit("two functions have the same id")
     return libraries

@@ -28,10 +28,15 @@ void cudnnGetLastErrorString(char* message, size_t size) {
 
 // This call seeds the states on the device, which must happen once. Restoring a descriptor sets the
 // same values and leaves the states alone, so that is the step that goes into the recipe.
+// Restoring needs states. Without them this call queues nothing, and is itself the step.
 cudnnStatus_t cudnnSetDropoutDescriptor(cudnnDropoutDescriptor_t descriptor, cudnnHandle_t handle,
                                         float dropout, void* states, size_t size,
                                         unsigned long long seed) {
   constexpr const char* kRestore = "cudnnRestoreDropoutDescriptor";
+  constexpr const char* kWithoutStates = "cudnnSetDropoutDescriptor without states";
+  if (states == nullptr)
+    return Forward<cudnnStatus_t>(kCudnn, kWithoutStates, descriptor, handle, dropout, states, size,
+                                  seed);
   const auto seeded =
       Forward<cudnnStatus_t>(kCudnn, __func__, descriptor, handle, dropout, states, size, seed);
   if (seeded != CUDNN_STATUS_SUCCESS) return seeded;

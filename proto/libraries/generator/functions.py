@@ -30,6 +30,10 @@ class Function:
     def name(self) -> str:
         return self.declaration.name
 
+    @property
+    def id(self) -> int:
+        return id_of(self.name + self.row.variant)
+
 
 @dataclass(frozen=True)
 class Library:
@@ -108,9 +112,11 @@ def derive(table: Table, header: Header) -> Library:
     forwarded, local = [], {}
     for name, declaration in header.declarations(table.prefix).items():
         short = name.removeprefix(table.prefix)
-        row = next((row for row in rows if re.fullmatch(row.names, short)), None)
+        fitting = [row for row in rows if re.fullmatch(row.names, short)]
+        forwarded += [describe(table, row, declaration) for row in fitting if row.variant]
+        row = next((row for row in fitting if not row.variant), None)
         if row is not None and row.role is Role.LOCAL:
             local[name] = row
         elif row is not None:
             forwarded.append(describe(table, row, declaration))
-    return Library(table, header, sorted(forwarded, key=lambda f: id_of(f.name)), local)
+    return Library(table, header, sorted(forwarded, key=lambda f: f.id), local)

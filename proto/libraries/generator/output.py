@@ -42,7 +42,7 @@ def table_source(library: Library, number: int) -> str:
         key = [each.name for each in declaration.parameters].index(row.key) if row.key else 0
         types = ", ".join(each.type for each in declaration.parameters)
         fields = [
-            f'&{table.constant}, "{function.name}", {id_of(function.name)}U',
+            f'&{table.constant}, "{function.name}", {function.id}U',
             f"Role::{row.role.value}, {parameters}, Invoker<{declaration.result}({types})>::Invoke",
             f"{row.slow}, {declaration.result != table.status_type}".lower(),
             f"{key}, {row.default_value}",

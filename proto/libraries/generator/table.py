@@ -31,6 +31,8 @@ class Row:
     slow: bool = False
     default_value: str = "0"
     wrapped: bool = False  # The client library defines the export, and forwards from there.
+    # For a second row of a function that can have two roles. Its id is that of the name and this.
+    variant: str = ""
     note: str = ""  # How it differs from NVIDIA's, for the manual.
 
 

@@ -113,6 +113,13 @@ def recurrent_rows() -> list[Row]:
         Row("DropoutGet(States|ReserveSpace)Size", Role.ANSWER),
         # It queues the kernel that seeds the states. The client then restores its descriptor.
         Row("SetDropoutDescriptor", Role.COMPUTE, {"dropoutDesc": FILLED}, slow=True, wrapped=True),
+        Row(
+            "SetDropoutDescriptor",
+            Role.MODIFY,
+            {"states": ADDRESS},
+            wrapped=True,
+            variant=" without states",
+        ),
         Row("RestoreDropoutDescriptor", Role.MODIFY, {"states": ADDRESS}),
         Row("GetDropoutDescriptor", Role.ANSWER, {"states": ADDRESS_OUT}),
         Row("Dropout(Forward|Backward)", Role.COMPUTE),

@@ -225,6 +225,11 @@ Call* BeginCall(const char* function, Role role) { return new Call{function, rol
 
 int EndCall(Call* call) {
   const std::unique_ptr<Call> owned(call);
+  // As in NVIDIA's cuDNN, null states need no seeding, and cannot be restored.
+  const bool lacks_states =
+      call->arguments.find("states=" + AddressText(nullptr)) != std::string::npos;
+  if (lacks_states && call->role == kSeed) call->role = kSet;
+  call->is_refused |= lacks_states && call->function == "cudnnRestoreDropoutDescriptor";
   Record(*call);
   if (call->is_refused && call->function.starts_with("cudnn")) return CUDNN_STATUS_BAD_PARAM;
   if (call->is_refused) return CUBLAS_STATUS_INVALID_VALUE;
