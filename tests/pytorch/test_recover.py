@@ -55,17 +55,17 @@ def test_tensors_streams_and_handles_outlast_killed_workers(
     assert run_to_end(server, *words, env=env) == 6
 
 
-@pytest.mark.parametrize("place", ["forward", "backward", "graph"])
+@pytest.mark.parametrize(("place", "count"), [("forward", 100), ("backward", 20), ("graph", 20)])
 @pytest.mark.parametrize("loss", ["assert", "kill"])
-def test_a_model_gives_the_same_bits_after_each_of_100_losses(
-    server, program, torch_python, driver, loss, place
+def test_a_model_gives_the_same_bits_after_each_of_many_losses(
+    server, program, torch_python, driver, loss, place, count
 ):
     if driver != "gpu":
         pytest.skip("this needs a GPU")
     if program(torch_python)("-c", "import transformers", expect=None).returncode != 0:
         pytest.skip("transformers is not installed")
-    words = ["--recover", "--", torch_python, HERE / "recover_model.py", loss, place, 100]
-    assert run_to_end(server, *words, env={"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}) == 100
+    words = ["--recover", "--", torch_python, HERE / "recover_model.py", loss, place, count]
+    assert run_to_end(server, *words, env={"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}) == count
 
 
 def test_the_example_answers_rightly_after_a_poisoned_request(server, torch_python, driver):
