@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "proto/base/text.h"
+#include "server/worker/libraries/huge_pages.h"
 #include "server/worker/libraries/library_parts.h"
 
 namespace outboard::worker {
@@ -24,7 +25,7 @@ absl::StatusOr<void*> OpenLibrary(const libraries::Library& table, const std::st
     return absl::FailedPreconditionError(
         absl::StrFormat("the server cannot load %s: %s%s", table.name, OneLine(why), cure));
   };
-  void* const opened = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* const opened = OpenWithHugePages(file, RTLD_NOW | RTLD_LOCAL);
   if (opened == nullptr) return refuse(dlerror());
   const bool is_ours = dlsym(opened, "outboard_drop_in") != nullptr;
   if (!is_ours && dlsym(opened, table.get_property) != nullptr) return opened;
