@@ -12,8 +12,9 @@ file(GLOB api_sources CONFIGURE_DEPENDS driver/api/*_api.cc runtime/*_api.cc)
 #   context  Contexts, which join the parts so far, and each thread's current one.
 #   code     Modules, functions, libraries and JIT options.
 #   copy     Copies and fills between any kinds of memory.
+#   graph    What each kind of node does, and executable graphs.
 #   api      The functions of cuda.h, and what each of them goes through.
-set(driver_layers base device session stream memory context code copy api)
+set(driver_layers base device session stream memory context code copy graph api)
 
 # Both libraries may include these folders. common/ has what they share.
 set(shared_folders client/cuda/common proto/base proto/image)

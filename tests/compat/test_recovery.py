@@ -58,6 +58,15 @@ def test_globals_keep_their_contents_and_old_addresses_reach_them(run, mode):
     assert run("Globals", mode, "fault").count(GLOBALS_LINE) == 1
 
 
+@pytest.mark.parametrize(("mode", "loss"), [("itself", "fault"), ("asked", "kill")])
+def test_graphs_keep_their_branches_and_find_moved_globals(run, mode, loss):
+    run("Graphs", mode, loss)
+
+
+def test_a_graph_loses_no_node_to_an_idle_loss(run):
+    assert run("GraphMemory", "itself", "kill") == ""
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_a_global_too_large_to_keep_fails_its_next_use(run, mode, module_path):
     errors = run("VastGlobal", mode, "fault", module_path("tests/limits_global"))

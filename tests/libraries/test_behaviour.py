@@ -143,6 +143,10 @@ FAILED = "cublasSgemm_v2 failed with CUBLAS_STATUS_EXECUTION_FAILED"
         ("AtARepeatMayComeAfterTheirStreamsEnd", FAILED),
         ("AtARepeatOutliveABlockingStream", FAILED),
         ("InAGraphReachTheStreamsWait", "cublasSgemm_v2 failed with CUBLAS_STATUS_INVALID_VALUE"),
+        (
+            "InAGraphsBranchReachTheStreamsWait",
+            "cublasSgemm_v2 failed with CUBLAS_STATUS_INVALID_VALUE",
+        ),
     ],
     ids=lambda text: "says_why" if " " in text else text,
 )

@@ -1,9 +1,8 @@
 // Copies and fills. Each becomes a call to the driver's most general copy or fill.
 
-#include <algorithm>
 #include <optional>
 
-#include "client/cuda/runtime/registry.h"
+#include "client/cuda/runtime/copies.h"
 #include "client/cuda/runtime/thread.h"
 #include "cudart_api.inc.h"
 
@@ -27,51 +26,10 @@ auto ForDefaultStream(const char* name) {
   return g_thread.per_thread_default ? reinterpret_cast<decltype(kFunction)>(twin) : kFunction;
 }
 
-// A kernel may hand out a variable's address. The driver cannot read the variables' names in a
-// compressed fatbin, so it knows such an address only once the runtime has looked it up.
-template <typename Call>
-CUresult KnowingVariables(Call call) {
-  const CUresult result = call();
-  return result == CUDA_ERROR_INVALID_VALUE && LookUpVariables() ? call() : result;
-}
-
-struct Side {
-  const void* start;
-  size_t pitch = 0;
-  size_t slice_rows = 0;
-  cudaPos corner = {};
-};
-
 Result Copy(const Side& to, const Side& from, const cudaExtent& extent, const cudaMemcpyKind& kind,
             When when) {
-  // By cudaMemcpyKind: the target's, and the source's.
-  constexpr CUmemorytype kHost = CU_MEMORYTYPE_HOST, kDevice = CU_MEMORYTYPE_DEVICE;
-  constexpr CUmemorytype kTypes[][2] = {{kHost, kHost},
-                                        {kDevice, kHost},
-                                        {kHost, kDevice},
-                                        {kDevice, kDevice},
-                                        {CU_MEMORYTYPE_UNIFIED, CU_MEMORYTYPE_UNIFIED}};
-  if (NumberOf(kind) < 0 || NumberOf(kind) > cudaMemcpyDefault)
-    return cudaErrorInvalidMemcpyDirection;
-  const CUDA_MEMCPY3D copy = {.srcXInBytes = from.corner.x,
-                              .srcY = from.corner.y,
-                              .srcZ = from.corner.z,
-                              .srcMemoryType = kTypes[kind][1],
-                              .srcHost = from.start,
-                              .srcDevice = AddressOf(from.start),
-                              .srcPitch = from.pitch,
-                              .srcHeight = from.slice_rows,
-                              .dstXInBytes = to.corner.x,
-                              .dstY = to.corner.y,
-                              .dstZ = to.corner.z,
-                              .dstMemoryType = kTypes[kind][0],
-                              .dstHost = const_cast<void*>(to.start),
-                              .dstDevice = AddressOf(to.start),
-                              .dstPitch = to.pitch,
-                              .dstHeight = to.slice_rows,
-                              .WidthInBytes = extent.width,
-                              .Height = extent.height,
-                              .Depth = extent.depth};
+  CUDA_MEMCPY3D copy;
+  RETURN_IF_FAILED(ToDriversCopy(to, from, extent, kind, &copy));
   return KnowingVariables([&] {
     return when ? cuMemcpy3DAsync(&copy, *when) : ForDefaultStream<cuMemcpy3D>("cuMemcpy3D")(&copy);
   });
@@ -79,10 +37,7 @@ Result Copy(const Side& to, const Side& from, const cudaExtent& extent, const cu
 
 Result CopyRows(const Side& to, const Side& from, const cudaExtent& extent,
                 const cudaMemcpyKind& kind, When when) {
-  if (const size_t pitch = std::min(to.pitch, from.pitch); pitch < extent.width) {
-    if (extent.height > 1 || extent.depth > 1) return cudaErrorInvalidPitchValue;
-    if (pitch != 0 && extent.height == 1) return cudaErrorInvalidValue;
-  }
+  RETURN_IF_FAILED(CheckPitches(to, from, extent));
   return Copy(to, from, extent, kind, when);
 }
 
@@ -100,11 +55,8 @@ Result CopyPeer(void* to, int to_device, const void* from, int from_device, size
 
 template <typename Description>
 Result CopyBox(const Description* box, When when) {
-  static Unsupported arrays("a copy to or from an array");
-  if (box == nullptr) return cudaErrorInvalidValue;
-  if (box->srcArray != nullptr || box->dstArray != nullptr) return arrays.Refuse();
-  const Side to{box->dstPtr.ptr, box->dstPtr.pitch, box->dstPtr.ysize, box->dstPos};
-  const Side from{box->srcPtr.ptr, box->srcPtr.pitch, box->srcPtr.ysize, box->srcPos};
+  Side to, from;
+  RETURN_IF_FAILED(ReadSides(box, &to, &from));
   if constexpr (requires { box->kind; }) {
     return CopyRows(to, from, box->extent, box->kind, when);
   } else {
@@ -113,18 +65,11 @@ Result CopyBox(const Description* box, When when) {
   }
 }
 
-// `usual` is the direction for host memory.
 Result CopySymbol(const void* symbol, size_t offset, const void* other, size_t size,
                   const cudaMemcpyKind& kind, cudaMemcpyKind usual, When when) {
   if (size == 0) return cudaSuccess;
-  CUdeviceptr address = 0;
-  size_t whole = 0;
-  RETURN_IF_FAILED(FindVariable(symbol, &address, &whole));
-  if (offset > whole || size > whole - offset) return cudaErrorInvalidValue;
-  if (const int given = NumberOf(kind);
-      given != usual && given != cudaMemcpyDeviceToDevice && given != cudaMemcpyDefault)
-    return cudaErrorInvalidMemcpyDirection;
-  const Side variable{reinterpret_cast<void*>(address + offset)};
+  Side variable;
+  RETURN_IF_FAILED(FindPartOfVariable(symbol, offset, size, kind, usual, &variable));
   return usual == cudaMemcpyHostToDevice ? Copy(variable, {other}, {size, 1, 1}, kind, when)
                                          : Copy({other}, variable, {size, 1, 1}, kind, when);
 }

@@ -1,4 +1,4 @@
-// Stream capture, and the graphs that it makes.
+// Stream capture, graphs as a whole, executable graphs, and user objects.
 
 #include "cudart_api.inc.h"
 
@@ -6,6 +6,13 @@ namespace outboard::cuda::runtime {
 
 Result api::StreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
   return cuStreamBeginCapture(stream, As<CUstreamCaptureMode>(mode));
+}
+
+Result api::StreamBeginCaptureToGraph(cudaStream_t stream, cudaGraph_t graph,
+                                      const cudaGraphNode_t* after, const cudaGraphEdgeData* data,
+                                      size_t count, cudaStreamCaptureMode mode) {
+  return cuStreamBeginCaptureToGraph(stream, graph, after, As<const CUgraphEdgeData*>(data), count,
+                                     As<CUstreamCaptureMode>(mode));
 }
 
 Result api::StreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
@@ -24,12 +31,63 @@ Result api::StreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* s
                                 graph, nodes, As<const CUgraphEdgeData**>(edges), count);
 }
 
+Result api::StreamUpdateCaptureDependencies(cudaStream_t stream, cudaGraphNode_t* nodes,
+                                            const cudaGraphEdgeData* data, size_t count,
+                                            unsigned flags) {
+  return cuStreamUpdateCaptureDependencies(stream, nodes, As<const CUgraphEdgeData*>(data), count,
+                                           flags);
+}
+
 Result api::ThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
   return cuThreadExchangeStreamCaptureMode(As<CUstreamCaptureMode*>(mode));
 }
 
+Result api::GraphCreate(cudaGraph_t* graph, unsigned flags) { return cuGraphCreate(graph, flags); }
+
 Result api::GraphGetNodes(cudaGraph_t graph, cudaGraphNode_t* nodes, size_t* count) {
   return cuGraphGetNodes(graph, nodes, count);
+}
+
+Result api::GraphGetRootNodes(cudaGraph_t graph, cudaGraphNode_t* nodes, size_t* count) {
+  return cuGraphGetRootNodes(graph, nodes, count);
+}
+
+Result api::GraphGetEdges(cudaGraph_t graph, cudaGraphNode_t* from, cudaGraphNode_t* to,
+                          cudaGraphEdgeData* data, size_t* count) {
+  return cuGraphGetEdges(graph, from, to, As<CUgraphEdgeData*>(data), count);
+}
+
+Result api::GraphNodeGetDependencies(cudaGraphNode_t node, cudaGraphNode_t* nodes,
+                                     cudaGraphEdgeData* data, size_t* count) {
+  return cuGraphNodeGetDependencies(node, nodes, As<CUgraphEdgeData*>(data), count);
+}
+
+Result api::GraphNodeGetDependentNodes(cudaGraphNode_t node, cudaGraphNode_t* nodes,
+                                       cudaGraphEdgeData* data, size_t* count) {
+  return cuGraphNodeGetDependentNodes(node, nodes, As<CUgraphEdgeData*>(data), count);
+}
+
+Result api::GraphAddDependencies(cudaGraph_t graph, const cudaGraphNode_t* from,
+                                 const cudaGraphNode_t* to, const cudaGraphEdgeData* data,
+                                 size_t count) {
+  return cuGraphAddDependencies(graph, from, to, As<const CUgraphEdgeData*>(data), count);
+}
+
+Result api::GraphRemoveDependencies(cudaGraph_t graph, const cudaGraphNode_t* from,
+                                    const cudaGraphNode_t* to, const cudaGraphEdgeData* data,
+                                    size_t count) {
+  return cuGraphRemoveDependencies(graph, from, to, As<const CUgraphEdgeData*>(data), count);
+}
+
+Result api::GraphDestroyNode(cudaGraphNode_t node) { return cuGraphDestroyNode(node); }
+
+Result api::GraphDebugDotPrint(cudaGraph_t graph, const char* path, unsigned flags) {
+  return cuGraphDebugDotPrint(graph, path, flags);
+}
+
+Result api::GraphNodeFindInClone(cudaGraphNode_t* found, cudaGraphNode_t original,
+                                 cudaGraph_t clone) {
+  return cuGraphNodeFindInClone(found, original, clone);
 }
 
 Result api::GraphClone(cudaGraph_t* clone, cudaGraph_t graph) { return cuGraphClone(clone, graph); }
@@ -68,5 +126,47 @@ Result api::GraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
 }
 
 Result api::GraphExecDestroy(cudaGraphExec_t graph) { return cuGraphExecDestroy(graph); }
+
+Result api::GraphNodeSetEnabled(cudaGraphExec_t graph, cudaGraphNode_t node, unsigned is_enabled) {
+  return cuGraphNodeSetEnabled(graph, node, is_enabled);
+}
+
+Result api::GraphNodeGetEnabled(cudaGraphExec_t graph, cudaGraphNode_t node, unsigned* is_enabled) {
+  return cuGraphNodeGetEnabled(graph, node, is_enabled);
+}
+
+Result api::DeviceGetGraphMemAttribute(int device, cudaGraphMemAttributeType attribute,
+                                       void* value) {
+  return cuDeviceGetGraphMemAttribute(device, As<CUgraphMem_attribute>(attribute), value);
+}
+
+Result api::DeviceSetGraphMemAttribute(int device, cudaGraphMemAttributeType attribute,
+                                       void* value) {
+  return cuDeviceSetGraphMemAttribute(device, As<CUgraphMem_attribute>(attribute), value);
+}
+
+Result api::DeviceGraphMemTrim(int device) { return cuDeviceGraphMemTrim(device); }
+
+Result api::UserObjectCreate(cudaUserObject_t* object, void* data, cudaHostFn_t destroy,
+                             unsigned count, unsigned flags) {
+  return cuUserObjectCreate(object, data, destroy, count, flags);
+}
+
+Result api::UserObjectRetain(cudaUserObject_t object, unsigned count) {
+  return cuUserObjectRetain(object, count);
+}
+
+Result api::UserObjectRelease(cudaUserObject_t object, unsigned count) {
+  return cuUserObjectRelease(object, count);
+}
+
+Result api::GraphRetainUserObject(cudaGraph_t graph, cudaUserObject_t object, unsigned count,
+                                  unsigned flags) {
+  return cuGraphRetainUserObject(graph, object, count, flags);
+}
+
+Result api::GraphReleaseUserObject(cudaGraph_t graph, cudaUserObject_t object, unsigned count) {
+  return cuGraphReleaseUserObject(graph, object, count);
+}
 
 }  // namespace outboard::cuda::runtime

@@ -66,6 +66,7 @@ struct Registry {
 
   std::list<Binary> binaries ABSL_GUARDED_BY(g_mutex);
   std::unordered_map<const void*, SymbolList> symbols ABSL_GUARDED_BY(g_mutex);
+  std::unordered_map<CUkernel, const void*> host_addresses ABSL_GUARDED_BY(g_mutex);
   std::atomic<bool> exiting = false;
 };
 
@@ -223,6 +224,7 @@ void RemoveBinary(Binary* binary) {
   CUlibrary library = binary->library;
   for (const auto& [on_host, symbol] : binary->symbols) {
     const auto at_address = registry.symbols.find(on_host);
+    registry.host_addresses.erase(symbol->kernel);
     at_address->second.erase(symbol);
     if (at_address->second.empty()) registry.symbols.erase(at_address);
   }
@@ -246,8 +248,17 @@ Result FindKernel(const void* on_host, CUkernel* kernel) {
       loaded, [&](CUlibrary library) { return cuLibraryGetKernel(kernel, library, name); }));
   lock.lock();
   symbol = registry.Find(on_host, SymbolKind::kKernel);
-  if (symbol != nullptr && symbol->binary == loaded.binary) symbol->kernel = *kernel;
+  if (symbol == nullptr || symbol->binary != loaded.binary) return cudaSuccess;
+  registry.host_addresses[*kernel] = on_host;
+  symbol->kernel = *kernel;
   return cudaSuccess;
+}
+
+const void* HostAddressOf(CUkernel kernel) {
+  Registry& registry = TheRegistry();
+  const MutexLock lock(g_mutex);
+  const auto found = registry.host_addresses.find(kernel);
+  return found != registry.host_addresses.end() ? found->second : nullptr;
 }
 
 Result FindVariable(const void* on_host, CUdeviceptr* address, size_t* size, bool for_program) {

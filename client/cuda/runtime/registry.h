@@ -26,6 +26,8 @@ void RemoveBinary(Binary* binary);
 
 // Gives null if no kernel is registered at the address.
 Result FindKernel(const void* on_host, CUkernel* kernel);
+// The reverse, for a kernel that FindKernel has given. It gives null for any other.
+const void* HostAddressOf(CUkernel kernel);
 // Gives the variable's address and size in the current context. `for_program` says whether the
 // program gets the address.
 Result FindVariable(const void* on_host, CUdeviceptr* address, size_t* size,

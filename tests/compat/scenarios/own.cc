@@ -189,11 +189,12 @@ SCENARIO(OwnFork) {
 SCENARIO(OwnUnsupported) {
   const Setup setup;
   CUgraph graph = nullptr;
+  CUgraphConditionalHandle condition = 0;
   Words words(1024);
   const void* table = &graph;
   int value = 1;
   for (int round = 0; round < 2; ++round) {
-    CALL(cuGraphCreate(&graph, 0));
+    CALL(cuGraphConditionalHandleCreate(&condition, graph, setup.context, 0, 0));
     CALL(cuMemHostRegister(words.data(), 4096, CU_MEMHOSTREGISTER_DEVICEMAP));
     CALL(cuGetExportTable(&table, nullptr));
   }

@@ -92,9 +92,9 @@ SCENARIO(OwnRuntimeFork) {
 }
 
 SCENARIO(OwnRuntimeUnsupported) {
-  cudaGraph_t graph = nullptr;
-  CALL(cudaGraphCreate(&graph, 0));
-  CALL(cudaGraphCreate(&graph, 0));
+  cudaGraphConditionalHandle condition = 0;
+  CALL(cudaGraphConditionalHandleCreate(&condition, nullptr, 0, 0));
+  CALL(cudaGraphConditionalHandleCreate(&condition, nullptr, 0, 0));
   CALL(cudaGetLastError());
   CALL(Run(g_on_host.unregistered, {}, nullptr));
 }

@@ -44,6 +44,21 @@ extern "C" __global__ void hold(volatile unsigned* flag) {
   }
 }
 
+// Waits, for at most about five seconds, until that many kernels have arrived. If they have, it
+// counts itself in the second word.
+extern "C" __global__ void meet(unsigned* words, unsigned kernels) {
+  const unsigned wanted = (atomicAdd(words, 1u) / kernels + 1) * kernels;
+  for (const long long start = clock64(); clock64() - start < 8000000000LL;) {
+    if (atomicAdd(words, 0u) < wanted) continue;
+    atomicAdd(words + 1, 1u);
+    return;
+  }
+}
+
+extern "C" __global__ void combine(unsigned* words, unsigned to, unsigned first, unsigned second) {
+  words[to] = (words[to] * 31 + words[first]) * 31 + words[second] + to;
+}
+
 extern "C" __global__ void greet(int number) { printf("kernel %d\n", number); }
 
 extern "C" __global__ void insist(int answer) { assert(answer == 42); }

@@ -30,6 +30,22 @@ cudaGraphExec_t Capture(cudaStream_t stream, const std::function<void()>& body) 
   return executable;
 }
 
+cudaGraph_t CaptureBranches(cudaStream_t stream, cudaStream_t side,
+                            const std::function<void()>& body) {
+  cudaEvent_t event = nullptr;
+  Must(cudaEventCreate(&event));
+  Must(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  Must(cudaEventRecord(event, stream));
+  Must(cudaStreamWaitEvent(side, event));
+  body();
+  Must(cudaEventRecord(event, side));
+  Must(cudaStreamWaitEvent(stream, event));
+  cudaGraph_t graph = nullptr;
+  Must(cudaStreamEndCapture(stream, &graph));
+  Must(cudaEventDestroy(event));
+  return graph;
+}
+
 void AwaitTheTest() {
   std::puts("waiting");
   std::fflush(stdout);

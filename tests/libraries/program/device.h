@@ -46,6 +46,9 @@ cudaStream_t NewStream(unsigned flags = cudaStreamNonBlocking);
 
 // The graph of what `body` submits to the stream.
 cudaGraphExec_t Capture(cudaStream_t stream, const std::function<void()>& body);
+// The side stream forks from the first before the body, and joins it afterwards.
+cudaGraph_t CaptureBranches(cudaStream_t stream, cudaStream_t side,
+                            const std::function<void()>& body);
 
 // Says that it waits, and does so until its input has a line.
 void AwaitTheTest();

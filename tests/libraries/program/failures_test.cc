@@ -127,6 +127,19 @@ TEST_F(Failures, InAGraphReachTheStreamsWait) {
   EXPECT_NE(launched != cudaSuccess ? launched : cudaStreamSynchronize(blas.stream), cudaSuccess);
 }
 
+TEST_F(Failures, InAGraphsBranchReachTheStreamsWait) {
+  const Blas side;
+  float* const y = Upload({0});
+  cudaGraph_t graph = CaptureBranches(blas.stream, side.stream, [&] {
+    Must(blas.Mix(y, 1));
+    Must(side.Multiply(-1, 1, x, x, 0, x));
+  });
+  cudaGraphExec_t executable = nullptr;
+  Must(cudaGraphInstantiate(&executable, graph, 0));
+  const cudaError_t launched = cudaGraphLaunch(executable, blas.stream);
+  EXPECT_NE(launched != cudaSuccess ? launched : cudaStreamSynchronize(blas.stream), cudaSuccess);
+}
+
 TEST_F(Failures, OfAPointerToTheProgramsOwnMemoryAreAFault) {
   alignas(256) float on_host = 1;
   Repeat(&on_host, 1);

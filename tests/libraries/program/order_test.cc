@@ -129,6 +129,26 @@ TEST(Graphs, OutliveTheHandleAndRunInAnotherStream) {
   EXPECT_EQ(Download(x, other), Floats{1023});
 }
 
+TEST(Graphs, RunCallsInBranchesAndTakeOthersInAnUpdate) {
+  const Blas left, right;
+  float *const x = Upload({0}), *const y = Upload({0});
+  const auto capture = [&](float value) {
+    return CaptureBranches(left.stream, right.stream, [&] {
+      for (int i = 0; i < 5; ++i) Must(left.Mix(x, value));
+      Must(right.Mix(y, value));
+    });
+  };
+  cudaGraph_t graph = capture(1);
+  cudaGraphExec_t executable = nullptr;
+  cudaGraphExecUpdateResultInfo outcome = {};
+  Must(cudaGraphInstantiate(&executable, graph, 0));
+  Must(cudaGraphLaunch(executable, left.stream));
+  Must(cudaGraphExecUpdate(executable, capture(3), &outcome));
+  Must(cudaGraphLaunch(executable, left.stream));
+  EXPECT_EQ(Download(y, left.stream), Floats{5});
+  EXPECT_EQ(Download(x, left.stream), Floats{31 * 32 + 31 * 3});
+}
+
 TEST(Graphs, HoldAResultOnTheDeviceButRefuseOneOnTheHost) {
   const Blas blas;
   float *const x = Upload({3}), on_host = -1;

@@ -1,50 +1,16 @@
 // The many names for a copy and for a fill.
 
-#include "absl/numeric/int128.h"
 #include "client/cuda/driver/base/result.h"
 #include "client/cuda/driver/copy/copy.h"
+#include "client/cuda/driver/copy/corner.h"
 #include "client/cuda/driver/copy/place.h"
 #include "cuda_api.inc.h"
 
 namespace outboard::cuda {
 namespace {
 
-using Claim = Side::Claim;
 constexpr CopyMode kBlocking = CopyMode::kBlocking;
 constexpr CopyMode kAsync = CopyMode::kAsync;
-
-Side OnHost(const void* pointer) { return {reinterpret_cast<CUdeviceptr>(pointer), Claim::kHost}; }
-Side OnDevice(CUdeviceptr address, uint64_t pitch = 0) { return {address, Claim::kDevice, pitch}; }
-
-// One side of CUDA_MEMCPY2D or its relatives.
-struct Corner {
-  CUresult Resolve(const Extent& extent, Side* side) const {
-    if (type == CU_MEMORYTYPE_ARRAY) return NotSupported("a copy to or from an array");
-    if (type != CU_MEMORYTYPE_HOST && type != CU_MEMORYTYPE_DEVICE && type != CU_MEMORYTYPE_UNIFIED)
-      return CUDA_ERROR_INVALID_VALUE;
-    *side = type == CU_MEMORYTYPE_HOST     ? OnHost(host)
-            : type == CU_MEMORYTYPE_DEVICE ? OnDevice(device)
-                                           : Side{device};
-    if (x > UINT64_MAX - extent.row_bytes || y > UINT64_MAX - extent.rows)
-      return CUDA_ERROR_INVALID_VALUE;
-    // Zero stands for no gaps.
-    side->pitch = pitch != 0 ? pitch : x + extent.row_bytes;
-    side->slice_rows = slice_rows != 0 ? slice_rows : y + extent.rows;
-    const bool has_rows = extent.rows > 1 || extent.slices > 1;
-    if (has_rows && side->pitch < x + extent.row_bytes) return CUDA_ERROR_INVALID_VALUE;
-    if (extent.slices > 1 && side->slice_rows < y + extent.rows) return CUDA_ERROR_INVALID_VALUE;
-    const absl::uint128 row = absl::uint128(z) * side->slice_rows + y;
-    const absl::uint128 offset = row * side->pitch + x;
-    if (row > UINT64_MAX || offset > UINT64_MAX - side->address) return CUDA_ERROR_INVALID_VALUE;
-    if (side->address != 0) side->address += static_cast<uint64_t>(offset);
-    return CUDA_SUCCESS;
-  }
-
-  int type;
-  const void* host;
-  CUdeviceptr device;
-  uint64_t x, y, z, pitch, slice_rows;
-};
 
 CUresult CopyBox(const Corner& to, const Corner& from, const Extent& extent, CUstream stream,
                  CopyMode mode) {
@@ -68,11 +34,7 @@ CUresult Copy2D(const CUDA_MEMCPY2D* c, CUstream stream, CopyMode mode) {
 template <typename Description>
 CUresult Copy3D(const Description* c, CUstream stream, CopyMode mode) {
   if (c == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  return CopyBox({NumberOf(c->dstMemoryType), c->dstHost, c->dstDevice, c->dstXInBytes, c->dstY,
-                  c->dstZ, c->dstPitch, c->dstHeight},
-                 {NumberOf(c->srcMemoryType), c->srcHost, c->srcDevice, c->srcXInBytes, c->srcY,
-                  c->srcZ, c->srcPitch, c->srcHeight},
-                 {c->WidthInBytes, c->Height, c->Depth}, stream, mode);
+  return CopyBox(TargetOf(*c), SourceOf(*c), {c->WidthInBytes, c->Height, c->Depth}, stream, mode);
 }
 
 template <typename T>

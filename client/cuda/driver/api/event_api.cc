@@ -3,9 +3,11 @@
 #include "client/cuda/driver/base/result.h"
 #include "client/cuda/driver/context/current.h"
 #include "client/cuda/driver/context/thread.h"
+#include "client/cuda/driver/graph/operations.h"
 #include "client/cuda/driver/session/context_session.h"
 #include "client/cuda/driver/stream/captures.h"
 #include "client/cuda/driver/stream/event.h"
+#include "client/cuda/driver/stream/event_order.h"
 #include "client/cuda/driver/stream/stream.h"
 #include "cuda_api.inc.h"
 #include "outboard/event.h"
@@ -14,46 +16,16 @@
 namespace outboard::cuda {
 namespace {
 
-CUresult FindEvent(CUevent handle, Event** event) {
-  RETURN_IF_FAILED(Find(EventHandles(), handle, event));
-  return (*event)->session().Check((*event)->Complete());
-}
-
-CUresult Record(CUevent handle, Stream& stream) {
-  Event* event = nullptr;
-  RETURN_IF_FAILED(FindEvent(handle, &event));
-  if (&stream.session() != &event->session()) return CUDA_ERROR_INVALID_HANDLE;
-  RETURN_IF_FAILED(
-      stream.Submit([&](const outboard::Stream& queue) { return queue.Record(event->event); }));
-  event->recorded = true;
-  event->capture = 0;
-  return CUDA_SUCCESS;
-}
-
-CUresult Synchronize(const Event& event) {
-  ContextSession& session = event.session();
-  return session.HasOutlivedItsWorker(event.event) ? session.error() : session.Await(event.event);
-}
-
-CUresult Wait(CUevent handle, Stream& stream) {
-  Event* event = nullptr;
-  RETURN_IF_FAILED(FindEvent(handle, &event));
-  if (&stream.session() != &event->session()) return Synchronize(*event);
-  stream.NoteWait();
-  return stream.Submit([&](const outboard::Stream& queue) {
-    return stream.session().QueueWait(queue, event->event);
-  });
-}
-
 // For an event that is external to the graph that the stream captures.
-CUresult AtEachLaunch(CUresult (*use)(CUevent, Stream&), CUevent handle, CUstream stream_handle) {
+CUresult CaptureAsNode(CUgraphNodeType type, CUevent handle, CUstream stream_handle) {
   Event* event = nullptr;
   Stream* stream = nullptr;
   RETURN_IF_FAILED(FindEvent(handle, &event));
   RETURN_IF_FAILED(FindStream(stream_handle, &stream));
-  return TheCaptures()
-      .Defer(*stream, [=](Stream& later) { return use(handle, later); })
-      .value_or(CUDA_ERROR_ILLEGAL_STATE);
+  const auto describe = [&](CaptureTip&, Operation& operation) {
+    return DescribeEventUse(type, handle, operation);
+  };
+  return TheCaptures().Add(*stream, describe).value_or(CUDA_ERROR_ILLEGAL_STATE);
 }
 
 }  // namespace
@@ -90,11 +62,12 @@ CUresult api::EventRecord(CUevent handle, CUstream stream_handle) {
   RETURN_IF_FAILED(FindEvent(handle, &event));
   RETURN_IF_FAILED(FindStream(stream_handle, &stream));
   if (const Captures::Outcome outcome = TheCaptures().RecordEvent(*stream, *event)) return *outcome;
-  return Record(handle, *stream);
+  return RecordEventIn(handle, *stream);
 }
 
 CUresult api::EventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) {
-  if (flags == CU_EVENT_RECORD_EXTERNAL) return AtEachLaunch(Record, event, stream);
+  if (flags == CU_EVENT_RECORD_EXTERNAL)
+    return CaptureAsNode(CU_GRAPH_NODE_TYPE_EVENT_RECORD, event, stream);
   return flags == CU_EVENT_RECORD_DEFAULT ? EventRecord(event, stream) : CUDA_ERROR_INVALID_VALUE;
 }
 
@@ -113,7 +86,7 @@ CUresult api::EventSynchronize(CUevent handle) {
   Event* event = nullptr;
   RETURN_IF_FAILED(FindEvent(handle, &event));
   RETURN_IF_FAILED(TheCaptures().CheckWait(*event, ThisThread().capture_mode));
-  return Synchronize(*event);
+  return AwaitEvent(*event);
 }
 
 CUresult api::EventElapsedTime(float* milliseconds, CUevent start_handle, CUevent end_handle) {
@@ -143,10 +116,11 @@ CUresult api::StreamWaitEvent(CUstream stream_handle, CUevent handle, unsigned f
   Event* event = nullptr;
   RETURN_IF_FAILED(FindStream(stream_handle, &stream));
   RETURN_IF_FAILED(FindEvent(handle, &event));
-  if (flags == CU_EVENT_WAIT_EXTERNAL) return AtEachLaunch(Wait, handle, stream_handle);
+  if (flags == CU_EVENT_WAIT_EXTERNAL)
+    return CaptureAsNode(CU_GRAPH_NODE_TYPE_WAIT_EVENT, handle, stream_handle);
   if (flags != CU_EVENT_WAIT_DEFAULT) return CUDA_ERROR_INVALID_VALUE;
   if (const Captures::Outcome outcome = TheCaptures().WaitEvent(*stream, *event)) return *outcome;
-  return Wait(handle, *stream);
+  return WaitForEventIn(handle, *stream);
 }
 
 }  // namespace outboard::cuda

@@ -1,215 +1,221 @@
-// Stream capture, and the graphs that it makes.
+// Graphs as a whole: making and cloning them, and listing and changing their edges.
 
-#include "client/cuda/driver/api/recovery.h"
+#include <algorithm>
+#include <bit>
+#include <cstdio>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
 #include "client/cuda/driver/base/result.h"
-#include "client/cuda/driver/context/current.h"
-#include "client/cuda/driver/context/thread.h"
-#include "client/cuda/driver/session/context_table.h"
-#include "client/cuda/driver/stream/captures.h"
+#include "client/cuda/driver/graph/dot.h"
+#include "client/cuda/driver/graph/find.h"
 #include "client/cuda/driver/stream/graph.h"
-#include "client/cuda/driver/stream/stream.h"
 #include "cuda_api.inc.h"
-#include "outboard/event.h"
-#include "outboard/sequence.h"
-#include "outboard/stream.h"
-#include "proto/base/mutex.h"
+#include "proto/base/threads.h"
 
 namespace outboard::cuda {
 namespace {
 
-bool IsMode(const CUstreamCaptureMode& mode) {
-  return NumberOf(mode) >= 0 && NumberOf(mode) <= CU_STREAM_CAPTURE_MODE_RELAXED;
-}
+// The arrays that the program gives for a list. Those that it does not want are null.
+struct Listing {
+  CUgraphNode* nodes;
+  CUgraphNode* targets = nullptr;
+  CUgraphEdgeData* data = nullptr;
+};
 
-template <typename Handle>
-CUresult FindGraph(const OwnedHandles<Handle, Graph>& graphs, Handle handle, Graph** graph) {
-  const CUresult found = Find(graphs, handle, graph);
-  return *graph != nullptr ? found : CUDA_ERROR_INVALID_VALUE;
-}
+struct Listed {
+  Node* node;
+  Node* target = nullptr;
+  CUgraphEdgeData data = {};
+};
 
-CUresult SubmitStep(const GraphStep& step, Stream& stream) {
-  if (const auto* function = std::get_if<GraphFunction>(&step)) return (*function)(stream);
-  const Sequence& sequence = *std::get<std::shared_ptr<const Sequence>>(step);
-  return stream.Submit([&](const outboard::Stream& queue) { return queue.Replay(sequence); });
-}
-
-// Launches of one graph never overlap.
-CUresult Replay(const Graph& graph, Stream& stream) {
-  Graph::LastLaunch& last = *graph.last_launch;
-  const MutexLock lock(last.mutex);
-  if (last.stream != 0 && last.stream != stream.id()) {
-    stream.NoteWait();
-    RETURN_IF_FAILED(stream.Submit([&](const outboard::Stream& queue) {
-      return stream.session().QueueWait(queue, last.end);
-    }));
+// With no arrays, it only counts the items. Otherwise it fills `*count` entries, the last of them
+// with null if there are too few items.
+template <typename Items, typename Show>
+CUresult List(Items& items, Listing into, size_t* count, Show show) {
+  if (count == nullptr || (into.nodes == nullptr && into.data != nullptr))
+    return CUDA_ERROR_INVALID_VALUE;
+  if (into.nodes == nullptr) return Answer(count, items.size());
+  auto item = items.begin();
+  for (size_t i = 0; i < *count; ++i) {
+    const Listed listed = item != items.end() ? show(*item++) : Listed{};
+    if (into.data == nullptr && !IsOrdinary(listed.data)) return CUDA_ERROR_LOSSY_QUERY;
+    into.nodes[i] = listed.node != nullptr ? listed.node->Handle() : nullptr;
+    if (into.targets != nullptr)
+      into.targets[i] = listed.target != nullptr ? listed.target->Handle() : nullptr;
+    if (into.data != nullptr) into.data[i] = listed.data;
   }
-  RETURN_IF_FAILED(stream.gate().Hold([&] {
-    for (const GraphStep& step : graph.steps) RETURN_IF_FAILED(SubmitStep(step, stream));
-    return CUDA_SUCCESS;
-  }));
-  RETURN_IF_FAILED(stream.session().Check(stream.queue().Record(last.end)));
-  last.stream = stream.id();
-  if (graph.may_print) stream.NotePrintingKernel();
+  return Answer(count, std::min(*count, items.size()));
+}
+
+// Finds the ends of edges that the program names, none of which may be named twice.
+CUresult FindEnds(const Graph& graph, const CUgraphNode* from, const CUgraphNode* to,
+                  const CUgraphEdgeData* data, size_t count, std::vector<Listed>* edges) {
+  if (count > 0 && (from == nullptr || to == nullptr)) return CUDA_ERROR_INVALID_VALUE;
+  std::set<std::pair<Node*, Node*>> seen;
+  for (size_t i = 0; i < count; ++i) {
+    Listed edge{.data = data != nullptr ? data[i] : CUgraphEdgeData{}};
+    RETURN_IF_FAILED(FindNode(from[i], &edge.node));
+    RETURN_IF_FAILED(FindNode(to[i], &edge.target));
+    if (&edge.node->graph != &graph || &edge.target->graph != &graph || edge.node == edge.target ||
+        !seen.emplace(edge.node, edge.target).second)
+      return CUDA_ERROR_INVALID_VALUE;
+    edges->push_back(edge);
+  }
   return CUDA_SUCCESS;
 }
 
 }  // namespace
 
-// Note: Launches, copies, fills, host functions and events can be captured, also across several
-// streams.
-CUresult api::StreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
-  Stream* stream = nullptr;
-  RETURN_IF_FAILED(FindStream(handle, &stream));
-  return IsMode(mode) ? TheCaptures().Begin(*stream, mode) : CUDA_ERROR_INVALID_VALUE;
-}
-
-// Note: The graph belongs to the stream's context, and is destroyed when that context ends.
-CUresult api::StreamEndCapture(CUstream handle, CUgraph* made) {
-  Stream* stream = nullptr;
-  FindStream(handle, &stream);
-  if (stream != nullptr) RecoverFromIdleLoss(stream->session());
-  if (const CUresult found = FindStream(handle, &stream); found != CUDA_SUCCESS) {
-    if (stream != nullptr) TheCaptures().Leave(*stream);  // It must not outlast a recovery.
-    return found;
-  }
-  AnswerIfAsked(made, nullptr);
-  auto graph = std::make_shared<Graph>();
-  RETURN_IF_FAILED(TheCaptures().End(*stream, graph.get()));
-  if (made != nullptr) *made = GraphHandles().Add(std::move(graph));
-  return CUDA_SUCCESS;
-}
-
-CUresult api::StreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
-  return StreamGetCaptureInfoV1(stream, status, nullptr);
-}
-
-CUresult api::StreamGetCaptureInfoV1(CUstream handle, CUstreamCaptureStatus* status,
-                                     cuuint64_t* id) {
-  Stream* stream = nullptr;
-  RETURN_IF_FAILED(FindStream(handle, &stream));
-  return TheCaptures().Describe(*stream, status, id);
-}
-
-CUresult api::StreamGetCaptureInfoV2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
-                                     CUgraph* graph, const CUgraphNode** nodes, size_t* count) {
-  return StreamGetCaptureInfo(stream, status, id, graph, nodes, nullptr, count);
-}
-
-// Note: For a capture that is under way, it gives only the status and the id.
-CUresult api::StreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
-                                   CUgraph* graph, const CUgraphNode** nodes,
-                                   const CUgraphEdgeData** edges, size_t* count) {
-  RETURN_IF_FAILED(StreamGetCaptureInfoV1(stream, status, id));
-  const bool more = graph != nullptr || nodes != nullptr || edges != nullptr || count != nullptr;
-  return more && *status == CU_STREAM_CAPTURE_STATUS_ACTIVE
-             ? NotSupported("looking into a graph while it is captured")
-             : CUDA_SUCCESS;
-}
-
-CUresult api::ThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
-  if (mode == nullptr || !IsMode(*mode)) return CUDA_ERROR_INVALID_VALUE;
-  std::swap(*mode, ThisThread().capture_mode);
-  return CUDA_SUCCESS;
-}
-
-// Note: It gives the number of nodes, but cannot list them.
-CUresult api::GraphGetNodes(CUgraph handle, CUgraphNode* nodes, size_t* count) {
-  Graph* graph = nullptr;
-  RETURN_IF_FAILED(FindGraph(GraphHandles(), handle, &graph));
-  return nodes == nullptr ? Answer(count, graph->nodes) : NotSupported("listing a graph's nodes");
+// Note: All nodes of a graph must use one context. The graph is destroyed when that context ends.
+CUresult api::GraphCreate(CUgraph* made, unsigned flags) {
+  if (made == nullptr || flags != 0) return CUDA_ERROR_INVALID_VALUE;
+  return Answer(made, std::make_shared<Graph>()->Handle());
 }
 
 CUresult api::GraphClone(CUgraph* clone, CUgraph handle) {
   Graph* graph = nullptr;
-  RETURN_IF_FAILED(FindGraph(GraphHandles(), handle, &graph));
+  RETURN_IF_FAILED(FindGraph(handle, &graph));
   if (clone == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  return Answer(clone, GraphHandles().Add(std::make_shared<Graph>(*graph)));
+  if (graph->has_memory_nodes()) return CUDA_ERROR_NOT_SUPPORTED;
+  return Answer(clone, graph->Clone()->Handle());
+}
+
+CUresult api::GraphNodeFindInClone(CUgraphNode* found, CUgraphNode handle, CUgraph clone_handle) {
+  Node* original = nullptr;
+  Graph* clone = nullptr;
+  RETURN_IF_FAILED(FindNode(handle, &original));
+  RETURN_IF_FAILED(FindGraph(clone_handle, &clone));
+  Node* node = clone->CloneOf(*original);
+  return node != nullptr ? Answer(found, node->Handle()) : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult api::GraphDestroy(CUgraph handle) {
-  return GraphHandles().Remove(handle) != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+  const std::shared_ptr<Graph> graph = GraphHandles().Share(handle);
+  if (graph == nullptr || graph->parent() != nullptr) return CUDA_ERROR_INVALID_VALUE;
+  if (graph->is_captured) return CUDA_ERROR_ILLEGAL_STATE;
+  graph->DropHandle();
+  return CUDA_SUCCESS;
 }
 
-// Note: Graphs that the device launches are not supported.
-CUresult api::GraphInstantiateWithFlags(CUgraphExec* made, CUgraph handle,
-                                        unsigned long long flags) {
-  constexpr unsigned long long kHarmless = CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH |
-                                           CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
+CUresult api::GraphDestroyNode(CUgraphNode handle) {
+  Node* node = nullptr;
+  RETURN_IF_FAILED(FindNode(handle, &node));
+  if (node->graph.has_memory_nodes()) return CUDA_ERROR_NOT_SUPPORTED;
+  if (node->graph.is_captured) return CUDA_ERROR_ILLEGAL_STATE;
+  node->graph.Remove(*node);
+  return CUDA_SUCCESS;
+}
+
+CUresult api::GraphGetNodes(CUgraph handle, CUgraphNode* nodes, size_t* count) {
   Graph* graph = nullptr;
-  RETURN_IF_FAILED(FindGraph(GraphHandles(), handle, &graph));
-  if ((flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH) != 0)
-    return NotSupported("a graph that the device launches");
-  if (made == nullptr || (flags & ~kHarmless) != 0) return CUDA_ERROR_INVALID_VALUE;
-  auto executable = std::make_shared<Graph>(*graph);
-  absl::StatusOr<outboard::Event> end = graph->owner->client().CreateEvent();
-  RETURN_IF_FAILED(graph->owner->Check(end.status()));
-  executable->flags = flags;
-  executable->last_launch = std::make_shared<Graph::LastLaunch>(*std::move(end));
-  return Answer(made, ExecutableGraphHandles().Add(std::move(executable)));
+  RETURN_IF_FAILED(FindGraph(handle, &graph));
+  return List(graph->nodes(), {nodes}, count, [](Node& node) { return Listed{&node}; });
 }
 
-CUresult api::GraphInstantiate(CUgraphExec* made, CUgraph graph, CUgraphNode* faulty, char* log,
-                               size_t log_size) {
-  AnswerIfAsked(faulty, nullptr);
-  if (log_size > 0) AnswerIfAsked(log, '\0');
-  return GraphInstantiateWithFlags(made, graph, 0);
-}
-
-CUresult api::GraphInstantiateWithParams(CUgraphExec* made, CUgraph graph,
-                                         CUDA_GRAPH_INSTANTIATE_PARAMS* parameters) {
-  if (parameters == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  const CUresult result = GraphInstantiateWithFlags(
-      made, graph, parameters->flags & ~cuuint64_t{CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD});
-  parameters->hErrNode_out = nullptr;
-  parameters->result_out =
-      result == CUDA_SUCCESS ? CUDA_GRAPH_INSTANTIATE_SUCCESS : CUDA_GRAPH_INSTANTIATE_ERROR;
-  return result;
-}
-
-CUresult api::GraphExecGetFlags(CUgraphExec handle, cuuint64_t* flags) {
+CUresult api::GraphGetRootNodes(CUgraph handle, CUgraphNode* nodes, size_t* count) {
   Graph* graph = nullptr;
-  RETURN_IF_FAILED(FindGraph(ExecutableGraphHandles(), handle, &graph));
-  return Answer(flags, graph->flags);
-}
-
-// Note: It accepts any graph of the same context that has the same number of nodes.
-CUresult api::GraphExecUpdate(CUgraphExec handle, CUgraph source,
-                              CUgraphExecUpdateResultInfo* outcome) {
-  Graph *executable = nullptr, *graph = nullptr;
-  RETURN_IF_FAILED(Answer(outcome, CUgraphExecUpdateResultInfo{CU_GRAPH_EXEC_UPDATE_ERROR}));
-  RETURN_IF_FAILED(FindGraph(ExecutableGraphHandles(), handle, &executable));
-  RETURN_IF_FAILED(FindGraph(GraphHandles(), source, &graph));
-  if (graph->owner != executable->owner || graph->nodes != executable->nodes) {
-    outcome->result = CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED;
-    return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
+  RETURN_IF_FAILED(FindGraph(handle, &graph));
+  std::vector<Node*> roots;
+  for (Node& node : graph->nodes()) {
+    if (node.dependencies.empty()) roots.push_back(&node);
   }
-  executable->steps = graph->steps;
-  executable->may_print = graph->may_print;
-  return Answer(&outcome->result, CU_GRAPH_EXEC_UPDATE_SUCCESS);
+  return List(roots, {nodes}, count, [](Node* node) { return Listed{node}; });
 }
 
-// There is nothing to upload, as the server has had the graph's sequences since the capture.
-CUresult api::GraphUpload(CUgraphExec handle, CUstream stream_handle) {
+CUresult api::GraphGetEdges(CUgraph handle, CUgraphNode* from, CUgraphNode* to,
+                            CUgraphEdgeData* data, size_t* count) {
   Graph* graph = nullptr;
-  Stream* stream = nullptr;
-  RETURN_IF_FAILED(FindStream(stream_handle, &stream));
-  return FindGraph(ExecutableGraphHandles(), handle, &graph);
+  RETURN_IF_FAILED(FindGraph(handle, &graph));
+  if ((from == nullptr) != (to == nullptr)) return CUDA_ERROR_INVALID_VALUE;
+  return List(graph->edges(), {from, to, data}, count, [](const Edge& edge) {
+    return Listed{edge.from, edge.to, edge.data};
+  });
 }
 
-// Note: A graph's branches run one after another, in the order of their capture.
-CUresult api::GraphLaunch(CUgraphExec handle, CUstream stream_handle) {
+CUresult api::GraphNodeGetDependencies(CUgraphNode handle, CUgraphNode* nodes,
+                                       CUgraphEdgeData* data, size_t* count) {
+  Node* node = nullptr;
+  RETURN_IF_FAILED(FindNode(handle, &node));
+  return List(node->dependencies, {nodes, nullptr, data}, count, [](const Edge* edge) {
+    return Listed{edge->from, nullptr, edge->data};
+  });
+}
+
+CUresult api::GraphNodeGetDependentNodes(CUgraphNode handle, CUgraphNode* nodes,
+                                         CUgraphEdgeData* data, size_t* count) {
+  Node* node = nullptr;
+  RETURN_IF_FAILED(FindNode(handle, &node));
+  return List(node->dependents, {nodes, nullptr, data}, count, [](const Edge* edge) {
+    return Listed{edge->to, nullptr, edge->data};
+  });
+}
+
+// Note: An edge's data is kept, but no node starts before its dependencies have ended.
+CUresult api::GraphAddDependencies(CUgraph handle, const CUgraphNode* from, const CUgraphNode* to,
+                                   const CUgraphEdgeData* data, size_t count) {
   Graph* graph = nullptr;
-  Stream* stream = nullptr;
-  RETURN_IF_FAILED(FindStream(stream_handle, &stream));
-  RETURN_IF_FAILED(FindGraph(ExecutableGraphHandles(), handle, &graph));
-  if (graph->owner != &stream->session()) return NotSupported("a graph across contexts");
-  RETURN_IF_FAILED(TheCaptures().Refuse(*stream));
-  return Replay(*graph, *stream);
+  std::vector<Listed> edges;
+  RETURN_IF_FAILED(FindGraph(handle, &graph));
+  RETURN_IF_FAILED(FindEnds(*graph, from, to, data, count, &edges));
+  for (const Listed& edge : edges) {
+    RETURN_IF_FAILED(CheckEdge({edge.node, edge.data}, edge.target->type()));
+    if (FindEdge(*edge.node, *edge.target) != nullptr) return CUDA_ERROR_INVALID_VALUE;
+  }
+  for (const Listed& edge : edges) graph->Connect(*edge.node, *edge.target, edge.data);
+  return CUDA_SUCCESS;
 }
 
-CUresult api::GraphExecDestroy(CUgraphExec handle) {
-  return ExecutableGraphHandles().Remove(handle) != nullptr ? CUDA_SUCCESS
-                                                            : CUDA_ERROR_INVALID_VALUE;
+CUresult api::GraphRemoveDependencies(CUgraph handle, const CUgraphNode* from,
+                                      const CUgraphNode* to, const CUgraphEdgeData* data,
+                                      size_t count) {
+  Graph* graph = nullptr;
+  std::vector<Listed> named;
+  RETURN_IF_FAILED(FindGraph(handle, &graph));
+  RETURN_IF_FAILED(FindEnds(*graph, from, to, data, count, &named));
+  if (count > 0 && graph->has_memory_nodes()) return CUDA_ERROR_NOT_SUPPORTED;
+  std::vector<Edge*> edges;
+  for (const Listed& each : named) {
+    Edge* edge = edges.emplace_back(FindEdge(*each.node, *each.target));
+    if (edge == nullptr ||
+        std::bit_cast<uint64_t>(edge->data) != std::bit_cast<uint64_t>(each.data))
+      return CUDA_ERROR_INVALID_VALUE;
+  }
+  for (Edge* edge : edges) graph->Disconnect(*edge);
+  return CUDA_SUCCESS;
+}
+
+CUresult api::GraphGetEdgesV1(CUgraph graph, CUgraphNode* from, CUgraphNode* to, size_t* count) {
+  return GraphGetEdges(graph, from, to, nullptr, count);
+}
+CUresult api::GraphNodeGetDependenciesV1(CUgraphNode node, CUgraphNode* nodes, size_t* count) {
+  return GraphNodeGetDependencies(node, nodes, nullptr, count);
+}
+CUresult api::GraphNodeGetDependentNodesV1(CUgraphNode node, CUgraphNode* nodes, size_t* count) {
+  return GraphNodeGetDependentNodes(node, nodes, nullptr, count);
+}
+CUresult api::GraphAddDependenciesV1(CUgraph graph, const CUgraphNode* from, const CUgraphNode* to,
+                                     size_t count) {
+  return GraphAddDependencies(graph, from, to, nullptr, count);
+}
+CUresult api::GraphRemoveDependenciesV1(CUgraph graph, const CUgraphNode* from,
+                                        const CUgraphNode* to, size_t count) {
+  return GraphRemoveDependencies(graph, from, to, nullptr, count);
+}
+
+// Note: Whatever the flags are, it writes each node's type, and each kernel's name and shape.
+CUresult api::GraphDebugDotPrint(CUgraph handle, const char* path, unsigned) {
+  Graph* graph = nullptr;
+  RETURN_IF_FAILED(FindGraph(handle, &graph));
+  if (path == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  const std::string text = ToDot(*graph);
+  const Uncancellable uncancellable;
+  std::FILE* file = std::fopen(path, "we");
+  if (file == nullptr) return CUDA_ERROR_OPERATING_SYSTEM;
+  const bool is_written = std::fwrite(text.data(), 1, text.size(), file) == text.size();
+  return std::fclose(file) == 0 && is_written ? CUDA_SUCCESS : CUDA_ERROR_OPERATING_SYSTEM;
 }
 
 }  // namespace outboard::cuda

@@ -100,16 +100,29 @@ CUresult CallAtOnce(const LibraryCall& call) {
   return CUDA_SUCCESS;
 }
 
+// Natively the graph gets the library's kernels, so the call counts as a kernel node.
+void DescribeCall(ContextSession& session, const LibraryCall& call, Operation& operation) {
+  operation.parameters.type = CU_GRAPH_NODE_TYPE_KERNEL;
+  operation.session = &session;
+  operation.commands = [name = call.name, function = call.function,
+                        arguments = std::string(call.arguments)](const outboard::Stream& queue) {
+    PendingReply none(nullptr, outboard_reply_release);
+    return QueueCall(queue, {.name = name, .function = function, .arguments = arguments}, none);
+  };
+}
+
 CUresult CallInStream(LibraryCall& call) {
   Stream* stream = nullptr;
   RETURN_IF_FAILED(FindStream(*call.stream, &stream));
   RETURN_IF_FAILED(NameLibraryFile(stream->session(), call));
   stream->session().NoteLibraryCall();
-  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-  RETURN_IF_FAILED(TheCaptures().Describe(*stream, &capture, nullptr));
-  const bool is_captured = capture != CU_STREAM_CAPTURE_STATUS_NONE;
-  if (is_captured && call.needs_reply) RETURN_IF_FAILED(TheCaptures().Refuse(*stream));
-  if (is_captured) call.reply = {};
+  const auto describe = [&](CaptureTip&, Operation& operation) {
+    if (call.needs_reply) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    call.reply = {};
+    DescribeCall(stream->session(), call, operation);
+    return CUDA_SUCCESS;
+  };
+  if (const Captures::Outcome outcome = TheCaptures().Add(*stream, describe)) return *outcome;
 
   PendingReply reply(nullptr, outboard_reply_release);
   RETURN_IF_FAILED(
@@ -118,7 +131,7 @@ CUresult CallInStream(LibraryCall& call) {
     RETURN_IF_FAILED(ReadReply(stream->session(), call, reply));
     RETURN_IF_FAILED(stream->session().error());
   }
-  return ThePlatform().launches_block() && !is_captured ? stream->Synchronize() : CUDA_SUCCESS;
+  return ThePlatform().launches_block() ? stream->Synchronize() : CUDA_SUCCESS;
 }
 
 }  // namespace

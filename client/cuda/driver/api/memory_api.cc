@@ -4,6 +4,7 @@
 #include "client/cuda/driver/context/active_context.h"
 #include "client/cuda/driver/context/current.h"
 #include "client/cuda/driver/device/platform.h"
+#include "client/cuda/driver/graph/graph_memory.h"
 #include "client/cuda/driver/memory/address_map.h"
 #include "client/cuda/driver/memory/allocator.h"
 #include "client/cuda/driver/memory/pending_host_copies.h"
@@ -32,6 +33,9 @@ CUresult Keep(absl::StatusOr<Buffer>&& buffer, Range range, CUdeviceptr* address
 // wait if the memory is a pool's or is freed in a stream, so this does not either.
 CUresult Free(CUdeviceptr address, Kind kind, Stream* stream = nullptr) {
   if (stream == nullptr) RETURN_IF_FAILED(CheckUnsafeCall());
+  if (kind == Kind::kDevice) {
+    if (const std::optional<CUresult> freed = TheGraphMemory().Free(address)) return *freed;
+  }
   std::optional<AddressMap::Entry> entry = TheAddressMap().Remove(address, kind);
   if (!entry.has_value()) {
     ActiveContext* active = nullptr;
@@ -49,12 +53,6 @@ CUresult Free(CUdeviceptr address, Kind kind, Stream* stream = nullptr) {
   RETURN_IF_FAILED(owner.SynchronizeIfBusy());
   if (kind == Kind::kDevice) owner.allocator().Free(std::move(entry->buffer));
   return CUDA_SUCCESS;
-}
-
-CUresult CheckNotCapturing(const Stream& stream) {
-  return TheCaptures().Refuse(stream) == CUDA_SUCCESS
-             ? CUDA_SUCCESS
-             : NotSupported("allocating or freeing memory in a graph");
 }
 
 }  // namespace
@@ -102,19 +100,23 @@ CUresult api::MemFree(CUdeviceptr address) {
   return address == 0 ? CUDA_SUCCESS : Free(address, Kind::kDevice);
 }
 
-// Note: The memory belongs to the stream's context, and is freed when that context ends. The call
-// cannot be captured.
+// Note: The memory belongs to the stream's context, and is freed when that context ends. A captured
+// call does not count in the pool.
 CUresult api::MemAllocFromPoolAsync(CUdeviceptr* address, size_t size, CUmemoryPool handle,
                                     CUstream stream_handle) {
   Stream* stream = nullptr;
   RETURN_IF_FAILED(FindStream(stream_handle, &stream));
-  RETURN_IF_FAILED(CheckNotCapturing(*stream));
   ContextSession& session = stream->session();
   Pool* pool = PoolHandles().Find(handle);
   if (address == nullptr || pool == nullptr) return CUDA_ERROR_INVALID_VALUE;
   if (&pool->device != &session.device())
     return NotSupported("allocating from another device's pool");
   if (size == 0) return Answer(address, 0);
+  const auto describe = [&](CaptureTip& tip, Operation& operation) {
+    RETURN_IF_FAILED(DescribeCapturedAllocation(tip, session, size, operation));
+    return Answer(address, operation.parameters.alloc.dptr);
+  };
+  if (const Captures::Outcome outcome = TheCaptures().Add(*stream, describe)) return *outcome;
   absl::StatusOr<Buffer> buffer = session.active_context().allocator().Allocate(size, stream);
   if (buffer.ok() && !pool->Take(size)) return CUDA_ERROR_OUT_OF_MEMORY;
   return Keep(std::move(buffer), {.size = size, .session = &session, .pool = handle}, address);
@@ -134,8 +136,12 @@ CUresult api::MemAllocAsync(CUdeviceptr* address, size_t size, CUstream handle) 
 CUresult api::MemFreeAsync(CUdeviceptr address, CUstream handle) {
   Stream* stream = nullptr;
   RETURN_IF_FAILED(FindStream(handle, &stream));
-  RETURN_IF_FAILED(CheckNotCapturing(*stream));
-  return address == 0 ? CUDA_SUCCESS : Free(address, Kind::kDevice, stream);
+  if (address == 0) return CUDA_SUCCESS;
+  // A free that meets a loss is not repeated, so capturing one must not need the worker.
+  const auto capture = [&](CaptureTip& tip) { return CaptureFree(tip, address); };
+  if (const Captures::Outcome outcome = TheCaptures().WithTip(*stream, capture)) return *outcome;
+  RETURN_IF_FAILED(TheCaptures().Refuse(*stream));
+  return Free(address, Kind::kDevice, stream);
 }
 
 // Note: Only kernels of the allocating context can use the memory. It is never write-combined.

@@ -2,29 +2,16 @@
 
 #include "client/cuda/driver/base/result.h"
 #include "client/cuda/driver/context/active_context.h"
+#include "client/cuda/driver/context/callback.h"
 #include "client/cuda/driver/context/context.h"
 #include "client/cuda/driver/context/current.h"
 #include "client/cuda/driver/context/thread.h"
+#include "client/cuda/driver/graph/operations.h"
 #include "client/cuda/driver/stream/captures.h"
 #include "client/cuda/driver/stream/stream.h"
 #include "cuda_api.inc.h"
-#include "proto/base/mutex.h"
 
 namespace outboard::cuda {
-namespace {
-
-CUresult CallInOrder(CUstream handle, std::function<void(CUresult)> callback) {
-  Stream* stream = nullptr;
-  RETURN_IF_FAILED(FindStream(handle, &stream));
-  return stream->SubmitToHost([&active = stream->session().active_context(),
-                               callback = std::move(callback)](CUresult before) {
-    const MutexLock lock(active.callback_mutex);
-    ThisThread().in_callback = true;
-    callback(before);
-  });
-}
-
-}  // namespace
 
 // Note: A context can have about 1,000 streams, of which seven run at a time. A stream that has had
 // a staged copy counts as two.
@@ -100,11 +87,14 @@ CUresult api::StreamQuery(CUstream handle) {
   return stream->Query();
 }
 
-CUresult api::LaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
-  if (function == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  return CallInOrder(stream, [=](CUresult before) {
-    if (before == CUDA_SUCCESS) function(data);
-  });
+CUresult api::LaunchHostFunc(CUstream handle, CUhostFn function, void* data) {
+  Operation call;
+  Stream* stream = nullptr;
+  RETURN_IF_FAILED(DescribeHostCall(function, data, call));
+  RETURN_IF_FAILED(FindStream(handle, &stream));
+  const auto describe = [&](CaptureTip&, Operation& operation) { return Answer(&operation, call); };
+  if (const Captures::Outcome outcome = TheCaptures().Add(*stream, describe)) return *outcome;
+  return call.submit(*stream);
 }
 
 // The mode only says whether the driver's thread sleeps (0) or spins (1) between host functions.
@@ -118,7 +108,7 @@ CUresult api::StreamAddCallback(CUstream stream, CUstreamCallback function, void
   Stream* found = nullptr;
   RETURN_IF_FAILED(FindStream(stream, &found));
   RETURN_IF_FAILED(TheCaptures().Refuse(*found));
-  return CallInOrder(stream, [=](CUresult before) { function(stream, before, data); });
+  return SubmitCallback(*found, [=](CUresult before) { function(stream, before, data); });
 }
 
 }  // namespace outboard::cuda

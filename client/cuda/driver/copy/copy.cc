@@ -11,6 +11,7 @@
 #include "client/cuda/driver/context/active_context.h"
 #include "client/cuda/driver/context/context.h"
 #include "client/cuda/driver/context/current.h"
+#include "client/cuda/driver/copy/corner.h"
 #include "client/cuda/driver/copy/transfer.h"
 #include "client/cuda/driver/memory/allocator.h"
 #include "client/cuda/driver/memory/pending_host_copies.h"
@@ -196,6 +197,27 @@ CUresult EndBlocking(Stream& stream, bool must_finish) {
   return stream.Synchronize();
 }
 
+CUmemorytype TypeOf(const Place& place) {
+  return place.on_host() ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+}
+
+// The parameters of a captured copy's node.
+CUDA_MEMCPY3D AsBox(const Place& to, const Place& from, const Extent& extent) {
+  return {.srcMemoryType = TypeOf(from),
+          .srcHost = from.on_host() ? from.pointer() : nullptr,
+          .srcDevice = from.on_host() ? 0 : from.address,
+          .srcPitch = from.pitch,
+          .srcHeight = from.slice_rows,
+          .dstMemoryType = TypeOf(to),
+          .dstHost = to.on_host() ? to.pointer() : nullptr,
+          .dstDevice = to.on_host() ? 0 : to.address,
+          .dstPitch = to.pitch,
+          .dstHeight = to.slice_rows,
+          .WidthInBytes = extent.row_bytes,
+          .Height = extent.rows,
+          .Depth = extent.slices};
+}
+
 CUresult CopyIn(Stream* stream, Side target, Side source, Extent extent, CopyMode mode) {
   Place to, from;
   RETURN_IF_FAILED(Locate(target, extent, &to));
@@ -203,14 +225,10 @@ CUresult CopyIn(Stream* stream, Side target, Side source, Extent extent, CopyMod
   ContextSession& session = stream->session();
   if (Captures& captures = TheCaptures(); captures.any()) {
     if (mode == CopyMode::kBlocking) RETURN_IF_FAILED(captures.Refuse(*stream));
-    const auto step = [=](Stream& later) {
-      return CopyIn(&later, target, source, extent, CopyMode::kInGraph);
+    const auto describe = [&](CaptureTip&, Operation& operation) {
+      return DescribeCopy(session, AsBox(to, from, extent), operation);
     };
-    // A sequence holds only what is one command of the session's.
-    if (!to.IsIn(session) || !from.IsIn(session) || (to.on_host() && from.on_host()) ||
-        Overlap(to, from, extent)) {
-      if (const Captures::Outcome outcome = captures.Defer(*stream, step)) return *outcome;
-    }
+    if (const Captures::Outcome outcome = captures.Add(*stream, describe)) return *outcome;
   }
 
   if (to.on_host() && from.on_host()) {
@@ -253,6 +271,30 @@ CUresult FillByCopies(Stream* stream, const Place& to, uint32_t value, size_t un
       });
 }
 
+CUresult LocateFill(Side target, size_t unit, uint64_t width, uint64_t rows, Place* to,
+                    Extent* extent) {
+  if (width > UINT64_MAX / unit) return CUDA_ERROR_INVALID_VALUE;
+  *extent = {width * unit, rows};
+  RETURN_IF_FAILED(Locate(target, *extent, to));
+  return (to->address | to->pitch) % unit == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+absl::Status FillWithin(const outboard::Stream& queue, const Place& to, uint32_t value, size_t unit,
+                        const Extent& extent) {
+  const bool packed = to.IsPacked(extent);
+  const Span first{to.address, packed ? BytesOf(extent) : extent.row_bytes};
+  RETURN_IF_ERROR(unit == 1   ? queue.Fill(first, static_cast<uint8_t>(value))
+                  : unit == 2 ? queue.Fill(first, static_cast<uint16_t>(value))
+                              : queue.Fill(first, value));
+  // The rows that are done fill as many more.
+  for (uint64_t done = 1; !packed && done < extent.rows; done *= 2) {
+    RETURN_IF_ERROR(queue.Copy({{to.address + to.Offset(done, 0)}, to.pitch},
+                               {{to.address}, to.pitch},
+                               {extent.row_bytes, std::min(done, extent.rows - done)}));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 CUresult Copy(Side target, Side source, Extent extent, CUstream handle, CopyMode mode) {
@@ -267,32 +309,78 @@ CUresult Fill(Side target, uint32_t value, size_t unit, uint64_t width, uint64_t
   Stream* stream = nullptr;
   RETURN_IF_FAILED(FindStream(handle, &stream));
   if (width == 0 || rows == 0) return CUDA_SUCCESS;
-  if (width > UINT64_MAX / unit) return CUDA_ERROR_INVALID_VALUE;
-  const Extent extent{width * unit, rows};
+  Extent extent;
   Place to;
-  RETURN_IF_FAILED(Locate(target, extent, &to));
-  if ((to.address | to.pitch) % unit != 0) return CUDA_ERROR_INVALID_VALUE;
+  RETURN_IF_FAILED(LocateFill(target, unit, width, rows, &to, &extent));
   if (!to.IsIn(stream->session())) return FillByCopies(stream, to, value, unit, extent);
 
   const bool waits = mode == CopyMode::kBlocking && MustFinish(to);
   if (waits) RETURN_IF_FAILED(TheCaptures().Refuse(*stream));
 
-  const bool packed = to.IsPacked(extent);
-  const auto fill = [&](const outboard::Stream& queue) {
-    const Span first{to.address, packed ? BytesOf(extent) : extent.row_bytes};
-    RETURN_IF_ERROR(unit == 1   ? queue.Fill(first, static_cast<uint8_t>(value))
-                    : unit == 2 ? queue.Fill(first, static_cast<uint16_t>(value))
-                                : queue.Fill(first, value));
-    // The rows that are done fill as many more.
-    for (uint64_t done = 1; !packed && done < rows; done *= 2) {
-      RETURN_IF_ERROR(queue.Copy({{to.address + to.Offset(done, 0)}, to.pitch},
-                                 {{to.address}, to.pitch},
-                                 {extent.row_bytes, std::min(done, rows - done)}));
-    }
-    return absl::OkStatus();
+  const auto describe = [&](CaptureTip&, Operation& operation) {
+    return DescribeFill(stream->session(),
+                        {to.address, to.pitch, value, static_cast<unsigned>(unit), width, rows},
+                        operation);
   };
-  RETURN_IF_FAILED(packed ? stream->Submit(fill) : stream->SubmitAsOne(fill));
+  if (const Captures::Outcome outcome = TheCaptures().Add(*stream, describe)) return *outcome;
+
+  const auto fill = [&](const outboard::Stream& queue) {
+    return FillWithin(queue, to, value, unit, extent);
+  };
+  RETURN_IF_FAILED(to.IsPacked(extent) ? stream->Submit(fill) : stream->SubmitAsOne(fill));
   return mode == CopyMode::kBlocking ? EndBlocking(*stream, waits) : CUDA_SUCCESS;
+}
+
+CUresult DescribeCopy(ContextSession& session, const CUDA_MEMCPY3D& copy, Operation& operation) {
+  const Extent extent{copy.WidthInBytes, copy.Height, copy.Depth};
+  if (extent.row_bytes == 0 || extent.rows == 0 || extent.slices == 0)
+    return CUDA_ERROR_INVALID_VALUE;
+  Side target{0}, source{0};
+  Place to, from;
+  RETURN_IF_FAILED(TargetOf(copy).Resolve(extent, &target));
+  RETURN_IF_FAILED(SourceOf(copy).Resolve(extent, &source));
+  RETURN_IF_FAILED(Locate(target, extent, &to));
+  RETURN_IF_FAILED(Locate(source, extent, &from));
+  operation.parameters.type = CU_GRAPH_NODE_TYPE_MEMCPY;
+  operation.parameters.memcpy = {.copyParams = copy};
+  operation.session = &session;
+  operation.reads_host = from.on_host();
+  operation.writes_host = to.on_host();
+  operation.uses_other_streams =
+      (!to.on_host() && !to.IsIn(session)) || (!from.on_host() && !from.IsIn(session));
+  // A sequence holds only what is one command of the session's.
+  if (!to.IsIn(session) || !from.IsIn(session) || (to.on_host() && from.on_host()) ||
+      Overlap(to, from, extent)) {
+    operation.submit = [=](Stream& stream) {
+      return CopyIn(&stream, target, source, extent, CopyMode::kInGraph);
+    };
+  } else {
+    operation.commands = [=, &session](const outboard::Stream& queue) {
+      return CopyWithin(session, queue, to, from, extent);
+    };
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult DescribeFill(ContextSession& session, const CUDA_MEMSET_NODE_PARAMS_v2& fill,
+                      Operation& operation) {
+  const size_t unit = fill.elementSize;
+  if ((unit != 1 && unit != 2 && unit != 4) || fill.width == 0 || fill.height == 0)
+    return CUDA_ERROR_INVALID_VALUE;
+  Extent extent;
+  Place to;
+  RETURN_IF_FAILED(
+      LocateFill(OnDevice(fill.dst, fill.pitch), unit, fill.width, fill.height, &to, &extent));
+  if (!to.IsIn(session))
+    return NotSupported("a node that fills registered memory, or another context's memory");
+  operation.parameters.type = CU_GRAPH_NODE_TYPE_MEMSET;
+  operation.parameters.memset = fill;
+  operation.session = &session;
+  operation.writes_host = to.on_host();
+  operation.commands = [=, value = fill.value](const outboard::Stream& queue) {
+    return FillWithin(queue, to, value, unit, extent);
+  };
+  return CUDA_SUCCESS;
 }
 
 }  // namespace outboard::cuda

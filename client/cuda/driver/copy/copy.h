@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "client/cuda/driver/copy/place.h"
+#include "client/cuda/driver/stream/operation.h"
 
 namespace outboard::cuda {
 
@@ -20,6 +21,11 @@ CUresult Copy(Side to, Side from, Extent extent, CUstream stream, CopyMode mode)
 // `unit` is the size of the value, in bytes.
 CUresult Fill(Side to, uint32_t value, size_t unit, uint64_t width, uint64_t rows, CUstream stream,
               CopyMode mode);
+
+// These check the parameters of a graph's node, and fill in its operation.
+CUresult DescribeCopy(ContextSession& session, const CUDA_MEMCPY3D& copy, Operation& operation);
+CUresult DescribeFill(ContextSession& session, const CUDA_MEMSET_NODE_PARAMS_v2& fill,
+                      Operation& operation);
 
 }  // namespace outboard::cuda
 

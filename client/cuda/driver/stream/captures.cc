@@ -4,10 +4,10 @@
 #include <map>
 #include <set>
 #include <thread>
+#include <unordered_set>
 
 #include "client/cuda/driver/base/handle_table.h"
 #include "client/cuda/driver/base/result.h"
-#include "outboard/sequence.h"
 
 namespace outboard::cuda {
 namespace {
@@ -26,58 +26,55 @@ CUresult MeetLossEarly(const StreamBase& stream) {
 }  // namespace
 
 struct Captures::Capture {
-  // A vector clock: for each stream, how many of its nodes come before some point.
-  using Clock = std::map<uint64_t, size_t>;
+  Capture(const StreamBase& origin, CUstreamCaptureMode mode, std::shared_ptr<Graph> given)
+      : origin(origin.id()),
+        mode(mode),
+        keeps_handle(given != nullptr),
+        graph(given != nullptr ? std::move(given) : std::make_shared<Graph>()) {}
+  Capture(const Capture&) = delete;
+  ~Capture() {
+    if (!keeps_handle) graph->DropHandle();
+    graph->is_captured = false;
+  }
 
-  void Join(const StreamBase& stream, const Clock& after) {
-    Clock& clock = streams[stream.id()];
-    for (const auto& [other, nodes] : after) clock[other] = std::max(clock[other], nodes);
+  CaptureTip& Enter(const StreamBase& stream) {
     if (stream.kind() == StreamBase::Kind::kBlocking) blocking.insert(stream.id());
+    CaptureTip& tip = streams[stream.id()];
+    tip.graph = graph.get();
+    return tip;
   }
 
-  bool IsJoined() {
-    return std::ranges::all_of(streams, [&](auto& member) {
-      return streams.at(origin)[member.first] == member.second[member.first];
-    });
-  }
-
-  void CountNode(const StreamBase& stream) {
-    ++streams[stream.id()][stream.id()];
-    ++graph.nodes;
-  }
-
-  absl::Status Record(absl::FunctionRef<absl::Status(const outboard::Stream&)> work) {
-    if (recorder.get() == nullptr) {
-      outboard_stream* made = nullptr;
-      const outboard_code code =
-          outboard_stream_create_recorder(graph.owner->client().get(), &made);
-      if (code != OUTBOARD_OK) return outboard::internal::ToStatus(code);
-      recorder = outboard::Stream(made);
+  // Whether the origin's tip follows the tips of all other streams.
+  bool IsJoined() const {
+    if (streams.size() == 1) return true;
+    std::vector<const Node*> next;
+    for (const auto& [id, dependency] : streams.at(origin).dependencies)
+      next.push_back(dependency.node);
+    for (const auto& [id, tip] : streams)
+      next.insert(next.end(), tip.abandoned.begin(), tip.abandoned.end());
+    std::unordered_set<uint64_t> reached;
+    while (!next.empty()) {
+      const Node* node = next.back();
+      next.pop_back();
+      if (!reached.insert(node->id).second) continue;
+      for (const Edge* edge : node->dependencies) next.push_back(edge->from);
     }
-    return work(recorder);
-  }
-
-  // Makes a step of what has been recorded.
-  CUresult Seal() {
-    if (recorder.get() == nullptr) return CUDA_SUCCESS;
-    outboard_sequence* made = nullptr;
-    RETURN_IF_FAILED(
-        graph.owner->Check(outboard_sequence_create(recorder.get(), OUTBOARD_FOREVER, &made)));
-    recorder = {};
-    graph.steps.emplace_back(std::make_shared<const Sequence>(Sequence(made)));
-    return CUDA_SUCCESS;
+    return std::ranges::all_of(streams, [&](const auto& member) {
+      return std::ranges::all_of(member.second.dependencies,
+                                 [&](const auto& each) { return reached.contains(each.first); });
+    });
   }
 
   const uint64_t origin;
   const CUstreamCaptureMode mode;
-  Graph graph;
+  bool keeps_handle;  // Whether the program owns the graph.
+  const std::shared_ptr<Graph> graph;
   const uint64_t id = NewId();
   const std::thread::id thread = std::this_thread::get_id();
   bool invalidated = false;
-  outboard::Stream recorder;
-  std::map<uint64_t, Clock> streams;
+  std::map<uint64_t, CaptureTip> streams;
   std::set<uint64_t> blocking;
-  std::map<const Event*, Clock> events;
+  std::map<const Event*, Dependencies> events;
 };
 
 Captures::Capture* Captures::Of(const StreamBase& stream) const {
@@ -96,7 +93,7 @@ bool Captures::ConflictsAsLegacy(const StreamBase& stream, bool invalidate) cons
   if (stream.kind() != StreamBase::Kind::kLegacy) return false;
   bool held = false;
   for (const std::shared_ptr<Capture>& each : all_) {
-    if (&stream.session() != each->graph.owner || each->blocking.empty()) continue;
+    if (&stream.session() != each->graph->owner() || each->blocking.empty()) continue;
     held = true;
     each->invalidated |= invalidate;
   }
@@ -111,18 +108,26 @@ std::shared_ptr<Captures::Capture> Captures::Remove(const Capture* capture) {
   return removed;
 }
 
-CUresult Captures::Begin(const StreamBase& stream, CUstreamCaptureMode mode) {
+CUresult Captures::Begin(const StreamBase& stream, CUstreamCaptureMode mode,
+                         std::shared_ptr<Graph> graph, std::span<const Dependency> dependencies) {
   if (stream.kind() == StreamBase::Kind::kLegacy) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  // The graph that embeds another could be destroyed during the capture.
+  if (graph != nullptr && graph->parent() != nullptr)
+    return NotSupported("a capture into an embedded graph");
   const MutexLock lock(mutex_);
-  if (Of(stream) != nullptr) return CUDA_ERROR_ILLEGAL_STATE;
-  auto capture = std::make_shared<Capture>(Capture{stream.id(), mode, {&stream.session()}});
-  capture->Join(stream, {});
+  if (Of(stream) != nullptr || (graph != nullptr && graph->is_captured))
+    return CUDA_ERROR_ILLEGAL_STATE;
+  auto capture = std::make_shared<Capture>(stream, mode, std::move(graph));
+  RETURN_IF_FAILED(capture->graph->SetOwner(&stream.session()));
+  CaptureTip& tip = capture->Enter(stream);
+  for (const Dependency& each : dependencies) tip.dependencies.emplace(each.node->id, each);
+  capture->graph->is_captured = true;
   all_.push_back(std::move(capture));
   any_ = true;
   return CUDA_SUCCESS;
 }
 
-CUresult Captures::End(const StreamBase& stream, Graph* graph) {
+CUresult Captures::End(const StreamBase& stream, CUgraph* graph) {
   MutexLock lock(mutex_);
   Capture* found = Of(stream);
   if (found == nullptr) return CUDA_ERROR_ILLEGAL_STATE;
@@ -137,8 +142,9 @@ CUresult Captures::End(const StreamBase& stream, Graph* graph) {
     return CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD;
   if (capture->invalidated) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
   if (!capture->IsJoined()) return CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
-  RETURN_IF_FAILED(capture->Seal());
-  *graph = std::move(capture->graph);
+  if (graph == nullptr) return CUDA_SUCCESS;
+  *graph = capture->graph->Handle();
+  capture->keeps_handle = true;
   return CUDA_SUCCESS;
 }
 
@@ -167,28 +173,27 @@ Captures::Outcome Captures::Change(const StreamBase& stream,
   return result;
 }
 
-Captures::Outcome Captures::Record(const StreamBase& stream,
-                                   absl::FunctionRef<absl::Status(const outboard::Stream&)> work) {
-  RETURN_IF_FAILED(MeetLossEarly(stream));
-  return Change(stream, [&](Capture& capture) {
-    absl::Status status = capture.Record(work);
-    // The sequence is full, so the work is repeated in a new one. Only a fill has several commands,
-    // and repeating those does no harm.
-    if (absl::IsResourceExhausted(status)) {
-      RETURN_IF_FAILED(capture.Seal());
-      status = capture.Record(work);
-    }
-    capture.CountNode(stream);
-    return stream.session().Check(status);
-  });
+Captures::Outcome Captures::WithTip(const StreamBase& stream,
+                                    absl::FunctionRef<CUresult(CaptureTip&)> use) {
+  if (!any()) return std::nullopt;
+  const MutexLock lock(mutex_);
+  Capture* capture = Of(stream);
+  if (capture == nullptr) return std::nullopt;
+  if (capture->invalidated) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+  return use(capture->streams.at(stream.id()));
 }
 
-Captures::Outcome Captures::Defer(const StreamBase& stream, GraphFunction step) {
+Captures::Outcome Captures::Add(const StreamBase& stream,
+                                absl::FunctionRef<CUresult(CaptureTip&, Operation&)> describe) {
+  if (!any()) return std::nullopt;
   RETURN_IF_FAILED(MeetLossEarly(stream));
   return Change(stream, [&](Capture& capture) {
-    RETURN_IF_FAILED(capture.Seal());
-    capture.graph.steps.emplace_back(std::move(step));
-    capture.CountNode(stream);
+    CaptureTip& tip = capture.streams.at(stream.id());
+    Operation operation;
+    RETURN_IF_FAILED(describe(tip, operation));
+    RETURN_IF_FAILED(capture.graph->SetOwner(operation.session));
+    RETURN_IF_FAILED(CheckCommands(operation));
+    tip.Append(std::move(operation));
     return CUDA_SUCCESS;
   });
 }
@@ -196,7 +201,7 @@ Captures::Outcome Captures::Defer(const StreamBase& stream, GraphFunction step) 
 Captures::Outcome Captures::RecordEvent(const StreamBase& stream, Event& event) {
   return Change(stream, [&](Capture& capture) {
     if (&event.session() != &stream.session()) return CUDA_ERROR_INVALID_HANDLE;
-    capture.events[&event] = capture.streams.at(stream.id());
+    capture.events[&event] = capture.streams.at(stream.id()).dependencies;
     event.capture = capture.id;
     return CUDA_SUCCESS;
   });
@@ -218,16 +223,9 @@ Captures::Outcome Captures::WaitEvent(const StreamBase& stream, const Event& eve
   }
   if (stream.kind() == StreamBase::Kind::kLegacy) return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
   if (&stream.session() != &event.session()) return NotSupported("a graph across contexts");
-  capture->Join(stream, capture->events.at(&event));
+  capture->Enter(stream).Join(capture->events.at(&event));
   capture->invalidated = false;
   return CUDA_SUCCESS;
-}
-
-void Captures::NotePrintingKernel(const StreamBase& stream) {
-  Change(stream, [](Capture& capture) {
-    capture.graph.may_print = true;
-    return CUDA_SUCCESS;
-  });
 }
 
 CUresult Captures::Refuse(const StreamBase& stream) {
@@ -271,30 +269,31 @@ CUresult Captures::CheckWait(const Event& event, CUstreamCaptureMode thread_mode
 }
 
 CUresult Captures::CheckWait(const ContextSession& session) {
-  return InvalidateIf([&](const Capture& capture) { return capture.graph.owner == &session; });
+  return InvalidateIf([&](const Capture& capture) { return capture.graph->owner() == &session; });
 }
 
 void Captures::InvalidateAll(const ContextSession& session) { CheckWait(session); }
 
 void Captures::InvalidateOwn(const ContextSession& session) {
   InvalidateIf([&](const Capture& capture) {
-    return capture.graph.owner == &session && capture.thread == std::this_thread::get_id();
+    return capture.graph->owner() == &session && capture.thread == std::this_thread::get_id();
   });
 }
 
 void Captures::Leave(const StreamBase& stream) {
   if (!any()) return;
+  std::shared_ptr<Capture> ended;  // Destroying its graph may wait, so that follows the unlock.
   const MutexLock lock(mutex_);
   Capture* capture = Of(stream);
   if (capture == nullptr) return;
   capture->blocking.erase(stream.id());
-  if (capture->origin == stream.id()) Remove(capture);
+  if (capture->origin == stream.id()) ended = Remove(capture);
 }
 
 void Captures::TakeAllOf(const ContextSession& session, Garbage& garbage) {
   const MutexLock lock(mutex_);
   for (size_t i = all_.size(); i-- > 0;) {
-    if (all_[i]->graph.owner == &session) garbage.push_back(Remove(all_[i].get()));
+    if (all_[i]->graph->owner() == &session) garbage.push_back(Remove(all_[i].get()));
   }
 }
 

@@ -1,7 +1,8 @@
 // The stream captures that are under way, and what they forbid.
 //
-// All streams of a capture record into one sequence. Their events only say which streams take part,
-// and whether all have been joined at the end.
+// Each stream of a capture has a tip: the nodes that its next node depends on. Recording an event
+// copies the tip to the event, and waiting for the event adds that copy to the waiting stream's
+// tip.
 
 #ifndef OUTBOARD_CLIENT_CUDA_DRIVER_STREAM_CAPTURES_H_
 #define OUTBOARD_CLIENT_CUDA_DRIVER_STREAM_CAPTURES_H_
@@ -9,15 +10,16 @@
 #include <cuda.h>
 
 #include <atomic>
-#include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "client/cuda/driver/base/reclaimer.h"
 #include "client/cuda/driver/session/context_session.h"
 #include "client/cuda/driver/session/context_table.h"
+#include "client/cuda/driver/stream/capture_tip.h"
 #include "client/cuda/driver/stream/event.h"
 #include "client/cuda/driver/stream/graph.h"
 #include "client/cuda/driver/stream/stream_base.h"
@@ -34,19 +36,22 @@ class Captures {
 
   bool any() const { return any_.load(std::memory_order_relaxed); }
 
-  CUresult Begin(const StreamBase& stream, CUstreamCaptureMode mode);
-  CUresult End(const StreamBase& stream, Graph* graph);
+  // The stream's first node follows the dependencies. With no graph, the capture makes its own.
+  CUresult Begin(const StreamBase& stream, CUstreamCaptureMode mode,
+                 std::shared_ptr<Graph> graph = nullptr,
+                 std::span<const Dependency> dependencies = {});
+  CUresult End(const StreamBase& stream, CUgraph* graph);
   CUresult Describe(const StreamBase& stream, CUstreamCaptureStatus* status, cuuint64_t* id);
 
-  // Records a launch, a copy or a fill. `work` may be called twice.
-  Outcome Record(const StreamBase& stream,
-                 absl::FunctionRef<absl::Status(const outboard::Stream&)> work);
-  // Adds a step that a sequence cannot hold.
-  Outcome Defer(const StreamBase& stream, GraphFunction step);
+  // Runs `use` on the stream's tip. A failure of `use` leaves the capture as it is.
+  Outcome WithTip(const StreamBase& stream, absl::FunctionRef<CUresult(CaptureTip&)> use);
+
+  // Adds a node with the operation that `describe` fills in.
+  Outcome Add(const StreamBase& stream,
+              absl::FunctionRef<CUresult(CaptureTip&, Operation&)> describe);
   // These capture cuEventRecord and cuStreamWaitEvent.
   Outcome RecordEvent(const StreamBase& stream, Event& event);
   Outcome WaitEvent(const StreamBase& stream, const Event& event);
-  void NotePrintingKernel(const StreamBase& stream);
 
   // These check a call that a capture may forbid. If one fails, it has invalidated the captures
   // that forbid the call. `thread_mode` is the calling thread's capture mode.

@@ -24,10 +24,11 @@ void Stream::Leave() {
   if (kind() == Kind::kNonBlocking) session().InheritErrorOf(queue());
 }
 
-void Stream::NotePrintingKernel() {
-  TheCaptures().NotePrintingKernel(*this);
-  session().output().NotePrintingKernel(id());
+CUresult Stream::CreateBranch(std::shared_ptr<Stream>* branch) const {
+  return Create(session(), shared_, Kind::kNonBlocking, branch);
 }
+
+void Stream::NotePrintingKernel() { session().output().NotePrintingKernel(id()); }
 
 CUresult Stream::Synchronize() {
   RETURN_IF_FAILED(order_.BeforeWait());
@@ -35,6 +36,8 @@ CUresult Stream::Synchronize() {
 }
 
 absl::Status Stream::PauseForOldTasks() {
+  for (const std::shared_ptr<Stream>& branch : branches_.Streams())
+    RETURN_IF_ERROR(branch->PauseForOldTasks());
   if (!tasks_.has_pending()) return absl::OkStatus();
   // Another thread may destroy the stream meanwhile, and its gate must not keep a turn then.
   const absl::Cleanup leave_again = [&] {
@@ -48,10 +51,6 @@ absl::Status Stream::PauseForOldTasks() {
 }
 
 CUresult Stream::SubmitToHost(HostTask task) {
-  if (Captures& captures = TheCaptures(); captures.any()) {
-    const auto step = [task](Stream& stream) { return stream.SubmitToHost(task); };
-    if (const Captures::Outcome outcome = captures.Defer(*this, step)) return *outcome;
-  }
   while (shared_.host_tasks.value() >= HostTasks::Count::kLimit) {
     gate_.WithoutHold([&] {
       shared_.host_tasks.AwaitBelow(HostTasks::Count::kLimit);

@@ -1,8 +1,8 @@
 // What stands behind a CUstream.
 //
-// A submission goes to the stream's capture, if it has one (captures.h). Otherwise it passes the
-// stream's gate (submit_gate.h), takes its place in the order of the legacy stream
-// (legacy_order.h), and is queued.
+// A submission passes the stream's gate (submit_gate.h), takes its place in the order of the legacy
+// stream (legacy_order.h), and is queued. A stream that is being captured refuses it, so work that
+// can be captured must first be offered to the capture (captures.h).
 
 #ifndef OUTBOARD_CLIENT_CUDA_DRIVER_STREAM_STREAM_H_
 #define OUTBOARD_CLIENT_CUDA_DRIVER_STREAM_STREAM_H_
@@ -17,6 +17,7 @@
 #include "client/cuda/driver/base/result.h"
 #include "client/cuda/driver/session/context_session.h"
 #include "client/cuda/driver/session/context_table.h"
+#include "client/cuda/driver/stream/branches.h"
 #include "client/cuda/driver/stream/captures.h"
 #include "client/cuda/driver/stream/host_tasks.h"
 #include "client/cuda/driver/stream/legacy_order.h"
@@ -48,12 +49,15 @@ class Stream : public StreamBase, public std::enable_shared_from_this<Stream> {
 
   StagingShare& staging() { return staging_; }
   SubmitGate& gate() { return gate_; }
+  Branches& branches() { return branches_; }
+  // Makes a stream for the branches of the graphs that are launched in this one.
+  CUresult CreateBranch(std::shared_ptr<Stream>* branch) const;
 
   // `work` queues one command in the queue that it is given, and returns a Status.
   template <SubmitGate::Access kAccess = SubmitGate::Access::kShared, typename Work>
   CUresult Submit(Work work) {
     if (Captures& captures = TheCaptures(); captures.any()) [[unlikely]] {
-      if (const Captures::Outcome outcome = captures.Record(*this, work)) return *outcome;
+      RETURN_IF_FAILED(captures.Refuse(*this));
     }
     const SubmitGate::Pass<kAccess> pass(gate_);
     RETURN_IF_FAILED(order_.BeforeWork());
@@ -106,6 +110,7 @@ class Stream : public StreamBase, public std::enable_shared_from_this<Stream> {
   LegacyOrder order_{shared_.order, *this};
   SubmitGate gate_{shared_.turns, kind()};
   HostTasks tasks_{shared_.host_tasks, *this};
+  Branches branches_;
 };
 
 // The legacy streams are not in it.

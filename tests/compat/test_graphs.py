@@ -1,0 +1,65 @@
+"""What Outboard promises of graphs. The scenarios of own_graphs.cc check their own results."""
+
+import re
+import signal
+
+import pytest
+
+
+@pytest.mark.parametrize("transport", ["ring", "grpc"])
+def test_kernels_of_different_branches_run_at_once(outboard, command, transport):
+    assert outboard("--transport", transport, "exec", *command("GraphBranchesMeet")).stdout == ""
+
+
+def test_launches_make_no_call_to_the_supervisor(start_server, command):
+    server = start_server("--spare-workers", "0")
+    with server.outboard.start("exec", *command("GraphWithoutTheSupervisor")) as process:
+        try:
+            for order in (signal.SIGSTOP, signal.SIGCONT):
+                assert process.stdout.readline().startswith("waiting")
+                server.process.send_signal(order)
+                print(file=process.stdin, flush=True)
+            assert (process.stdout.read(), process.wait()) == ("", 0)
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+            process.kill()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "GraphBranchesShareNothing",
+        "GraphsFromManyThreads",
+        "GraphThatFailsHalfway",
+        "GraphMemory",
+        "GraphOfManyCommands",
+        "LargeGraphs",
+    ],
+)
+def test_scenario(name, outboard, command):
+    assert outboard("exec", *command(name)).stdout == ""
+
+
+def test_a_node_can_be_cooperative(outboard, command, driver):
+    if driver != "gpu":
+        pytest.skip("this needs a GPU")
+    assert outboard("exec", *command("CooperativeGraphNode")).stdout == ""
+
+
+def test_what_a_graph_cannot_hold_names_itself(outboard, command):
+    assert outboard("exec", *command("GraphRefusals")).stderr.splitlines() == [
+        f"outboard: {what} is not supported"
+        for what in (
+            "a conditional node",
+            "nesting more than 128 graphs",
+            "a graph across contexts",
+        )
+    ]
+
+
+def test_edges_and_attributes_are_kept_and_the_graph_can_be_drawn(outboard, command, tmp_path):
+    outboard("exec", *command("GraphDetails"), tmp_path / "graph.dot")
+    text = (tmp_path / "graph.dot").read_text()
+    nodes, labels = zip(*re.findall(r'(node_\d+) \[label="(.*)"\]', text), strict=True)
+    assert labels == (*2 * ["KERNEL nothing<<<(1,1,1),(1,1,1),0>>>"], "EMPTY")
+    assert re.findall(r"(\w+) -> (\w+)", text) == [nodes[:2]]
