@@ -2,6 +2,7 @@
 
 #include <elf.h>
 
+#include <algorithm>
 #include <cstring>
 #include <set>
 
@@ -164,6 +165,22 @@ std::string PlainPtxIn(std::string_view fatbin) {
     if (absl::StatusOr<std::string> ptx = CleanPtx(part.bytes); ptx.ok()) return *std::move(ptx);
   }
   return "";
+}
+
+std::vector<std::string> VariableNames(std::string_view bytes) {
+  std::vector<Part> parts = PartsOf(bytes);
+  std::erase_if(parts, [](const Part& part) { return part.compression != Part::kNone; });
+  // PTX is slow to read, and a cubin beside it has the same variables.
+  const bool has_elf = std::ranges::count(parts, Part::kElf, &Part::format) > 0;
+  Symbols symbols;
+  for (const Part& part : parts) {
+    if (part.format == Part::kElf) AddElfSymbols(part.bytes, symbols).IgnoreError();
+    if (!has_elf) AddPtxSymbols(CleanPtx(part.bytes).value_or(""), symbols);
+  }
+  std::vector<std::string> names;
+  names.reserve(symbols.variables.size());
+  for (const auto& [name, variable] : symbols.variables) names.push_back(name);
+  return names;
 }
 
 const char* Describe(Kind kind) {

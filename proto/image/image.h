@@ -56,6 +56,9 @@ std::vector<Part> PartsOf(std::string_view bytes);
 // The first PTX in a fatbin that is not compressed; empty if there is none.
 std::string PlainPtxIn(std::string_view fatbin);
 
+// The variables of an image, sorted. It leaves out a fatbin's compressed parts.
+std::vector<std::string> VariableNames(std::string_view bytes);
+
 // "a cubin", and so on.
 const char* Describe(Kind kind);
 

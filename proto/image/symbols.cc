@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "proto/image/image.h"
-#include "proto/image/ptx.h"
 #include "proto/image/reader.h"
 
 namespace outboard::image {
@@ -25,7 +23,7 @@ bool IsOnChip(std::string_view section) {
 
 absl::Status AddElfSymbols(std::string_view elf, Symbols& symbols) {
   constexpr int kCudaObject = 13;  // In place of STT_OBJECT, in some cubins.
-  Reader reader(elf, Describe(Kind::kCubin));
+  Reader reader(elf, "an ELF file");
   ASSIGN_OR_RETURN(const auto header, reader.Read<Elf64_Ehdr>(0));
   const auto section_at = [&](uint64_t index) {
     return reader.Read<Elf64_Shdr>(header.e_shoff + index * sizeof(Elf64_Shdr));
@@ -66,22 +64,6 @@ absl::Status AddElfSymbols(std::string_view elf, Symbols& symbols) {
     symbols.variables.emplace(name, Symbols::Variable{is_constant});
   }
   return absl::OkStatus();
-}
-
-std::vector<std::string> VariableNames(std::string_view bytes) {
-  std::vector<Part> parts = PartsOf(bytes);
-  std::erase_if(parts, [](const Part& part) { return part.compression != Part::kNone; });
-  // PTX is slow to read, and a cubin beside it has the same variables.
-  const bool has_elf = std::ranges::count(parts, Part::kElf, &Part::format) > 0;
-  Symbols symbols;
-  for (const Part& part : parts) {
-    if (part.format == Part::kElf) AddElfSymbols(part.bytes, symbols).IgnoreError();
-    if (!has_elf) AddPtxSymbols(CleanPtx(part.bytes).value_or(""), symbols);
-  }
-  std::vector<std::string> names;
-  names.reserve(symbols.variables.size());
-  for (const auto& [name, variable] : symbols.variables) names.push_back(name);
-  return names;
 }
 
 }  // namespace outboard::image

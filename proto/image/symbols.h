@@ -7,7 +7,6 @@
 #include <set>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "proto/base/status.h"
 
@@ -24,9 +23,6 @@ struct Symbols {
 
 // Adds those of a cubin or a CPU module. It fails if the symbol table is damaged or stripped.
 absl::Status AddElfSymbols(std::string_view elf, Symbols& symbols);
-
-// The variables of an image, sorted. It leaves out a fatbin's compressed parts.
-std::vector<std::string> VariableNames(std::string_view bytes);
 
 }  // namespace outboard::image
 

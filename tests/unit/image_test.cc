@@ -7,7 +7,6 @@
 #include <random>
 
 #include "absl/strings/str_replace.h"
-#include "proto/image/symbols.h"
 #include "tests/support/environment.h"
 #include "tests/support/status.h"
 

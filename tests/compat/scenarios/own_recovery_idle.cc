@@ -154,7 +154,9 @@ SCENARIO(OwnRecoveredIdleAmidGraph) {
   struct sigaction action = {};
   action.sa_flags = SA_RESETHAND;
   action.sa_handler = [](int) {
-    AwaitTheTest();
+    // As AwaitTheTest, which a signal handler must not call.
+    char answer = 0;
+    if (write(STDOUT_FILENO, "waiting\n", 8) < 0 || read(STDIN_FILENO, &answer, 1) < 0) _exit(1);
     mprotect(kPage, 4096, PROT_READ | PROT_WRITE);
   };
   sigaction(SIGSEGV, &action, nullptr);

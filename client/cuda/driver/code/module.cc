@@ -12,7 +12,6 @@
 #include "client/cuda/driver/memory/allocator.h"
 #include "proto/base/threads.h"
 #include "proto/image/image.h"
-#include "proto/image/symbols.h"
 
 namespace outboard::cuda {
 namespace {
