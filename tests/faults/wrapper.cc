@@ -61,6 +61,14 @@ pid_t Wrapper::AwaitStrike() const {
   return strikes().front();
 }
 
+std::vector<std::string> Wrapper::TakePriorities() const {
+  std::istringstream text(ReadFile(path() + ".priorities"));
+  std::filesystem::remove(path() + ".priorities");
+  std::vector<std::string> lines;
+  for (std::string line; std::getline(text, line);) lines.push_back(line);
+  return lines;
+}
+
 void Wrapper::Rename(const std::string& old_name, const std::string& new_name) const {
   std::string library = ReadFile(path());
   const size_t at = library.find(old_name);  // The dynamic string table comes first.

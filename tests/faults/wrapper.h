@@ -55,6 +55,10 @@ class Wrapper {
   // The first of them. It ends the test if none comes.
   pid_t AwaitStrike() const;
 
+  // The priorities that the driver has been given since the last call, such as "launch -2" or
+  // "node -5".
+  std::vector<std::string> TakePriorities() const;
+
   // Changes a name in the library's file, such as that of a symbol, for one of the same length.
   void Rename(const std::string& old_name, const std::string& new_name) const;
 

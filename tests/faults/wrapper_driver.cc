@@ -30,6 +30,7 @@
 #include <iomanip>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "server/worker/driver/driver_functions.h"
@@ -148,6 +149,21 @@ class Wrapper {
 
 Wrapper wrapper;
 
+// Each priority that a launch or a graph's node is given adds a line to a file.
+void NotePriority(const char* of, int priority) {
+  std::ofstream(kOwnPath + ".priorities", std::ios::app) << of << " " << priority << "\n";
+}
+void NoteArguments(auto... /*of any other function*/) {}
+void NoteArguments(const CUlaunchConfig* config, CUfunction, void**, void**) {
+  for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
+    if (attribute.id == CU_LAUNCH_ATTRIBUTE_PRIORITY)
+      NotePriority("launch", attribute.value.priority);
+  }
+}
+void NoteArguments(CUgraphNode, CUkernelNodeAttrID id, const CUkernelNodeAttrValue* value) {
+  if (id == CU_LAUNCH_ATTRIBUTE_PRIORITY) NotePriority("node", value->priority);
+}
+
 // Stands in for one function. `Tag` keeps functions of one type apart.
 template <typename Tag, typename Pointer>
 struct Hook;
@@ -158,6 +174,7 @@ struct Hook<Tag, CUresult (*)(Parameters...)> {
 
   static CUresult Call(Parameters... arguments) {
     if (const CUresult error = function->Enter(); error != CUDA_SUCCESS) return error;
+    NoteArguments(arguments...);
     return reinterpret_cast<CUresult (*)(Parameters...)>(function->real)(arguments...);
   }
 

@@ -184,3 +184,10 @@ def test_a_reference_is_an_address(session):
         twice(1.5)
     twice(x := session.to_device([1.5]))
     assert x.numpy() == 3
+
+
+def test_a_stream_takes_cudas_priorities(gpu):
+    urgent = gpu.stream(priority=-5)
+    assert gpu.zeros(2, "i4", stream=urgent).numpy(urgent).tolist() == [0, 0]
+    with pytest.raises(outboard.InvalidArgument, match="priority is one of 0, -1"):
+        gpu.stream(priority=1)

@@ -6,6 +6,7 @@ add_executable(outboard-unit-test
   image_test.cc
   launch_combiner_test.cc
   parts_test.cc
+  spin_planner_test.cc
   survey_test.cc
   "${PROJECT_SOURCE_DIR}/client/src/transport/encode.cc"
   "${PROJECT_SOURCE_DIR}/client/src/connection/grpc_response.cc"

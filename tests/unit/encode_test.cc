@@ -18,6 +18,7 @@ TEST(Encode, GivesLaunchesThatTheGeneratedCodeParsesToTheSame) {
       for (size_t count = dice() % 4; count > 0; --count) field->Add(number());
     }
     launch.set_shared_bytes(number());
+    launch.set_urgency(number());
     launch.set_cooperative(dice() % 2 == 0);
     launch.set_arguments(std::string(number() % 32'765, static_cast<char>(round)));
 
@@ -53,7 +54,7 @@ TEST(Encode, KeepsEveryFieldThatALaunchHas) {
       break;
     }
   }
-  EXPECT_GE(found, 7);
+  EXPECT_GE(found, 8);
 }
 
 }  // namespace

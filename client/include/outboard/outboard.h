@@ -366,6 +366,11 @@ outboard_code outboard_session_recover(outboard_session* session, int64_t timeou
 typedef struct outboard_stream outboard_stream;
 
 outboard_code outboard_stream_create(outboard_session* session, outboard_stream** stream);
+/* Sets the priority of the stream's later launches and replays. As in CUDA, 0 is the default, lower
+ * numbers are more urgent, and numbers outside the range are clamped. The device starts the waiting
+ * blocks of urgent kernels first, but stops no block that runs. */
+#define OUTBOARD_MOST_URGENT (-5)
+outboard_code outboard_stream_set_priority(outboard_stream* stream, int32_t priority);
 /* Queued work still runs. */
 void outboard_stream_release(outboard_stream* stream);
 

@@ -201,6 +201,11 @@ class Stream {
     return internal::ToStatus(outboard_stream_clear_error(get(), deadline.timeout_ns()));
   }
 
+  // From 0, the default, to OUTBOARD_MOST_URGENT: see outboard_stream_set_priority().
+  absl::Status SetPriority(int32_t priority) const {
+    return internal::ToStatus(outboard_stream_set_priority(get(), priority));
+  }
+
   // For work of the program's own in this stream's order: see outboard_stream_pause().
   absl::StatusOr<outboard_position> Pause(Deadline deadline = {}) const {
     outboard_position pause = {};

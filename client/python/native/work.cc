@@ -131,6 +131,10 @@ Position ToPair(outboard_position position) { return {position.epoch, position.n
 void BindStream(nb::module_& module) {
   nb::class_<Stream, AnyHandle>(module, "Stream")
       .def(nb::new_(&CreateStream))
+      .def("set_priority",
+           [](const Stream& on, int32_t priority) {
+             Check(outboard_stream_set_priority(on.get(), priority), on);
+           })
       .def("write", Move<false>)
       .def("read", Move<true>)
       .def("copy", [](const Stream& on, outboard_address to, outboard_address from,

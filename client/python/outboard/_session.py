@@ -208,8 +208,11 @@ class Session:
 
     # Work
 
-    def stream(self) -> Stream:
+    def stream(self, *, priority: int = 0) -> Stream:
+        """As in CUDA, a lower priority is more urgent. It ranges from 0 to -5."""
+        level = choice("a stream's priority", priority, range(0, -6, -1))
         stream = Stream(self, _native.Stream(self._handle, False))
+        stream._handle.set_priority(-level)
         self._streams.add(stream)
         return stream
 

@@ -51,6 +51,7 @@ struct outboard_stream : outboard::client::SessionHandle {
   // A stream has either an id or a recorder.
   const uint32_t id = 0;
   const std::unique_ptr<outboard::client::Recorder> recorder;
+  std::atomic<uint32_t> urgency = 0;  // Each launch and replay carries it.
   // The latest epoch in which the stream may have paused.
   std::atomic<uint32_t> paused_epoch = 0;
   // Its last command is known to have succeeded, so its id can be reused as it is.

@@ -117,6 +117,7 @@ outboard_code outboard_stream_launch(outboard_stream* stream, const outboard_ker
     }
     launch.set_shared_bytes(known.shared_bytes);
     launch.set_cooperative(known.cooperative);
+    launch.set_urgency(stream->urgency.load(std::memory_order_relaxed));
     RETURN_IF_ERROR(rules::CheckLaunch(launch, kernel->kernel, session.device().limits()));
     if (stream->recorder == nullptr)
       RETURN_IF_ERROR(session.modules().BeforeLaunch(kernel->module->id()));

@@ -56,6 +56,7 @@ outboard_code outboard_stream_replay(outboard_stream* stream, const outboard_seq
     v1::Command command;
     command.mutable_replay()->set_sequence(sequence->id);
     command.mutable_replay()->set_length(sequence->length);
+    command.mutable_replay()->set_urgency(stream->urgency.load(std::memory_order_relaxed));
     const auto queue = [&] {
       return transport.Submit(stream->id, command, DeadlineOf(timeout_ns)).status();
     };

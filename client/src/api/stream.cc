@@ -1,5 +1,6 @@
 // Streams and events.
 
+#include <algorithm>
 #include <cmath>
 
 #include "client/src/api/handles.h"
@@ -62,6 +63,13 @@ outboard_code outboard_stream_create(outboard_session* session, outboard_stream*
     ASSIGN_OR_RETURN(const uint32_t id, live.streams().Take(transport));
     live.dropped_work().Forget(id);
     *stream = new outboard_stream(session->session, id);
+    return absl::OkStatus();
+  });
+}
+
+outboard_code outboard_stream_set_priority(outboard_stream* stream, int32_t priority) {
+  return RunOn(stream, /*timeout_ns=*/0, [&](Session&, Transport&) {
+    stream->urgency = -std::clamp<int32_t>(priority, OUTBOARD_MOST_URGENT, 0);
     return absl::OkStatus();
   });
 }

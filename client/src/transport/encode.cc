@@ -37,7 +37,7 @@ std::string_view Encode(const v1::Command& command, std::string& buffer) {
   }
   const Launch& launch = command.launch();
   const std::string& arguments = launch.arguments();
-  const size_t fields = 5 + launch.grid_size() + launch.block_size() + launch.cluster_size();
+  const size_t fields = 6 + launch.grid_size() + launch.block_size() + launch.cluster_size();
   if (const size_t most = fields * kMaxField + arguments.size(); buffer.size() < most)
     buffer.resize(most);
 
@@ -49,6 +49,8 @@ std::string_view Encode(const v1::Command& command, std::string& buffer) {
   if (launch.shared_bytes() != 0)
     end = PutField(end, Launch::kSharedBytesFieldNumber, kVarint, launch.shared_bytes());
   if (launch.cooperative()) end = PutField(end, Launch::kCooperativeFieldNumber, kVarint, 1);
+  if (launch.urgency() != 0)
+    end = PutField(end, Launch::kUrgencyFieldNumber, kVarint, launch.urgency());
   end = PutField(end, Launch::kArgumentsFieldNumber, kLength, arguments.size());
   end += arguments.copy(reinterpret_cast<char*>(end), arguments.size());
 

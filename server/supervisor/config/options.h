@@ -44,6 +44,7 @@ struct Options {
   std::vector<std::string> library_path;
   Timeouts timeouts;
   uint32_t spare_workers = 1;  // For each device.
+  Duration stay_awake = std::chrono::milliseconds(5);
   Duration group_linger = std::chrono::seconds(60);
   Duration group_loss_window = std::chrono::minutes(5);
   uint32_t group_queues = 16;

@@ -284,6 +284,11 @@ std::vector<Setting> SettingsOf(Options& options) {
        "Workers to keep ready on each device (default 1), so that opening and recovering a session "
        "need not wait for a context. Each takes device memory: about 530 MiB on an H100",
        Number(options.spare_workers, 0, 64)},
+      {"stay_awake", "TIME",
+       "While a session's work comes at shorter intervals than this (default 5ms), its worker "
+       "spins "
+       "in between, which takes a core. 0 turns that off",
+       Span(options.stay_awake, /*may_be_zero=*/true)},
       {"group_linger", "TIME",
        "How long a group's worker stays after its last member (default 60s)",
        Span(options.group_linger, /*may_be_zero=*/true)},

@@ -24,6 +24,7 @@ class Epoch {
     v1::Priority priority;
     bool no_batching;
     bool check;
+    Duration stay_awake;
   };
 
   // Has the worker serve the member's channel. `buffers` must outlive the epoch.

@@ -30,6 +30,8 @@ class Backlog {
   bool empty() const { return size_ == 0; }
 
   const Work& front() const { return StepOf(entries_.front(), step_); }
+  // That of the first step, which for a replay's steps is the replay's own.
+  uint32_t urgency() const { return entries_.front().urgency; }
   // Notes that somebody waits for the last entry.
   void AwaitBack() { entries_.back().wants_fence = true; }
 
@@ -54,10 +56,12 @@ class Backlog {
   }
 
   // Calls `visit` on the steps in order, until it returns false or has had a step that is awaited.
+  // It also stops where the urgency changes, as a graph has one priority.
   template <typename Visit>
   void VisitUntilFence(Visit visit) const {
     uint32_t step = step_;
     for (const Work& entry : entries_) {
+      if (entry.urgency != urgency()) return;
       for (; step < entry.numbers; ++step) {
         if (!visit(StepOf(entry, step))) return;
       }

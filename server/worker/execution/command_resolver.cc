@@ -174,6 +174,7 @@ absl::Status CommandResolver::ResolveLaunch(const v1::Launch& launch, Work& work
   launch.arguments().copy(flat.arguments.data(), flat.arguments.size());
   flat.kernel = kernel;
   flat.attributes = kernel->attributes;
+  work.urgency = launch.urgency();
   work.weight = WeightOfData(flat.arguments.size());
   // An update of a graph's node cannot carry clusters or cooperation. Large arguments stay out too.
   if (work.weight == 1 && launch.cluster().empty() && !launch.cooperative()) {
@@ -272,6 +273,7 @@ absl::Status CommandResolver::ResolveReplay(const v1::Replay& replay, Work& work
         "sequence %d has %d commands, not %d", replay.sequence(), steps->size(), replay.length()));
   }
   work.operation = Replay{std::move(steps)};
+  work.urgency = replay.urgency();
   return absl::OkStatus();
 }
 

@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "proto/channel/doorbell.h"
 #include "server/worker/driver/printed_bytes.h"
+#include "server/worker/execution/spin_planner.h"
 #include "server/worker/threads/idle_waiter.h"
 
 namespace outboard::worker {
@@ -54,15 +55,15 @@ void Executor::Run() {
   context_.MakeCurrent();
   PinChannel();
   LaunchCombiner* const combiner = options_.launches.combiner;
+  SpinPlanner planner(options_.stay_awake);
   for (ipc::Spinner spinner(ipc::kShortSpin); !ending_.load(std::memory_order_relaxed);) {
     const Time now = Clock::now();
     activity_.Begin(kIssuing, now);
     if (combiner != nullptr) combiner->Serve();
     if (Advance(now)) {
-      // A client that waits is likely to send more as soon as it is done.
       const bool awaited = std::ranges::any_of(
           active_, [](const Stream* stream) { return stream->fences().awaited(); });
-      spinner = ipc::Spinner(awaited ? ipc::kLongSpin : ipc::kShortSpin);
+      spinner = ipc::Spinner(planner.AfterWork(now, awaited));
     } else if (!spinner.Pause()) {
       if (combiner != nullptr) combiner->StepDown();
       Sleep();

@@ -27,7 +27,7 @@
 namespace outboard::worker {
 
 // Each member has one. Its thread spins for a moment after its last work, or longer while a client
-// waits, and then sleeps.
+// waits or sends work often, and then sleeps.
 class Executor {
  public:
   using Task = std::function<void()>;
@@ -35,8 +35,9 @@ class Executor {
   struct Options {
     uint32_t kernel_time_limit_ms = 0;
     GraphCache::Options launches;
-    bool shared = false;  // The worker is a group's.
-    bool check = false;   // A progress write follows each kernel, so that a fault names just one.
+    bool shared = false;    // The worker is a group's.
+    bool check = false;     // A progress write follows each kernel, so that a fault names just one.
+    Duration stay_awake{};  // See SpinPlanner.
   };
 
   // Starts the thread. `wakeup` is an eventfd.

@@ -27,7 +27,6 @@ struct Overloaded : Lambdas... {
 absl::Status Issuer::Issue(const Work& work, CUstream queue) {
   return std::visit(
       Overloaded{
-          [&](const Launch& launch) { return IssueLaunch(launch, queue); },
           [&](const Copy& copy) { return IssueCopy(copy, queue); },
           [&](const Fill& fill) { return IssueFill(fill, work.on_host, queue); },
           [&](const Write& write) { return IssueWrite(write, work.on_host, queue); },
@@ -40,13 +39,14 @@ absl::Status Issuer::Issue(const Work& work, CUstream queue) {
           [](const Resume&) { return absl::OkStatus(); },
           [](const Replay&) { return absl::OkStatus(); },
           [](const ReadReply&) { return absl::OkStatus(); },
-          // Stream gives it to LibraryCalls.
+          // Stream gives these to IssueLaunch and to LibraryCalls.
+          [](const Launch&) { return absl::OkStatus(); },
           [](const LibraryCall&) { return absl::OkStatus(); },
       },
       work.operation);
 }
 
-absl::Status Issuer::IssueLaunch(const Launch& launch, CUstream queue) {
+absl::Status Issuer::IssueLaunch(const Launch& launch, CUstream queue, int priority) {
   const Kernel& kernel = *launch.kernel;
   const rules::Dimensions& grid = launch.grid;
   const rules::Dimensions& block = launch.block;
@@ -58,7 +58,8 @@ absl::Status Issuer::IssueLaunch(const Launch& launch, CUstream queue) {
     attributes[config.numAttrs++] = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
                                      .value = {.clusterDim = {cluster[0], cluster[1], cluster[2]}}};
   }
-  if (const int priority = kernel.own_priority.value_or(priority_); priority != 0) {
+  priority = kernel.own_priority.value_or(priority);
+  if (priority != 0) {
     attributes[config.numAttrs++] = {.id = CU_LAUNCH_ATTRIBUTE_PRIORITY,
                                      .value = {.priority = priority}};
   }
@@ -81,7 +82,7 @@ absl::Status Issuer::IssueLaunch(const Launch& launch, CUstream queue) {
 // If this failed, a wait would report work as done that a recovery then lacks.
 void Issuer::SaveGlobals(CUstream queue, CUdeviceptr reached, uint64_t number) {
   for (const Launch& launch : saves_.Get(reached, number))
-    context_.Require(IssueLaunch(launch, queue));
+    context_.Require(IssueLaunch(launch, queue, priority_));
 }
 
 absl::Status Issuer::SetAttribute(Kernel& kernel, int32_t attribute, int32_t value) {

@@ -3,6 +3,7 @@
 #ifndef OUTBOARD_SERVER_WORKER_EXECUTION_ISSUER_H_
 #define OUTBOARD_SERVER_WORKER_EXECUTION_ISSUER_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -21,13 +22,19 @@ class Issuer {
   Issuer(Context& context, const GraphCache::Options& options)
       : context_(context),
         priority_(options.priority),
+        levels_above_(options.priority - options.highest_priority),
         saves_(context),
         graphs_(context, saves_, options),
         plain_events_(context, CU_EVENT_DISABLE_TIMING),
         timing_events_(context, CU_EVENT_DEFAULT) {}
 
-  // For work whose weight is not 0.
+  // For work whose weight is not 0, but for launches and library calls.
   absl::Status Issue(const Work& work, CUstream queue);
+  absl::Status IssueLaunch(const Launch& launch, CUstream queue, int priority);
+  // The driver's priority for a command's urgency.
+  int PriorityFor(uint32_t urgency) const {
+    return priority_ - static_cast<int>(std::min(urgency, levels_above_));
+  }
 
   // Sets an attribute for the launches that are accepted from now on. The driver checks the value
   // at once.
@@ -42,7 +49,6 @@ class Issuer {
   SaveLaunches& saves() { return saves_; }
 
  private:
-  absl::Status IssueLaunch(const Launch& launch, CUstream queue);
   absl::Status IssueCopy(const Copy& copy, CUstream queue);
   absl::Status IssueFill(const Fill& fill, bool on_host, CUstream queue);
   absl::Status IssueWrite(const Write& write, bool on_host, CUstream queue);
@@ -55,6 +61,7 @@ class Issuer {
 
   Context& context_;
   const int priority_;
+  const uint32_t levels_above_;  // Up to the device's highest.
   SaveLaunches saves_;
   GraphCache graphs_;
   EventPool plain_events_;

@@ -250,7 +250,7 @@ absl::Status Stream::LaunchPlainly(const Work& work, const Launch& launch) {
   const uint64_t start = StartTiming();
   fences_.BeforeWork(queue_, work.weight);
   launch_log_.Add(launch.kernel->name_in_loss, issued_ + 1);
-  if (absl::Status refused = issuer_.Issue(work, queue_); !refused.ok()) {
+  if (absl::Status refused = issuer_.IssueLaunch(launch, queue_, priority()); !refused.ok()) {
     launch_log_.Drop(1);
     return refused;
   }

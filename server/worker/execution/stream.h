@@ -140,8 +140,11 @@ class Stream {
   uint64_t StartTiming();
   void EndTiming(Launches launches, uint64_t start);
   GraphCache::Position position() const {
-    return {id_, issued_ + 1, fences_.device_address(), queue_, fences_.published() >= issued_};
+    return {
+        id_,       issued_ + 1, fences_.device_address(), queue_, fences_.published() >= issued_,
+        priority()};
   }
+  int priority() const { return issuer_.PriorityFor(backlog_.urgency()); }
   void AddFence(bool awaited = false) {
     fences_.Add(queue_, issued_, awaited);
     LogProgressWrite(issued_);

@@ -148,6 +148,7 @@ struct Work {
 
   uint64_t credit = 0;       // What the command costs of its stream's ipc::kStreamCredit.
   uint64_t bytes_moved = 0;  // For StatusPage::bytes_moved.
+  uint32_t urgency = 0;      // Of a launch or a replay.
   uint32_t numbers = 1;      // How many of its stream's command numbers it takes.
   // Roughly, how many entries of the driver's queue it takes; 0 if the device has nothing to do.
   uint32_t weight = 0;

@@ -34,7 +34,7 @@ GraphCache::Outcome GraphCache::Run(Launches launches, uint64_t pattern, const P
   const bool writes_progress =
       WritesProgress(position) || (is_brief && saves_.follow_kernels() && position.fence != 0);
   const Launches nodes = writes_progress ? WithProgressKernels(launches, position) : launches;
-  const Key key(position.stream, nodes.size(), pattern);
+  const Key key(position.stream, nodes.size(), pattern, position.priority);
   auto found = graphs_.find(key);
   if (found == graphs_.end()) {
     const uint32_t misses = launches.size() > 1 ? kMissesForBatch
@@ -42,7 +42,7 @@ GraphCache::Outcome GraphCache::Run(Launches launches, uint64_t pattern, const P
                                                 : kMissesForOne;
     if (!IsWorthBuilding(key, misses)) return Outcome::kNotLaunched;
     if (!position.idle) return Outcome::kLater;
-    if (!Build(key, nodes, is_device_idle)) return Outcome::kNotLaunched;
+    if (!Build(key, nodes, position.priority, is_device_idle)) return Outcome::kNotLaunched;
     found = graphs_.find(key);
   }
   found->second.last_use = ++uses_;
@@ -81,7 +81,8 @@ bool GraphCache::IsWorthBuilding(const Key& key, uint32_t misses) {
   return count >= misses && builds_paid_until_ <= In(kBurstOfBuilds) && HasPassed(busy_until_);
 }
 
-bool GraphCache::Build(const Key& key, Launches nodes, absl::FunctionRef<bool()> is_device_idle) {
+bool GraphCache::Build(const Key& key, Launches nodes, int priority,
+                       absl::FunctionRef<bool()> is_device_idle) {
   if (!is_device_idle()) {
     busy_pause_ = std::clamp(2 * busy_pause_, kFirstPauseIfBusy, kLongestPauseIfBusy);
     busy_until_ = In(busy_pause_);
@@ -92,7 +93,7 @@ bool GraphCache::Build(const Key& key, Launches nodes, absl::FunctionRef<bool()>
   builds_paid_until_ = std::max(builds_paid_until_, Clock::now()) + kTimeForBuild;
   MakeRoom(nodes.size());
   auto graph = std::make_unique<LinearGraph>(context_);
-  if (!graph->Build(nodes, options_.priority).ok()) return false;
+  if (!graph->Build(nodes, priority).ok()) return false;
   graphs_.emplace(key, Entry{std::move(graph)});
   return true;
 }

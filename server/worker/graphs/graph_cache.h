@@ -41,7 +41,8 @@ class GraphCache {
     bool enabled = true;
     // It sees only work that has a progress write behind it.
     IsDeviceIdle is_device_idle;
-    int priority = 0;
+    int priority = 0;  // The member's, as the driver counts.
+    int highest_priority = 0;
     Kernel* progress_kernel = nullptr;
     LaunchCombiner* combiner = nullptr;  // Null unless the worker is a group's.
   };
@@ -53,6 +54,7 @@ class GraphCache {
     CUdeviceptr fence;  // See Fences::device_address.
     CUstream queue;
     bool idle;  // All earlier work of the stream is done.
+    int priority;
   };
 
   enum class Outcome {
@@ -87,9 +89,9 @@ class GraphCache {
   void DestroyRetired();
 
  private:
-  // The stream, the number of nodes, and the pattern. Streams do not share a graph, because the
-  // device runs the launches of one graph one after another.
-  using Key = std::tuple<uint32_t, size_t, uint64_t>;
+  // The stream, the number of nodes, the pattern and the priority. Streams do not share a graph,
+  // because the device runs the launches of one graph one after another.
+  using Key = std::tuple<uint32_t, size_t, uint64_t, int>;
 
   struct Entry {
     std::unique_ptr<LinearGraph> graph;
@@ -98,7 +100,8 @@ class GraphCache {
 
   Launches WithProgressKernels(Launches launches, const Position& position);
   bool IsWorthBuilding(const Key& key, uint32_t misses);
-  bool Build(const Key& key, Launches nodes, absl::FunctionRef<bool()> is_device_idle);
+  bool Build(const Key& key, Launches nodes, int priority,
+             absl::FunctionRef<bool()> is_device_idle);
   void MakeRoom(size_t nodes);
   void Discard(absl::FunctionRef<bool(const Kernel&)> chosen);
 

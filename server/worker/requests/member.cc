@@ -142,11 +142,14 @@ absl::Status Member::Open(Call& call) {
       request.kernel_time_limit_ms(),
       {.enabled = !request.no_batching(), .is_device_idle = resources_.is_device_idle},
       resources_.shared,
-      request.check()};
+      request.check(),
+      std::chrono::microseconds(request.stay_awake_us())};
   if (resources_.shared || (options.kernel_time_limit_ms != 0 && options.launches.enabled)) {
     if (const auto kernels = resources_.progress_kernels.Get(); kernels.ok())
       options.launches.progress_kernel = &(*kernels)->mark;
   }
+  ASSIGN_OR_RETURN(options.launches.highest_priority,
+                   resources_.context.PriorityFor(v1::PRIORITY_HIGH));
   if (resources_.shared) {
     options.launches.combiner = &resources_.combiner;
     ASSIGN_OR_RETURN(options.launches.priority, resources_.context.PriorityFor(request.priority()));

@@ -35,6 +35,11 @@ SCENARIO(Streams) {
   CALL(cuStreamCreate(&stream, 4));
   CALL(cuStreamCreate(nullptr, 0));
   CALL(cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, -100));
+  int priority = 9, least = 9, greatest = 9;
+  CALL(cuCtxGetStreamPriorityRange(&least, &greatest));
+  CALL(cuStreamGetPriority(stream, &priority));
+  SHOW(least);
+  SHOW(greatest < 0 && priority == greatest);
   CALL(cuStreamGetFlags(stream, &flags));
   SHOW(flags);
   CALL(cuStreamGetFlags(CU_STREAM_PER_THREAD, &flags));

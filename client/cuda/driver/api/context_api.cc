@@ -236,13 +236,13 @@ CUresult api::CtxSetSharedMemConfig(CUsharedconfig config) {
              : CUDA_ERROR_INVALID_VALUE;
 }
 
-// Note: The range is from 0 to 0, as on a device without priorities. For a group's member,
-// `outboard exec --priority` sets the priority of the whole session.
+// Note: The range is from 0 to -5 on every device. In a group, priorities count from the session's
+// own, which `outboard exec --priority` sets.
 CUresult api::CtxGetStreamPriorityRange(int* least, int* greatest) {
   ContextSession* session = nullptr;
   RETURN_IF_FAILED(CurrentSession(&session));
   AnswerIfAsked(least, 0);
-  AnswerIfAsked(greatest, 0);
+  AnswerIfAsked(greatest, OUTBOARD_MOST_URGENT);
   return CUDA_SUCCESS;
 }
 

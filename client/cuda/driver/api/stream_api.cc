@@ -1,5 +1,7 @@
 // Streams, and the program's functions that run in them.
 
+#include <algorithm>
+
 #include "client/cuda/driver/base/result.h"
 #include "client/cuda/driver/context/active_context.h"
 #include "client/cuda/driver/context/callback.h"
@@ -16,16 +18,17 @@ namespace outboard::cuda {
 // Note: A context can have about 1,000 streams, of which seven run at a time. A stream that has had
 // a staged copy counts as two.
 CUresult api::StreamCreate(CUstream* stream, unsigned flags) {
+  return StreamCreateWithPriority(stream, flags, 0);
+}
+
+// Note: The priority holds for kernels and graphs, but not for the kernels of cuBLAS and cuDNN.
+CUresult api::StreamCreateWithPriority(CUstream* stream, unsigned flags, int priority) {
   ActiveContext* active = nullptr;
   RETURN_IF_FAILED(CurrentContext(&active));
   if (stream == nullptr || (flags & ~CU_STREAM_NON_BLOCKING) != 0) return CUDA_ERROR_INVALID_VALUE;
   return active->CreateStream(
-      flags == CU_STREAM_DEFAULT ? Stream::Kind::kBlocking : Stream::Kind::kNonBlocking, stream);
-}
-
-// The priority is clamped to the context's range, which has only 0.
-CUresult api::StreamCreateWithPriority(CUstream* stream, unsigned flags, int) {
-  return StreamCreate(stream, flags);
+      flags == CU_STREAM_DEFAULT ? Stream::Kind::kBlocking : Stream::Kind::kNonBlocking, stream,
+      std::clamp(priority, OUTBOARD_MOST_URGENT, 0));
 }
 
 CUresult api::StreamDestroy(CUstream stream) { return DestroyStream(stream); }
@@ -33,7 +36,7 @@ CUresult api::StreamDestroy(CUstream stream) { return DestroyStream(stream); }
 CUresult api::StreamGetPriority(CUstream handle, int* priority) {
   Stream* stream = nullptr;
   RETURN_IF_FAILED(FindStream(handle, &stream));
-  return Answer(priority, 0);
+  return Answer(priority, stream->priority());
 }
 
 CUresult api::StreamGetFlags(CUstream handle, unsigned* flags) {

@@ -58,9 +58,9 @@ CUresult ActiveContext::Synchronize() {
   return CUDA_SUCCESS;
 }
 
-CUresult ActiveContext::CreateStream(Stream::Kind kind, CUstream* handle) {
+CUresult ActiveContext::CreateStream(Stream::Kind kind, CUstream* handle, int priority) {
   std::shared_ptr<Stream> stream;
-  RETURN_IF_FAILED(Stream::Create(session_, stream_state_, kind, &stream));
+  RETURN_IF_FAILED(Stream::Create(session_, stream_state_, kind, &stream, priority));
   *handle = StreamHandles().Add(stream);
   return CUDA_SUCCESS;
 }

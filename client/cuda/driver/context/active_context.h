@@ -43,7 +43,7 @@ class ActiveContext : public std::enable_shared_from_this<ActiveContext> {
   Allocator& allocator() { return allocator_; }
   BlockingCalls& blocking_calls() { return blocking_calls_; }
 
-  CUresult CreateStream(Stream::Kind kind, CUstream* handle);
+  CUresult CreateStream(Stream::Kind kind, CUstream* handle, int priority = 0);
 
   CUresult Synchronize();
   // The same, unless nothing has been queued since the last time.

@@ -7,11 +7,12 @@
 namespace outboard::cuda {
 
 CUresult Stream::Create(ContextSession& session, SharedStreamState& shared, Kind kind,
-                        std::shared_ptr<Stream>* stream) {
+                        std::shared_ptr<Stream>* stream, int priority) {
   absl::StatusOr<outboard::Stream> queue = session.client().CreateStream();
   if (absl::IsResourceExhausted(queue.status())) SayOnce(std::string(queue.status().message()));
   RETURN_IF_FAILED(session.Check(queue.status()));
-  *stream = std::make_shared<Stream>(session, shared, kind, *std::move(queue));
+  if (priority != 0) RETURN_IF_FAILED(session.Check(queue->SetPriority(priority)));
+  *stream = std::make_shared<Stream>(session, shared, kind, *std::move(queue), priority);
   (*stream)->order_.Join();
   return CUDA_SUCCESS;
 }
@@ -25,7 +26,7 @@ void Stream::Leave() {
 }
 
 CUresult Stream::CreateBranch(std::shared_ptr<Stream>* branch) const {
-  return Create(session(), shared_, Kind::kNonBlocking, branch);
+  return Create(session(), shared_, Kind::kNonBlocking, branch, priority_);
 }
 
 void Stream::NotePrintingKernel() { session().output().NotePrintingKernel(id()); }

@@ -40,13 +40,15 @@ struct SharedStreamState {
 class Stream : public StreamBase, public std::enable_shared_from_this<Stream> {
  public:
   static CUresult Create(ContextSession& session, SharedStreamState& shared, Kind kind,
-                         std::shared_ptr<Stream>* stream);
-  Stream(ContextSession& session, SharedStreamState& shared, Kind kind, outboard::Stream queue)
-      : StreamBase(session, kind, std::move(queue)), shared_(shared) {}
+                         std::shared_ptr<Stream>* stream, int priority = 0);
+  Stream(ContextSession& session, SharedStreamState& shared, Kind kind, outboard::Stream queue,
+         int priority)
+      : StreamBase(session, kind, std::move(queue)), shared_(shared), priority_(priority) {}
 
   // Call it when the program destroys the stream. The stream's work goes on.
   void Leave();
 
+  int priority() const { return priority_; }
   StagingShare& staging() { return staging_; }
   SubmitGate& gate() { return gate_; }
   Branches& branches() { return branches_; }
@@ -104,6 +106,7 @@ class Stream : public StreamBase, public std::enable_shared_from_this<Stream> {
   };
 
   SharedStreamState& shared_;
+  const int priority_;
   StagingShare staging_;
   std::atomic<bool> has_waited_ = false;
   std::atomic<bool> has_left_ = false;

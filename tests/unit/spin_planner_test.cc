@@ -1,0 +1,41 @@
+// When an executor stays awake. Through the API, only a timed test could show this.
+
+#include "server/worker/execution/spin_planner.h"
+
+#include <gtest/gtest.h>
+
+namespace outboard::worker {
+namespace {
+
+using std::chrono_literals::operator""ms;
+using std::chrono_literals::operator""us;
+
+// Returns the spin after the last of some requests, each of two steps.
+Duration SpinAfter(Duration limit, std::initializer_list<Duration> pauses) {
+  SpinPlanner planner(limit);
+  Time now = Clock::now();
+  Duration spin = planner.AfterWork(now, false);
+  for (const Duration pause : pauses) {
+    planner.AfterWork(now += pause, true);
+    spin = planner.AfterWork(now += 10us, false);
+  }
+  return spin;
+}
+
+TEST(SpinPlanner, StaysAwakeOnlyWhileRequestsComeOften) {
+  EXPECT_EQ(SpinAfter(5ms, {1ms, 2ms}), ipc::kShortSpin);
+  EXPECT_EQ(SpinAfter(5ms, {1ms, 2ms, 5ms}), 5ms);
+  EXPECT_EQ(SpinAfter(5ms, {1ms, 2ms, 1ms, 6ms}), ipc::kShortSpin);
+  EXPECT_EQ(SpinAfter(5ms, {20ms, 20ms, 20ms, 20ms}), ipc::kShortSpin);
+}
+
+TEST(SpinPlanner, TakesATightLoopForNoPattern) {
+  EXPECT_EQ(SpinAfter(5ms, {20us, 20us, 20us, 20us}), ipc::kShortSpin);
+}
+
+TEST(SpinPlanner, CanBeTurnedOff) {
+  EXPECT_EQ(SpinAfter(0ms, {1ms, 1ms, 1ms, 1ms}), ipc::kShortSpin);
+}
+
+}  // namespace
+}  // namespace outboard::worker
