@@ -33,6 +33,7 @@ def test_launches_make_no_call_to_the_supervisor(start_server, command):
         "GraphThatFailsHalfway",
         "GraphMemory",
         "GraphOfManyCommands",
+        "GraphOfManyJoins",
         "LargeGraphs",
     ],
 )

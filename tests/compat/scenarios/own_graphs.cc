@@ -175,6 +175,30 @@ SCENARIO(OwnLargeGraphs) {
   INSIST(RunGraph(Instantiate(graph), stream, counter), Words{kForks + 2});
 }
 
+// The first stream launches nothing, so no node of its own ever replaces its dependencies.
+SCENARIO(OwnGraphOfManyJoins) {
+  constexpr uint32_t kRounds = 1'000;
+  const Setup setup;
+  CUstream stream = NewStream(), sides[] = {NewStream(), NewStream()};
+  CUfunction mix = setup["mix"];
+  const CUdeviceptr words = Upload({0, 0});
+  Words model = {0, 0};
+  MUST(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  for (uint32_t round = 0; round < kRounds; ++round) {
+    for (CUstream side : sides) Link(stream, side);
+    // The streams swap words in each round, so each must follow the other's last kernel.
+    for (uint32_t i = 0; i < 4; ++i) {
+      const size_t word = (round + i) % 2;
+      MUST(Launch(mix, {}, sides[i % 2], words + 4 * word, i));
+      model[word] = model[word] * 31 + i;
+    }
+    for (CUstream side : sides) Link(side, stream);
+  }
+  CUgraph graph = EndCapture(stream);
+  INSIST(SizeOf(graph), Words{4 * kRounds, 2, 6 * kRounds - 4});
+  INSIST(RunGraph(Instantiate(graph), stream, words, 2), model);
+}
+
 uint64_t GraphBytes(CUgraphMem_attribute which = CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT) {
   cuuint64_t bytes = 0;
   MUST(cuDeviceGetGraphMemAttribute(0, which, &bytes));

@@ -72,8 +72,8 @@ CUresult api::StreamGetCaptureInfoV2(CUstream stream, CUstreamCaptureStatus* sta
   return StreamGetCaptureInfo(stream, status, id, graph, nodes, nullptr, count);
 }
 
-// Note: When a stream waits for an event, it drops the dependencies that the event's nodes follow
-// directly. The graph's order is the same, but it may have fewer edges than natively.
+// Note: When a stream waits for an event, it drops some dependencies that its other dependencies
+// follow. The graph's order is the same, but it may have fewer edges than natively.
 CUresult api::StreamGetCaptureInfo(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t* id,
                                    CUgraph* graph, const CUgraphNode** nodes,
                                    const CUgraphEdgeData** edges, size_t* count) {
@@ -120,6 +120,7 @@ CUresult api::StreamUpdateCaptureDependencies(CUstream handle, CUgraphNode* node
       tip.dependencies.clear();
       tip.freed_blocks.clear();  // The next nodes may not follow the frees.
     }
+    tip.chain = 0;
     for (const Dependency& each : given) tip.dependencies.insert_or_assign(each.node->id, each);
     return CUDA_SUCCESS;
   };

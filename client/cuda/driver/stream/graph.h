@@ -40,6 +40,7 @@ struct Edge {
 struct Dependency {
   Node* node;
   CUgraphEdgeData data = {};
+  uint64_t chain = 0;  // The node's CaptureTip::chain, or 0 if the program has named the node.
 };
 
 struct Node {
