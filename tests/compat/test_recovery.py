@@ -63,6 +63,11 @@ def test_graphs_keep_their_branches_and_find_moved_globals(run, mode, loss):
     run("Graphs", mode, loss)
 
 
+@pytest.mark.parametrize(("mode", "loss"), [("itself", "fault"), ("asked", "kill")])
+def test_a_stream_still_waits_for_the_host_function_of_a_graphs_branch(run, mode, loss):
+    run("BranchCallback", mode, loss)
+
+
 def test_a_graph_loses_no_node_to_an_idle_loss(run):
     assert run("GraphMemory", "itself", "kill") == ""
 

@@ -1,6 +1,7 @@
 // What Outboard promises of graphs, and CUDA does not. These scenarios check their own results, and
 // end at the first wrong one.
 
+#include <future>
 #include <thread>
 
 #include "tests/compat/scenarios/graphs.h"
@@ -364,6 +365,29 @@ SCENARIO(OwnRecoveredGraphMemory) {
   AwaitTheTest();
   CUgraphExec executable = Instantiate(graph);
   for (int i = 0; i < 2; ++i) INSIST(RunGraph(executable, stream, trap.scratch), Words{7});
+}
+
+// The host function of a branch outlasts the worker.
+SCENARIO(OwnRecoveredBranchCallback) {
+  struct Notes {
+    std::promise<void> entered, released;
+  } notes;
+  recovery::Trap trap;
+  CUstream stream = NewStream();
+  const auto block = [](void* data) {
+    static_cast<Notes*>(data)->entered.set_value();
+    static_cast<Notes*>(data)->released.get_future().wait();
+  };
+  CUgraph graph = NewGraph();
+  AddKernel(graph, {}, trap.count, trap.scratch);
+  AddHost(graph, {}, block, &notes);
+  const std::future<void> entered = notes.entered.get_future();
+  MUST(cuGraphLaunch(Instantiate(graph), stream));
+  entered.wait();
+  trap.Lose(NewStream());
+  INSIST(cuStreamQuery(stream), CUDA_ERROR_NOT_READY);
+  notes.released.set_value();
+  MUST(cuStreamSynchronize(stream));
 }
 
 // The graph has branches, a host node, a memory node, and nodes that use a global's first address.

@@ -1,8 +1,10 @@
 #include "client/cuda/driver/stream/stream.h"
 
 #include <string>
+#include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "proto/base/status.h"
 
 namespace outboard::cuda {
 
@@ -37,14 +39,22 @@ CUresult Stream::Synchronize() {
 }
 
 absl::Status Stream::PauseForOldTasks() {
-  for (const std::shared_ptr<Stream>& branch : branches_.Streams())
+  // The waits that joined a graph's branches to this stream were lost with the worker.
+  std::vector<outboard::Event> branch_ends;
+  for (const std::shared_ptr<Stream>& branch : branches_.Streams()) {
+    if (!branch->tasks_.has_pending()) continue;
     RETURN_IF_ERROR(branch->PauseForOldTasks());
-  if (!tasks_.has_pending()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(outboard::Event end, session().client().CreateEvent());
+    RETURN_IF_ERROR(branch->queue().Record(end));
+    branch_ends.push_back(std::move(end));
+  }
+  if (!tasks_.has_pending() && branch_ends.empty()) return absl::OkStatus();
   // Another thread may destroy the stream meanwhile, and its gate must not keep a turn then.
   const absl::Cleanup leave_again = [&] {
     if (has_left_) gate_.Leave();
   };
   const SubmitGate::Pass<SubmitGate::Access::kExclusive> pass(gate_);
+  for (const outboard::Event& end : branch_ends) RETURN_IF_ERROR(queue().Wait(end));
   RETURN_IF_ERROR(tasks_.Add(queue(), [](CUresult) {}, {shared_from_this(), shared_.owner.lock()}));
   session().NoteWork();
   order_.AfterWork();
