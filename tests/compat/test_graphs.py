@@ -25,6 +25,21 @@ def test_launches_make_no_call_to_the_supervisor(start_server, command):
             process.kill()
 
 
+def test_a_graph_of_many_branches_records_only_so_many_of_them(server, command):
+    kept = []
+    with server.outboard.start("exec", *command("GraphsOfManySteps")) as process:
+        try:
+            for line in process.stdout:
+                assert line.startswith("waiting")
+                kept.append(int(server.session_of(process.pid)["module_bytes"]))
+                print(file=process.stdin, flush=True)
+            assert process.wait() == 0
+        finally:
+            process.kill()
+    before, with_small, with_both = kept
+    assert 0 < with_both - with_small < 1.2 * (with_small - before)
+
+
 @pytest.mark.parametrize(
     "name",
     [

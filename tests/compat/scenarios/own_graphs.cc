@@ -200,6 +200,25 @@ SCENARIO(OwnGraphOfManyJoins) {
   INSIST(RunGraph(Instantiate(graph), stream, words, 2), model);
 }
 
+// The test measures what the server keeps for each of the two graphs.
+SCENARIO(OwnGraphsOfManySteps) {
+  const Setup setup;
+  CUstream stream = NewStream(), side = NewStream();
+  CUfunction count = setup["count"];
+  AwaitTheTest();
+  for (const uint32_t rounds : {600, 1200}) {
+    const CUdeviceptr counter = Upload({0});
+    MUST(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    for (uint32_t round = 0; round < rounds; ++round) {
+      Link(stream, side);
+      for (int i = 0; i < 8; ++i) MUST(Launch(count, {}, i < 4 ? stream : side, counter));
+      Link(side, stream);
+    }
+    INSIST(RunGraph(Instantiate(EndCapture(stream)), stream, counter), Words{8 * rounds});
+    AwaitTheTest();
+  }
+}
+
 uint64_t GraphBytes(CUgraphMem_attribute which = CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT) {
   cuuint64_t bytes = 0;
   MUST(cuDeviceGetGraphMemAttribute(0, which, &bytes));

@@ -1,5 +1,6 @@
 #include "client/cuda/driver/graph/executable.h"
 
+#include <algorithm>
 #include <optional>
 #include <utility>
 
@@ -16,6 +17,24 @@ constexpr int kLaunchesToSettle = 3;
 // A graph with many branches has about as many steps as nodes. Recording its shorter steps would
 // cost a call to the server for each, and save a launch next to nothing.
 constexpr size_t kShortestRecordedBranch = 4;
+
+// Recording a step and releasing it each take up to a millisecond, and each recovery restores it.
+// This bounds those times for a graph that forks and joins thousands of times.
+constexpr size_t kMostRecordedBranches = 1024;
+
+// Returns the indices of the steps that are worth recording.
+std::vector<size_t> ChooseRecordedSteps(const Schedule& schedule) {
+  const auto length = [&](size_t step) { return schedule.steps[step].nodes.size(); };
+  std::vector<size_t> chosen;
+  for (size_t step = 0; step < schedule.steps.size(); ++step) {
+    if (!schedule.has_branches() || length(step) >= kShortestRecordedBranch) chosen.push_back(step);
+  }
+  if (schedule.has_branches() && chosen.size() > kMostRecordedBranches) {
+    std::ranges::stable_sort(chosen, std::ranges::greater(), length);
+    chosen.resize(kMostRecordedBranches);
+  }
+  return chosen;
+}
 
 void CollectUserObjects(const Graph& graph, UserObjects& objects) {
   for (const auto& [object, references] : graph.user_objects) objects.insert(object);
@@ -67,6 +86,7 @@ CUresult Executable::Create(Graph& graph, cuuint64_t flags, std::shared_ptr<Exec
     self.memory_ = MemoryEffects::Of(graph);
     self.graph_ = std::move(clone);
     self.steps_.resize(schedule->steps.size());
+    for (const size_t step : ChooseRecordedSteps(*schedule)) self.steps_[step].is_chosen = true;
     self.schedule_ = *std::move(schedule);
   }
   if (graph.has_memory_nodes()) graph.executable = *made;
@@ -95,9 +115,7 @@ Node* Executable::CloneOf(const Node& original) const {
 }
 
 bool Executable::NeedsRecording(size_t step) const {
-  return !steps_[step].recorded.is_recorded() &&
-         (!schedule_.has_branches() ||
-          schedule_.steps[step].nodes.size() >= kShortestRecordedBranch);
+  return steps_[step].is_chosen && !steps_[step].recorded.is_recorded();
 }
 
 CUresult Executable::Upload() {
@@ -163,7 +181,9 @@ CUresult Executable::Launch(Stream& stream) {
 }
 
 void Executable::NoteChange(const Node& node) {
-  if (node.operation->has_work()) steps_[node.step] = {{}, kLaunchesToSettle};
+  if (!node.operation->has_work()) return;
+  steps_[node.step].recorded = {};
+  steps_[node.step].launches_until_recording = kLaunchesToSettle;
 }
 
 void Executable::Replace(Node& node, std::shared_ptr<const Operation> operation) {

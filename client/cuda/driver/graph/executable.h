@@ -55,6 +55,7 @@ class Executable {
 
  private:
   struct StepState {
+    bool is_chosen = false;  // For recording. The other steps are always submitted node by node.
     RecordedStep recorded;
     int launches_until_recording = 0;
   };
