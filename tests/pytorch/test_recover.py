@@ -55,6 +55,16 @@ def test_tensors_streams_and_handles_outlast_killed_workers(
     assert run_to_end(server, *words, env=env) == 6
 
 
+@pytest.mark.parametrize("allocator", ["native", "cudaMallocAsync"])
+def test_graphs_with_side_streams_give_the_right_values_also_after_an_idle_loss(
+    server, torch_python, root, driver, allocator
+):
+    stand_ins = (root / "share/outboard/tests/libraries").glob("libcu*.so.*")
+    libraries = list(stand_ins) if driver == "cpu" else []
+    words = ["--recover", "--", torch_python, HERE / "graphs_without_kernels.py", *libraries]
+    assert run_to_end(server, *words, env={"PYTORCH_CUDA_ALLOC_CONF": f"backend:{allocator}"}) == 1
+
+
 @pytest.mark.parametrize(("place", "count"), [("forward", 100), ("backward", 20), ("graph", 20)])
 @pytest.mark.parametrize("loss", ["assert", "kill"])
 def test_a_model_gives_the_same_bits_after_each_of_many_losses(
