@@ -100,12 +100,23 @@ def in_turn(turn: int) -> tuple[str, ...]:
     return SIDES if turn % 2 == 0 else SIDES[::-1]
 
 
+def announce(side: str, metric: str, samples: list[float]) -> None:
+    """The report comes minutes later, and a run may be cut off before that."""
+    print(f"Measured {metric}: {side} {statistics.median(samples):.4g}", file=sys.stderr)
+
+
+def add_slow_sample(figures: Figures, side: str, metric: str, sample: float) -> None:
+    figures.setdefault((side, metric), []).append(sample)
+    announce(side, metric, [sample])
+
+
 class Bench:
     def __init__(self, outboard: str, plan: str) -> None:
         quick, self.gpu = (word == "1" for word in plan.split()[:2])
         self.outboard = outboard
         self.tiny = quick or not self.gpu
         self.turns = 2 if self.tiny else 6
+        self.slow_turns = 2 if self.tiny else 4  # For turns that take seconds.
         self.running: list[Process] = []
         self.pair: dict[str, Process] = {}  # The steady workloads share it, to import only once.
 
@@ -118,8 +129,8 @@ class Bench:
         self.running.append(Process(side, command, quiet | variables))
         return self.running[-1]
 
-    def prepare(self, *classes: str) -> None:
-        answers = ask_all(self.running, "prepare", classes)
+    def check_runtimes(self) -> None:
+        answers = ask_all(self.running, "has_outboard_runtime")
         if answers != [process.side == DROP_IN for process in self.running]:
             raise RowError("one side has the other side's CUDA runtime")
 
@@ -133,7 +144,7 @@ class Bench:
     def steady(self, name: str) -> Figures:
         if not self.pair:
             self.pair = {side: self.spawn(side) for side in SIDES}
-            self.prepare()
+            self.check_runtimes()
         both, workload = list(self.pair.values()), WORKLOADS[name]
         sample = "sample", 1 if self.tiny else workload.samples, workload.steps
         check_agreement(ask_all(both, "load", name.removeprefix("torch_")))
@@ -143,40 +154,41 @@ class Bench:
             check_agreement([answers[side] for side in SIDES])
             for side in SIDES if turn >= 0 else ():
                 figures[side, name] += answers[side]["times"]
+        for side in SIDES:
+            announce(side, name, figures[side, name])
         ask_all(both, "unload")
         return figures
 
     def start(self, name: str) -> Figures:
         self.end_processes()
-        figures: Figures = {(side, name): [] for side in SIDES}
+        figures: Figures = {}
         answers = []
-        for turn in range(self.turns):
+        for turn in range(self.slow_turns):
             for side in in_turn(turn):
                 # The server replaces its spare worker while this process imports torch.
                 answers.append(self.spawn(side).ask("load", "first"))
-                figures[side, name].append(answers[-1]["since_import"])
-                self.prepare()
+                add_slow_sample(figures, side, name, answers[-1]["since_import"])
+                self.check_runtimes()
                 self.end_processes()
         check_agreement(answers)
         return figures
 
     def recovery(self, name: str) -> Figures:
         self.end_processes()
-        figures: Figures = {(side, name): [] for side in SIDES}
+        figures: Figures = {}
         survivor = self.spawn(DROP_IN, "--recover")
         answers = [survivor.ask("load", "recovery")]
-        self.prepare()
+        self.check_runtimes()
         for _ in range(2 if self.tiny else 5):
             time.sleep(SPARE_SECONDS if self.gpu else 0)
             answers.append(survivor.ask("fault"))
-            figures[DROP_IN, name].append(answers[-1]["time"])
-        # A restart takes many seconds, so there are few. The survivor has warmed the page cache.
-        for _ in range(1 if self.tiny else 2):
-            self.end_processes()
-            start = time.perf_counter()
-            answers.append(self.spawn(NATIVE).ask("load", "recovery"))
-            figures[NATIVE, name].append((time.perf_counter() - start) * 1e3)
-            self.prepare()
+            add_slow_sample(figures, DROP_IN, name, answers[-1]["time"])
+        # A restart takes many seconds, so there is one. The survivor has warmed the page cache.
+        self.end_processes()
+        start = time.perf_counter()
+        answers.append(self.spawn(NATIVE).ask("load", "recovery"))
+        add_slow_sample(figures, NATIVE, name, (time.perf_counter() - start) * 1e3)
+        self.check_runtimes()
         check_agreement(answers)
         self.end_processes()
         return figures
@@ -198,8 +210,10 @@ class Bench:
         }
         crowds = {side: [self.spawn(side, **variables) for _ in range(size)] for side in SIDES}
         observer = self.spawn(NATIVE, **variables)
-        self.prepare("BertModel")
-        figures: Figures = {(side, name): [] for side in SIDES}
+        # Both crowds import at the same time. The observer needs only torch.
+        ask_all(crowds[NATIVE] + crowds[DROP_IN], "preload", "BertModel")
+        self.check_runtimes()
+        figures: Figures = {}
         answers = []
         free = self.free_bytes_at_rest(observer)
         for side, crowd in crowds.items():
@@ -207,12 +221,12 @@ class Bench:
             ask_all(crowd, "sample", 1 if self.tiny else 20, 1)
             before, free = free, self.free_bytes_at_rest(observer)
             if free < before:
-                figures[side, f"{name}_memory"] = [(before - free) / size / 2**20]
-        for turn in range(self.turns):
+                add_slow_sample(figures, side, f"{name}_memory", (before - free) / size / 2**20)
+        for turn in range(self.slow_turns):
             for side in in_turn(turn):
                 start = time.monotonic() + 0.05
                 round_ = ask_all(crowds[side], "repeat", start, start + (0.05 if self.tiny else 1))
-                figures[side, name].append(sum(answer["rate"] for answer in round_))
+                add_slow_sample(figures, side, name, sum(answer["rate"] for answer in round_))
                 answers += round_
         check_agreement(answers)
         self.end_processes()
@@ -235,9 +249,6 @@ class Bench:
             self.end_processes()
             yield f"failed:{name} 1"
             return
-        # The report comes minutes later, and a run may be cut off before that.
-        medians = (f"{side} {statistics.median(figures[side, name]):.4g}" for side in SIDES)
-        print(f"Measured {name}: {', '.join(medians)}", file=sys.stderr)
         for (side, metric), samples in figures.items():
             yield f"{side}:{metric} {' '.join(map(repr, samples))}"
 

@@ -194,10 +194,11 @@ class Side:
 
     work: Work
 
-    def prepare(self, classes: list[str]) -> bool:
-        """Imports these of transformers, and says whether the program has Outboard's runtime."""
-        for name in classes:
-            getattr(importlib.import_module("transformers"), name)
+    def preload(self, name: str) -> None:
+        """Imports a class of transformers."""
+        getattr(importlib.import_module("transformers"), name)
+
+    def has_outboard_runtime(self) -> bool:
         return "/lib/outboard/libcudart" in Path("/proc/self/maps").read_text()
 
     def load(self, model: str) -> dict[str, Any]:

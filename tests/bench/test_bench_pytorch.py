@@ -47,4 +47,5 @@ def test_a_wrong_result_costs_its_own_row_and_fails_the_run(outboard, torch_pyth
     (metric,) = report["metrics"]
     native, ours = metric["sides"]["native"], metric["sides"]["drop-in"]
     assert (metric["id"], native["samples"], ours["samples"]) == ("torch_start", 2, 2)
+    assert result.stderr.count("Measured torch_start: drop-in ") == 2
     assert ours["ratio"] == pytest.approx(ours["median"] / native["median"])
