@@ -30,7 +30,7 @@ foreach(header IN ITEMS cooperative_groups.h cub/cub.cuh cuda/atomic cuda/barrie
     CONTENT "#error \"the CPU driver has no <${header}>\"\n")
 endforeach()
 
-foreach(name IN ITEMS bench bench_global bench_stamp demo mark poisson steps)
+foreach(name IN ITEMS bench bench_global bench_services bench_stamp demo mark poisson steps)
   outboard_add_kernels(${name} ${name}.cu "${OUTBOARD_SHARE_DIR}/kernels" PORTABLE)
 endforeach()
 

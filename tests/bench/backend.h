@@ -1,5 +1,5 @@
 // What a workload may ask of a device. Each side of the comparison implements it in the way that is
-// usual and fastest for its API, on one stream, with kernels/bench.cu loaded.
+// usual and fastest for its API, with kernels/bench.cu loaded.
 
 #ifndef OUTBOARD_TESTS_BENCH_BACKEND_H_
 #define OUTBOARD_TESTS_BENCH_BACKEND_H_
@@ -82,15 +82,46 @@ struct Peers {
   pid_t server = 0;
 };
 
-class Backend {
+// The most urgent priority of current GPUs. The default is 0.
+inline constexpr int kUrgentPriority = -5;
+
+// A stream and an event. It must not outlive its device.
+class Queue {
  public:
-  virtual ~Backend() = default;
+  Queue() = default;
+  Queue(const Queue&) = delete;
+  Queue& operator=(const Queue&) = delete;
+  virtual ~Queue() = default;
+
+  virtual absl::Status LaunchWith(KernelId kernel, Shape shape,
+                                  std::span<const Argument> arguments) = 0;
+  absl::Status Launch(KernelId kernel, Shape shape, std::initializer_list<Argument> arguments) {
+    return LaunchWith(kernel, shape, arguments);
+  }
+  virtual absl::Status Fill(const Memory& to, uint8_t byte) = 0;
+  virtual absl::Status Copy(const Memory& to, const Memory& from) = 0;
+  virtual absl::Status RecordEvent() = 0;  // The event has no timing.
+  virtual absl::Status Wait() = 0;
+};
+
+// The part of a backend that the rows of services.h need. The nvcc program has only this part.
+class Device {
+ public:
+  virtual ~Device() = default;
 
   virtual absl::StatusOr<std::unique_ptr<Memory>> Allocate(size_t size) = 0;
   virtual absl::StatusOr<std::unique_ptr<Memory>> AllocatePinned(size_t size) = 0;
   // False if those two only stand in for an allocator, so that their time means nothing.
   virtual bool has_allocator() const { return true; }
 
+  virtual absl::StatusOr<std::unique_ptr<Queue>> OpenQueue(int priority) = 0;
+  // Each further thread calls this before it uses a queue.
+  virtual absl::Status AttachThread() { return absl::OkStatus(); }
+};
+
+// Its calls that queue work all use one stream.
+class Backend : public Device {
+ public:
   // Loads a module for these kernels, and returns the first of their ids, which follow each other.
   // It stays loaded as long as the backend lasts.
   virtual absl::StatusOr<KernelId> LoadKernels(const std::string& image,

@@ -28,6 +28,41 @@ class ClientMemory : public Memory {
 
 Span SpanOf(const Memory& memory) { return {memory.address(), memory.size()}; }
 
+absl::Status LaunchOn(const Stream& stream, const Kernel& kernel, Shape shape,
+                      std::span<const Argument> arguments) {
+  std::array<outboard_argument, kMaxArguments> list;
+  size_t count = 0;
+  for (const Argument& argument : arguments) {
+    list.at(count++) = {&argument.value, sizeof argument.value, argument.is_address};
+  }
+  return stream.LaunchWith(kernel, {.grid = shape.blocks, .block = shape.threads},
+                           {list.data(), count});
+}
+
+class ClientQueue : public Queue {
+ public:
+  ClientQueue(Stream stream, Event event, const std::vector<Kernel>& kernels)
+      : stream_(std::move(stream)), event_(std::move(event)), kernels_(kernels) {}
+
+  absl::Status LaunchWith(KernelId kernel, Shape shape,
+                          std::span<const Argument> arguments) override {
+    return LaunchOn(stream_, kernels_[kernel], shape, arguments);
+  }
+  absl::Status Fill(const Memory& to, uint8_t byte) override {
+    return stream_.Fill(SpanOf(to), byte);
+  }
+  absl::Status Copy(const Memory& to, const Memory& from) override {
+    return stream_.Copy(SpanOf(to), SpanOf(from));
+  }
+  absl::Status RecordEvent() override { return stream_.Record(event_); }
+  absl::Status Wait() override { return stream_.Synchronize(); }
+
+ private:
+  Stream stream_;
+  Event event_;
+  const std::vector<Kernel>& kernels_;
+};
+
 class ClientBackend : public Backend {
  public:
   // What all sessions of this process are opened with.
@@ -58,13 +93,20 @@ class ClientBackend : public Backend {
   absl::StatusOr<Replay> Record(const std::vector<Call>& calls) override {
     const auto record = [&](const Stream& recorder) {
       for (const Call& call : calls)
-        RETURN_IF_ERROR(LaunchOn(recorder, call.kernel, call.shape, call.arguments));
+        RETURN_IF_ERROR(LaunchOn(recorder, kernels_[call.kernel], call.shape, call.arguments));
       return absl::OkStatus();
     };
     ASSIGN_OR_RETURN(Sequence sequence, session_.RecordSequence(record));
     return [this, kept = std::make_shared<Sequence>(std::move(sequence))] {
       return stream_.Replay(*kept);
     };
+  }
+
+  absl::StatusOr<std::unique_ptr<Queue>> OpenQueue(int priority) override {
+    ASSIGN_OR_RETURN(Stream stream, session_.CreateStream());
+    if (priority != 0) RETURN_IF_ERROR(stream.SetPriority(priority));
+    ASSIGN_OR_RETURN(Event event, session_.CreateEvent());
+    return std::make_unique<ClientQueue>(std::move(stream), std::move(event), kernels_);
   }
 
   absl::StatusOr<std::unique_ptr<Memory>> Allocate(size_t size) override {
@@ -79,7 +121,7 @@ class ClientBackend : public Backend {
 
   absl::Status LaunchWith(KernelId kernel, Shape shape,
                           std::span<const Argument> arguments) override {
-    return LaunchOn(stream_, kernel, shape, arguments);
+    return LaunchOn(stream_, kernels_[kernel], shape, arguments);
   }
 
   absl::Status Copy(const Memory& to, const Memory& from) override {
@@ -124,17 +166,6 @@ class ClientBackend : public Backend {
   absl::Status Recover() override { return session_.Recover().status(); }
 
  private:
-  absl::Status LaunchOn(const Stream& stream, KernelId kernel, Shape shape,
-                        std::span<const Argument> arguments) const {
-    std::array<outboard_argument, kMaxArguments> list;
-    size_t count = 0;
-    for (const Argument& argument : arguments) {
-      list.at(count++) = {&argument.value, sizeof argument.value, argument.is_address};
-    }
-    return stream.LaunchWith(kernels_[kernel], {.grid = shape.blocks, .block = shape.threads},
-                             {list.data(), count});
-  }
-
   Origin origin_;
   Session session_;
   Stream stream_;

@@ -20,8 +20,8 @@ namespace outboard::bench {
 namespace {
 
 // X(name, version, required). The CPU driver has only what the worker calls, which leaves out the
-// look-up by name and the allocators: there, registered host memory stands in for both kinds of
-// memory.
+// look-up by name, the allocators and some calls for streams and events. There, registered host
+// memory stands in for both kinds of memory.
 // clang-format off
 #define DRIVER_FUNCTIONS(X)                    \
   X(cuInit, 2000, true)                        \
@@ -40,12 +40,18 @@ namespace {
   X(cuStreamSynchronize, 2000, true)           \
   X(cuLaunchKernelEx, 11060, true)             \
   X(cuMemcpyAsync, 4000, true)                 \
+  X(cuMemsetD8Async, 3020, true)               \
+  X(cuEventCreate, 2000, true)                 \
+  X(cuEventRecord, 2000, true)                 \
   X(cuMemGetInfo, 3020, true)                  \
   X(cuGraphCreate, 10000, true)                \
   X(cuGraphAddKernelNode, 12000, true)         \
   X(cuGraphInstantiateWithFlags, 11040, true)  \
   X(cuGraphLaunch, 10000, true)                \
   X(cuModuleGetFunction, 2000, false)          \
+  X(cuStreamCreateWithPriority, 5050, false)   \
+  X(cuStreamDestroy, 4000, false)              \
+  X(cuEventDestroy, 4000, false)               \
   X(cuMemAlloc, 3020, false)                   \
   X(cuMemFree, 3020, false)                    \
   X(cuMemHostAlloc, 2020, false)               \
@@ -123,9 +129,8 @@ class DriverBackend : public Backend {
   absl::Status Open(const char* uuid, const std::string& image) {
     RETURN_IF_ERROR(CALL(cuInit, 0));
     ASSIGN_OR_RETURN(const CUdevice device, FindDevice(uuid));
-    CUcontext context = nullptr;
-    RETURN_IF_ERROR(CALL(cuDevicePrimaryCtxRetain, &context, device));
-    RETURN_IF_ERROR(CALL(cuCtxSetCurrent, context));
+    RETURN_IF_ERROR(CALL(cuDevicePrimaryCtxRetain, &context_, device));
+    RETURN_IF_ERROR(AttachThread());
     RETURN_IF_ERROR(CALL(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING));
     return LoadKernels(image, KernelNames()).status();
   }
@@ -176,6 +181,14 @@ class DriverBackend : public Backend {
     return [this, executable] { return CALL(cuGraphLaunch, executable, stream_); };
   }
 
+  absl::Status AttachThread() override { return CALL(cuCtxSetCurrent, context_); }
+
+  absl::StatusOr<std::unique_ptr<Queue>> OpenQueue(int priority) override {
+    auto queue = std::make_unique<DriverQueue>(*this);
+    RETURN_IF_ERROR(queue->Open(priority));
+    return queue;
+  }
+
   bool has_allocator() const override {
     return driver_.cuMemAlloc && driver_.cuMemFree && driver_.cuMemHostAlloc &&
            driver_.cuMemFreeHost;
@@ -197,15 +210,7 @@ class DriverBackend : public Backend {
 
   absl::Status LaunchWith(KernelId kernel, Shape shape,
                           std::span<const Argument> arguments) override {
-    Pointers list = PointersTo(arguments);
-    const CUlaunchConfig config{.gridDimX = shape.blocks,
-                                .gridDimY = 1,
-                                .gridDimZ = 1,
-                                .blockDimX = shape.threads,
-                                .blockDimY = 1,
-                                .blockDimZ = 1,
-                                .hStream = stream_};
-    return CALL(cuLaunchKernelEx, &config, kernels_[kernel], list.data(), nullptr);
+    return LaunchOn(stream_, kernel, shape, arguments);
   }
 
   absl::Status Copy(const Memory& to, const Memory& from) override {
@@ -240,6 +245,59 @@ class DriverBackend : public Backend {
   }
 
  private:
+  class DriverQueue : public Queue {
+   public:
+    explicit DriverQueue(const DriverBackend& backend)
+        : backend_(backend), driver_(backend.driver_) {}
+    ~DriverQueue() override {
+      if (event_ && driver_.cuEventDestroy) driver_.cuEventDestroy(event_);
+      if (stream_ && driver_.cuStreamDestroy) driver_.cuStreamDestroy(stream_);
+    }
+
+    absl::Status Open(int priority) {
+      RETURN_IF_ERROR(CALL(cuEventCreate, &event_, CU_EVENT_DISABLE_TIMING));
+      if (driver_.cuStreamCreateWithPriority == nullptr)
+        return CALL(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING);
+      return CALL(cuStreamCreateWithPriority, &stream_, CU_STREAM_NON_BLOCKING, priority);
+    }
+
+    absl::Status LaunchWith(KernelId kernel, Shape shape,
+                            std::span<const Argument> arguments) override {
+      return backend_.LaunchOn(stream_, kernel, shape, arguments);
+    }
+    absl::Status Fill(const Memory& to, uint8_t byte) override {
+      return CALL(cuMemsetD8Async, to.address(), byte, to.size(), stream_);
+    }
+    absl::Status Copy(const Memory& to, const Memory& from) override {
+      return CALL(cuMemcpyAsync, to.address(), from.address(), from.size(), stream_);
+    }
+    absl::Status RecordEvent() override { return CALL(cuEventRecord, event_, stream_); }
+    absl::Status Wait() override { return CALL(cuStreamSynchronize, stream_); }
+
+   private:
+    absl::Status ToStatus(CUresult result, const char* function) const {
+      return backend_.ToStatus(result, function);
+    }
+
+    const DriverBackend& backend_;
+    const Driver& driver_;
+    CUstream stream_ = nullptr;
+    CUevent event_ = nullptr;
+  };
+
+  absl::Status LaunchOn(CUstream stream, KernelId kernel, Shape shape,
+                        std::span<const Argument> arguments) const {
+    Pointers list = PointersTo(arguments);
+    const CUlaunchConfig config{.gridDimX = shape.blocks,
+                                .gridDimY = 1,
+                                .gridDimZ = 1,
+                                .blockDimX = shape.threads,
+                                .blockDimY = 1,
+                                .blockDimZ = 1,
+                                .hStream = stream};
+    return CALL(cuLaunchKernelEx, &config, kernels_[kernel], list.data(), nullptr);
+  }
+
   absl::Status ToStatus(CUresult result, const char* function) const {
     if (result == CUDA_SUCCESS) return absl::OkStatus();
     const char* name = nullptr;
@@ -284,6 +342,7 @@ class DriverBackend : public Backend {
   Driver driver_;
   ServerView server_;
   std::deque<std::string> images_;
+  CUcontext context_ = nullptr;
   CUstream stream_ = nullptr;
   std::vector<CUfunction> kernels_;
 };

@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
+#include <functional>
 #include <iterator>
 #include <map>
 #include <set>
@@ -23,6 +24,7 @@
 #include "proto/base/host.h"
 #include "proto/base/status.h"
 #include "proto/base/text.h"
+#include "tests/bench/output.h"
 #include "tests/bench/processes.h"
 #include "tests/bench/pytorch.h"
 #include "tests/bench/report.h"
@@ -40,7 +42,8 @@ Runs the same work natively and through the server that OUTBOARD_SERVER names, a
   --runs N         run all sides N times in turn, from 1 to 100; each run gives one sample
   --device DEVICE  an index, a UUID, or "any" for the one with most free memory; the default is 0
   --all            run every workload; that is the default on a private server
-  --only NAMES     run just these workloads; "torch" names all of PyTorch's; not with --all
+  --only NAMES     run just these workloads; not with --all
+                   "services" and "torch" each name all workloads that start with that word
 Those marked * fault kernels, use up spare workers, or take much of the device's memory or time.
 Its other users would feel that, so on a shared server they run only with --all or --only.
 The workloads:
@@ -102,14 +105,28 @@ absl::StatusOr<Options> ParseOptions(int argc, char** argv) {
       return absl::InvalidArgumentError("cannot use " + Quote(word) + " here");
     }
   }
-  const bool all_of_pytorch = options.only.erase(kTorch) > 0;
   std::set<std::string> unknown = options.only;
-  for (const Workload& workload : Workloads({.quick = true, .gpu = true})) {
+  unknown.erase(kTorch);
+  unknown.erase(kServices);
+  for (const Workload& workload : Workloads({.quick = true, .gpu = true}))
     unknown.erase(workload.name);
-    if (all_of_pytorch && IsPyTorch(workload)) options.only.insert(workload.name);
-  }
   if (unknown.empty()) return options;
   return absl::InvalidArgumentError("there is no workload " + Quote(*unknown.begin()));
+}
+
+bool IsNamed(const Options& options, const Workload& workload) {
+  for (const char* family : {kServices, kTorch}) {
+    if (options.only.contains(family) && workload.name.starts_with(family)) return true;
+  }
+  return options.only.contains(workload.name);
+}
+
+absl::Status RefuseNvccPrograms(const Options& options) {
+  for (const Workload& workload : Workloads({.quick = true, .gpu = true})) {
+    if (!workload.nvcc_program.empty() && options.only.contains(workload.name))
+      return absl::FailedPreconditionError("the workload " + workload.name + " needs a GPU");
+  }
+  return absl::OkStatus();
 }
 
 void ChooseWorkloads(const Options& options, Report& report) {
@@ -120,7 +137,7 @@ void ChooseWorkloads(const Options& options, Report& report) {
       report.skipped[workload.name] = "there is no GPU";
     } else if (options.only.empty() && workload.disturbs && !may_disturb) {
       report.spared.push_back(workload.name);
-    } else if (options.only.empty() || options.only.contains(workload.name)) {
+    } else if (options.only.empty() || IsNamed(options, workload)) {
       report.workloads.push_back(std::move(workload));
     }
   }
@@ -169,22 +186,26 @@ std::string NativeLibraryPath(const std::string& of_driver) {
 }
 
 // One binary, with NVIDIA's libraries or with ours.
-absl::StatusOr<Results> MeasureNvccProgram(const std::string& side, const Server& server,
-                                           const Report& report) {
+absl::StatusOr<Results> MeasureNvccProgram(const Workload& workload, const std::string& side,
+                                           const Server& server, const Report& report) {
   const std::filesystem::path root = InstallRoot();
   const std::filesystem::path driver = report.server.driver_path;
-  const Scale scale = ScaleOf(report.plan);
+  std::vector<std::string> command = workload.nvcc_program;
+  command[0] = root / "bin" / command[0];
   const std::string libraries =
       side == kDropIn ? (root / "lib/outboard").string() : NativeLibraryPath(driver.parent_path());
   ASSIGN_OR_RETURN(
       SideProcess process,
       SideProcess::Start(
-          {root / "bin/outboard-bench-nvcc", absl::StrCat(scale.solver_width),
-           absl::StrCat(scale.sorted_keys), report.plan.quick ? "3" : "25"},
-          report.plan, {}, /*input=*/-1,
+          command, report.plan, {}, /*input=*/-1,
           {"LD_LIBRARY_PATH=" + libraries, "CUDA_VISIBLE_DEVICES=" + report.device.uuid,
-           "OUTBOARD_SERVER=" + server.address(), "OUTBOARD_TRANSPORT=ring"}));
-  return process.Finish();
+           "OUTBOARD_SERVER=" + server.address(), "OUTBOARD_TRANSPORT=ring",
+           absl::StrCat(kSideVariable, "=", side)}));
+  ASSIGN_OR_RETURN(const Results results, process.Finish());
+  if (workload.name == kNvcc) {  // The other programs announce each figure themselves.
+    for (const auto& [id, samples] : results) Announce(side, id, samples);
+  }
+  return results;
 }
 
 absl::StatusOr<Results> MeasureSide(const std::string& side, const Server& server,
@@ -200,7 +221,10 @@ absl::StatusOr<Results> MeasureSide(const std::string& side, const Server& serve
   }
   if (tasks.empty()) return Results();
   if (isatty(STDERR_FILENO)) std::fprintf(stderr, "Measuring %s...\n", side.c_str());
-  return RunSide(CommandOf(side, server, report), report.plan, tasks);
+  ASSIGN_OR_RETURN(SideProcess process,
+                   SideProcess::Start(CommandOf(side, server, report), report.plan, tasks,
+                                      /*input=*/-1, {absl::StrCat(kSideVariable, "=", side)}));
+  return process.Finish();
 }
 
 // Each of several runs counts once, though a faster one takes more samples in its time.
@@ -246,6 +270,7 @@ absl::StatusOr<std::map<std::string, Samples>> MeasureStarts(const Server& serve
       starts[side].push_back(*time);
     }
   }
+  for (const auto& [side, samples] : starts) Announce(side, kStart, samples);
   return starts;
 }
 
@@ -259,6 +284,17 @@ absl::Status MeasureSides(const Server& server, Report& report) {
     for (const auto& [id, samples] : *results) taken[side][id].push_back(samples);
     return absl::OkStatus();
   };
+  const auto take_nvcc_program = [&](Workload& workload) {
+    const auto measure = std::bind_front(MeasureNvccProgram, std::cref(workload));
+    const absl::Status native = take(kNative, measure);
+    if (absl::IsNotFound(native)) {
+      workload.note = workload.name +
+                      ": native needs NVIDIA's libcudart.so.13, which is not on LD_LIBRARY_PATH.";
+    } else if (!native.ok()) {
+      return native;
+    }
+    return take(kDropIn, measure);
+  };
   for (int run = 0; run < report.runs; ++run) {
     for (const char* side : SidesInTurn(run)) {
       RETURN_IF_ERROR(take(side, MeasureSide));
@@ -267,13 +303,8 @@ absl::Status MeasureSides(const Server& server, Report& report) {
       ASSIGN_OR_RETURN(const auto starts, MeasureStarts(server, report, run));
       for (const auto& [side, samples] : starts) taken[side][kStart].push_back(samples);
     }
-    if (!Has(report, kNvcc)) continue;
-    const absl::Status native = take(kNative, MeasureNvccProgram);
-    if (!absl::IsNotFound(native)) RETURN_IF_ERROR(native);
-    RETURN_IF_ERROR(take(kDropIn, MeasureNvccProgram));
-    if (!native.ok()) {
-      std::ranges::find(report.workloads, kNvcc, &Workload::name)->note =
-          "nvcc program: native needs NVIDIA's libcudart.so.13, which is not on LD_LIBRARY_PATH.";
+    for (Workload& workload : report.workloads) {
+      if (!workload.nvcc_program.empty()) RETURN_IF_ERROR(take_nvcc_program(workload));
     }
   }
   for (const char* side : kSides) {
@@ -339,8 +370,7 @@ absl::StatusOr<Report> Measure(const Options& options) {
                          .device_bytes = device.memory_bytes},
                 .runs = options.runs};
   ASSIGN_OR_RETURN(report.server, server.Describe());
-  if (!report.plan.gpu && options.only.contains(kNvcc))
-    return absl::FailedPreconditionError("the workload nvcc needs a GPU");
+  if (!report.plan.gpu) RETURN_IF_ERROR(RefuseNvccPrograms(options));
   ChooseWorkloads(options, report);
   ASSIGN_OR_RETURN(report.plan.spares, SparesAtRest(server, device.index, ScaleOf(report.plan)));
 

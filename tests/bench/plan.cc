@@ -28,6 +28,10 @@ constexpr Scale kFull = {.warm_up = Seconds(0.05),
                          .solver_width = 128,
                          .sorted_keys = 100'000'000,
                          .idle = Seconds(1),
+                         .smallest_new_size = 64 * kMiB,
+                         .new_sizes = 119,
+                         .filling_blocks = 25'000,
+                         .filling_threads = 1024,
                          .starts = 15,
                          .trials = 5,
                          .slow_trials = 3,
@@ -50,6 +54,10 @@ constexpr Scale kQuick = {.warm_up = Seconds(0),
                           .solver_width = 16,
                           .sorted_keys = 10'000,
                           .idle = Seconds(0.1),
+                          .smallest_new_size = 6 * kMiB,
+                          .new_sizes = 14,
+                          .filling_blocks = 16,
+                          .filling_threads = 4,
                           .starts = 2,
                           .trials = 2,
                           .slow_trials = 1,
@@ -93,8 +101,12 @@ Scale ScaleOf(const Plan& plan) {
       std::bit_floor(std::min({scale.much.buffer_bytes, room, HostBytes() / 3}));
   scale.separate.buffers = std::min(scale.separate.buffers, room / RoundUp(kSeparateBytes, kGrain));
   scale.largest_copy = std::min({scale.largest_copy, room, HostBytes() / 8});
-  if (!plan.gpu) scale.fill_bytes = room;
-  if (!plan.gpu) scale.solver_width = 32;
+  if (plan.gpu) return scale;
+  scale.fill_bytes = room;
+  scale.solver_width = 32;
+  scale.new_sizes = kQuick.new_sizes;
+  scale.filling_blocks = kQuick.filling_blocks;
+  scale.filling_threads = kQuick.filling_threads;
   return scale;
 }
 

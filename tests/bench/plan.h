@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -41,6 +42,11 @@ struct Scale {
   size_t solver_width;  // Of its grid.
   size_t sorted_keys;
   Seconds idle;
+
+  size_t smallest_new_size;  // Of the large allocations.
+  size_t new_sizes;          // How many there are, 2 MiB apart.
+  uint32_t filling_blocks;   // Of the kernel that fills the device.
+  uint32_t filling_threads;
 
   // Each of these samples starts a context, so they are few.
   size_t starts;

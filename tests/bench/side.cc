@@ -20,14 +20,12 @@
 #include "proto/base/status.h"
 #include "proto/base/text.h"
 #include "proto/os/spawn.h"
+#include "tests/bench/output.h"
 #include "tests/bench/processes.h"
 #include "tests/bench/workloads.h"
 
 namespace outboard::bench {
 namespace {
-
-// A side that fails prints this and its message last, and exits with its absl::StatusCode.
-constexpr char kFailure[] = "failed: ";
 
 absl::StatusOr<Results> RunWorkload(const Side& side, const Workload& workload) {
   // This process or the last workload has just taken a spare, and the next one is starting.
@@ -36,7 +34,9 @@ absl::StatusOr<Results> RunWorkload(const Side& side, const Workload& workload) 
   if (!figures.ok()) return WithContext(figures.status(), workload.name);
   Results results;
   for (size_t i = 0; i < workload.metrics.size(); ++i) {
-    if (!figures->at(i).empty()) results[workload.metrics[i].id] = figures->at(i);
+    if (figures->at(i).empty()) continue;
+    Announce(workload.metrics[i].id, figures->at(i));
+    results[workload.metrics[i].id] = figures->at(i);
   }
   return results;
 }
@@ -64,11 +64,7 @@ absl::Status RunTasks(OpenBackend open, std::span<char*> command, const Plan& pl
   const Side side{*backend, plan, ScaleOf(plan), {command.begin(), command.end()}, image};
   for (const char* task : tasks) {
     ASSIGN_OR_RETURN(const Results results, RunTask(side, task));
-    for (const auto& [id, samples] : results) {
-      std::fputs(id.c_str(), stdout);
-      for (const double sample : samples) std::printf(" %.17g", sample);
-      std::putchar('\n');
-    }
+    for (const auto& [id, samples] : results) PrintSamples(id, samples);
   }
   return absl::OkStatus();
 }
@@ -197,10 +193,7 @@ int SideMain(int argc, char** argv, const std::vector<std::string>& parameters, 
                  argv[0], absl::StrJoin(parameters, " ").c_str());
     return 2;
   }
-  const absl::Status status =
-      RunTasks(open, words.first(plan_at), *plan, words.subspan(plan_at + 1));
-  if (!status.ok()) std::printf("%s%s", kFailure, std::string(status.message()).c_str());
-  return static_cast<int>(status.code());
+  return PrintOutcome(RunTasks(open, words.first(plan_at), *plan, words.subspan(plan_at + 1)));
 }
 
 }  // namespace outboard::bench

@@ -11,7 +11,18 @@ from pathlib import Path
 import pytest
 
 SIDES = ["native", "ring", "drop-in", "grpc"]
+SERVICE_LIMITS = {
+    "pause_1ms": 1.05,
+    "pause_20ms": 1.5,
+    "request": 1.05,
+    "mixed": 0.6,
+    "urgent": 1.2,
+    "threads": 1.05,
+    "allocate": 1.5,
+}
+NVCC_SERVICES = ["services_card", "services_compressed", "services_ptx"]
 KINDS = {
+    **{f"services_api_{row}": "time" for row in SERVICE_LIMITS},
     "launch_wait": "time",
     **dict.fromkeys(["launch_wait_no_global", "launch_wait_global"], "time"),
     "launch_wait_read": "time",
@@ -43,6 +54,7 @@ KINDS = {
     "idle_server_cpu": "amount",
 }
 NVCC_KINDS = {"nvcc_solver": "time", "nvcc_solver_result": "result", "nvcc_sort": "time"}
+NVCC_KINDS |= {f"{a}_{b}": "time" for a in NVCC_SERVICES for b in (*SERVICE_LIMITS, "branches")}
 PARTS = ["recovery_noticing", "recovery_restoring", "recovery_first_result"]
 FULL_CARDS = ["full_card", "full_card_no_spare"]
 DISTURBING_KINDS = {
@@ -89,12 +101,14 @@ def test_has_every_figure_that_a_side_can_have(metrics, driver):
             expected |= {(name, "grpc"), (name, "drop-in")}
         if metric["workload"] in ("recorded", "recovery"):
             expected.add((name, "drop-in"))
-        if metric["workload"] == "nvcc":
+        if metric["workload"] == "services_api":
+            expected.add((name, "grpc"))
+        if metric["workload"] in ("nvcc", *NVCC_SERVICES):
             expected |= {(name, "ring"), (name, "grpc")}
         if metric["workload"] == "full_card":
             expected.add((name, "native"))
     if driver == "cpu":
-        expected.add(("allocate_free", "native"))
+        expected |= {("allocate_free", "native"), ("services_api_allocate", "native")}
     assert absent == expected
 
 
@@ -248,6 +262,28 @@ def test_only_runs_what_it_names_also_on_a_shared_server(outboard, metrics):
     assert "it was NOT full" in text
 
 
+def test_services_names_its_workloads_and_each_figure_is_also_on_stderr(outboard, driver):
+    result = outboard("bench", "--quick", "--json", "--only", "services")
+    rows = {metric["id"]: metric for metric in json.loads(result.stdout)["metrics"]}
+    workloads = {"services_api", *(NVCC_SERVICES if driver == "gpu" else [])}
+    assert {row["workload"] for row in rows.values()} == workloads
+    limits = {name: rows[f"services_api_{name}"]["target"]["limit"] for name in SERVICE_LIMITS}
+    assert limits == SERVICE_LIMITS
+    assert {line for line in result.stderr.splitlines() if line.startswith("Measured ")} == {
+        f"Measured {name}: {side} {figure['median']:.4g}"
+        for name, row in rows.items()
+        for side, figure in row["sides"].items()
+        if figure is not None
+    }
+
+
+def test_an_nvcc_program_is_refused_without_a_gpu(outboard, driver):
+    if driver == "gpu":
+        pytest.skip("there is a GPU")
+    refusal = outboard("bench", "--only", "services_ptx", expect=1).stderr
+    assert "the workload services_ptx needs a GPU" in refusal
+
+
 @pytest.mark.parametrize(
     ("right", "wrong", "workload", "message"),
     [
@@ -266,6 +302,7 @@ def test_only_runs_what_it_names_also_on_a_shared_server(outboard, metrics):
         ("ones) + 3)", "ones) + 5)", "mixed", "the steps came to"),
         ("x[i] = xi + alpha * pi", "x[i] = xi + alpha * ri", "solver", "leaves a residual"),
         ("= ++launches", "= launches + 1", "launch_wait_global", "counted 1 launches"),
+        ("*total += *word", "*total = *word", "services_api", "mixed: wrong result"),
     ],
     ids=[
         "launch",
@@ -278,6 +315,7 @@ def test_only_runs_what_it_names_also_on_a_shared_server(outboard, metrics):
         "step",
         "solver",
         "global",
+        "services",
     ],
 )
 def test_a_wrong_result_fails_the_run(
@@ -290,6 +328,7 @@ def test_a_wrong_result_fails_the_run(
         "solver": "poisson",
         "many_pooled": "bench_stamp",
         "launch_wait_global": "bench_global",
+        "services_api": "bench_services",
     }.get(workload, "bench")
     source = (Path(__file__).parents[2] / f"kernels/{name}.cu").read_text()
     assert source.count(right) == 1

@@ -4,6 +4,7 @@
 #include "absl/strings/str_format.h"
 #include "proto/base/host.h"
 #include "proto/base/status.h"
+#include "tests/bench/services.h"
 
 namespace outboard::bench {
 namespace {
@@ -124,13 +125,52 @@ std::vector<Workload> EverydayWorkloads(const Scale& scale) {
   };
 }
 
-Workload NvccWorkload(const Scale& scale) {
-  return {.name = kNvcc,
-          .metrics = {
-              {"nvcc_solver", "nvcc program: conjugate gradients", "ms", kTime, Ratio(kHalf)},
-              {"nvcc_solver_result", "- the solution's checksum", "", kResult},
-              {"nvcc_sort", absl::StrCat("nvcc program: Thrust sorts ", scale.sorted_keys, " keys"),
-               "ms", kTime, Ratio(1.02)}}};
+Figures Services(const Side& side) {
+  ASSIGN_OR_RETURN(const KernelId first, side.Load("bench_services", ServiceKernelNames()));
+  std::vector<Samples> figures;
+  for (const ServiceRow& row : ServiceRows(side.scale)) {
+    if (row.needs_branches) continue;
+    const absl::StatusOr<Samples> samples = row.measure({side.backend, first, side.scale});
+    if (!samples.ok()) return WithContext(samples.status(), row.id);
+    figures.push_back(*samples);
+  }
+  return figures;
+}
+
+Workload ServiceWorkload(const char* variant, const char* title, const Scale& scale,
+                         bool has_branches) {
+  Workload workload{.name = absl::StrCat(kServices, "_", variant), .grpc = false};
+  for (const ServiceRow& row : ServiceRows(scale)) {
+    if (row.needs_branches && !has_branches) continue;
+    workload.metrics.push_back({absl::StrCat(workload.name, "_", row.id),
+                                absl::StrCat(title, ": ", row.title), "us", kTime,
+                                Ratio(row.limit)});
+  }
+  return workload;
+}
+
+Workload ApiServices(const Scale& scale) {
+  Workload workload = ServiceWorkload("api", "Service", scale, /*has_branches=*/false);
+  workload.run = Services;
+  return workload;
+}
+
+Workload NvccServices(const char* build, const char* title, const Scale& scale) {
+  Workload workload = ServiceWorkload(build, title, scale, /*has_branches=*/true);
+  workload.nvcc_program = {absl::StrCat("outboard-bench-services-", build), workload.name};
+  return workload;
+}
+
+Workload NvccWorkload(const Plan& plan, const Scale& scale) {
+  return {
+      .name = kNvcc,
+      .metrics = {{"nvcc_solver", "nvcc program: conjugate gradients", "ms", kTime, Ratio(kHalf)},
+                  {"nvcc_solver_result", "- the solution's checksum", "", kResult},
+                  {"nvcc_sort",
+                   absl::StrCat("nvcc program: Thrust sorts ", scale.sorted_keys, " keys"), "ms",
+                   kTime, Ratio(1.02)}},
+      .nvcc_program = {"outboard-bench-nvcc", absl::StrCat(scale.solver_width),
+                       absl::StrCat(scale.sorted_keys), plan.quick ? "3" : "25"}};
 }
 
 std::vector<Workload> PyTorchWorkloads() {
@@ -233,8 +273,13 @@ std::vector<Workload> FaultingWorkloads(const Plan& plan, const Scale& scale) {
 std::vector<Workload> Workloads(const Plan& plan) {
   const Scale scale = ScaleOf(plan);
   std::vector<Workload> all = EverydayWorkloads(scale);
-  // The CPU driver runs none of nvcc's code.
-  if (plan.gpu) all.push_back(NvccWorkload(scale));
+  all.push_back(ApiServices(scale));
+  if (plan.gpu) {  // The CPU driver runs none of nvcc's code.
+    all.push_back(NvccServices("card", "nvcc, for the card", scale));
+    all.push_back(NvccServices("compressed", "nvcc, compressed", scale));
+    all.push_back(NvccServices("ptx", "nvcc, PTX only", scale));
+    all.push_back(NvccWorkload(plan, scale));
+  }
   for (Workload& workload : FaultingWorkloads(plan, scale)) {
     workload.drop_in = false;
     workload.disturbs = true;

@@ -43,13 +43,16 @@ using Figures = absl::StatusOr<std::vector<Samples>>;
 // A workload checks its results, and fails if they are wrong. It leaves no work or memory behind.
 struct Workload {
   std::string name;             // What --only takes.
-  Figures (*run)(const Side&);  // Null for kStart, kNvcc, kSharing and PyTorch's.
+  Figures (*run)(const Side&);  // Null for kStart, kSharing, nvcc programs and PyTorch's.
   std::vector<Metric> metrics;
   bool native = true;  // The ring runs them all.
   bool grpc = true;
   bool drop_in = true;
   bool disturbs = false;  // It faults or fills the device, which its other users would feel.
   std::string note;       // What a reader of its rows must know.
+  // For an nvcc program, which runs with NVIDIA's libraries and with ours: its name in bin/, and
+  // its first arguments.
+  std::vector<std::string> nvcc_program;
 };
 
 inline constexpr char kStart[] = "start";      // See processes.h.
@@ -59,6 +62,9 @@ inline constexpr char kSharing[] = "sharing";  // See sharing.h.
 // The names of the PyTorch workloads start with this word, and --only takes it for all of them.
 inline constexpr char kTorch[] = "torch";  // See pytorch.h.
 inline bool IsPyTorch(const Workload& workload) { return workload.name.starts_with(kTorch); }
+
+// The same holds for this word and the workloads of services.h.
+inline constexpr char kServices[] = "services";
 
 // In the order in which they run.
 std::vector<Workload> Workloads(const Plan& plan);
