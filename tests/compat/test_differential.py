@@ -2,6 +2,8 @@
 
 On a GPU each also runs natively. expected.txt holds the native lines that do not depend on the
 device, for the CPU driver. With OUTBOARD_RECORD=FILE, a run on a GPU writes them there.
+
+The lines about graphs' nodes and streams' priorities are not yet NVIDIA's. They are Outboard's own.
 """
 
 import json
