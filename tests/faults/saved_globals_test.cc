@@ -83,10 +83,11 @@ TEST_P(SavedGlobals, KeepWhatAnyKindOfWaitHasSeen) {
 
 // Each way has its own kind of progress write, and repeated launches go through graphs.
 TEST_P(SavedGlobals, AreKeptAloneInAGroupAndUnderATimeLimit) {
+  const TestServer server;  // A group would change the shared server's spares.
   for (SessionOptions options : {SessionOptions{}, SessionOptions{.group = "saving"},
                                  SessionOptions{.kernel_time_limit = kPatience}}) {
     options.transport = GetParam();
-    const Client client(SharedServer().Connect(), options);
+    const Client client(server.Connect(), options);
     const Counters counters(client);
     for (int i = 0; i < 20; ++i) {
       counters.Count(client.stream());

@@ -106,7 +106,7 @@ def test_callers_that_race_or_come_late_start_one_epoch(open_session):
     assert session.Recover(epoch=0).session.epoch == 4
 
 
-def test_globals_keep_their_ids_and_start_from_their_initial_values(open_session, module_path):
+def test_globals_keep_their_ids_and_contents(open_session, module_path):
     session = open_session()
     module = session.load_kernels(module_path("tests/survivor"))
     table = getattr(session.GetGlobal(module=module, name="table"), "global")
@@ -119,7 +119,7 @@ def test_globals_keep_their_ids_and_start_from_their_initial_values(open_session
         session.launch("increment", moved.address),
         command_pb2.Command(read={"from": place, "size": 16}),
     )
-    assert session.Fetch(read=mark).data == words(2, 2, 3, 4)
+    assert session.Fetch(read=mark).data == words(10, 9, 3, 4)
 
 
 def test_a_scratch_buffer_can_only_be_freed_after_a_recovery(open_session):
