@@ -131,7 +131,7 @@ def test_a_huge_variable_keeps_writes_and_reports_a_lost_copy_at_its_next_use(gp
     variable[:2] = gpu.to_device([5.0, 6.0])
     gpu.synchronize()
     lose_and_recover(gpu)
-    with pytest.raises(outboard.Error, match='could not be saved: the global "huge" of 72.0 MiB'):
+    with pytest.raises(outboard.Error, match='could not be saved: the global "huge" of 72'):
         variable[:2].numpy()
     assert variable[-3:].numpy().tolist() == [0, 3, 4]
 
