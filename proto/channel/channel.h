@@ -133,6 +133,12 @@ struct StatusPage {
 
   // The worker writes the rest. Bytes ever taken from the ring:
   alignas(kCacheLine) std::atomic<uint64_t> tail;
+  // Where in the ring the latest kFlush record that has been carried out ends:
+  std::atomic<uint64_t> flushed;
+  // How many bytes the worker had printed by then, counted from kNothingPrinted. A worker that
+  // knows no kFlush leaves it at 0.
+  static constexpr uint64_t kNothingPrinted = 1;
+  std::atomic<uint64_t> printed;
   // The CreditCost of all that ever left each stream's queue:
   alignas(kCacheLine) std::atomic<uint64_t> credit_returned[kMaxStreams];
   // The number of each stream's last command that was taken from the ring:
@@ -147,15 +153,11 @@ struct StatusPage {
   std::atomic<uint64_t> library_replies;
   // The device memory that libraries have taken for this session's calls.
   std::atomic<uint64_t> library_bytes;
-
-  // Where in the ring the latest kFlush record that has been carried out ends:
-  alignas(kCacheLine) std::atomic<uint64_t> flushed;
-  // How many bytes the worker had printed by then, counted from kNothingPrinted. A worker that
-  // knows no kFlush leaves it at 0.
-  static constexpr uint64_t kNothingPrinted = 1;
-  std::atomic<uint64_t> printed;
 };
 
+// A client refuses a page that is smaller than its own, so a new field must fit into the padding.
+// Otherwise it needs a new version of the protocol.
+static_assert(sizeof(StatusPage) == 606400);
 static_assert(std::atomic<uint64_t>::is_always_lock_free, "locks would not work across processes");
 
 }  // namespace outboard::ipc
