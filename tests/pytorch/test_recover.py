@@ -46,6 +46,8 @@ def run_to_end(server, *words, env=None):
 def test_tensors_streams_and_handles_outlast_killed_workers(
     server, torch_python, root, driver, mode
 ):
+    if not (root / "lib/python").is_dir():
+        pytest.skip("this tree has no Python package")
     env = {"PYTHONPATH": root / "lib/python", "PYTHONDONTWRITEBYTECODE": 1}
     stand_ins = (root / "share/outboard/tests/libraries").glob("libcu*.so.*")
     libraries = list(stand_ins) if driver == "cpu" else []
