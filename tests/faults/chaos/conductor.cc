@@ -84,10 +84,14 @@ class Conductor {
       fault = kWorkerKilled;
       cancel_long_kernel = false;
     }
-    // A context that NVIDIA's driver has restored can report a failed assertion as a trap.
-    const bool must_not_move = fault == kAssertion && OnGpu();
-    if (must_not_move && moved_workers_.contains(victim_->HealthySession().worker_pid))
+    // In a context that NVIDIA's driver has restored, a failed assertion gives another error, and a
+    // kernel that runs away stalls all other contexts. docs/sharing.md describes both.
+    const bool must_not_move =
+        OnGpu() && (fault == kAssertion || fault == kPastTimeLimit || cancel_long_kernel);
+    if (must_not_move && moved_workers_.contains(victim_->HealthySession().worker_pid)) {
       fault = kTrapped;
+      cancel_long_kernel = false;
+    }
     const testing::ScopedTrace trace(__FILE__, __LINE__, kFaultNames[fault]);
 
     std::this_thread::sleep_for(dice_.Within(kLongestPeace));
