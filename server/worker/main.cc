@@ -1,5 +1,6 @@
 // outboard-worker: the process that loads the driver. Only outboard-server starts it.
 
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -37,6 +38,9 @@ int main(int argc, char** argv) {
   // If the supervisor has died before this call, the socket is closed, and Serve returns at once.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   std::signal(SIGXFSZ, SIG_IGN);  // Shared memory counts as a file.
+  // Once a process has threads, Linux takes tens of milliseconds to grow its table of descriptors.
+  constexpr int kHighDescriptor = 1023;
+  close(fcntl(outboard::ipc::kInheritedSocket, F_DUPFD_CLOEXEC, kHighDescriptor));
   if (!outboard::worker::CountPrintedBytes()) return 1;
 
   std::optional<outboard::worker::Sandbox> sandbox;

@@ -172,3 +172,9 @@ def test_every_ping_is_answered_also_with_no_call(entrance, start_server, free_p
             client.sendall(frame(PING, 0, 0, number.to_bytes(8)))
             while await_frame(client, PING) != number.to_bytes(8):
                 pass  # The server may ping too.
+
+
+def test_a_worker_has_room_for_descriptors_before_a_session_needs_it(server):
+    """Growing the table would add tens of milliseconds to a start or a recovery."""
+    status = Path(f"/proc/{server.await_spares()[0]}/status").read_text()
+    assert int(re.search(r"FDSize:\s*(\d+)", status)[1]) >= 1024

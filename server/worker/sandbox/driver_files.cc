@@ -41,15 +41,17 @@ Path FileOfDriver(const std::string& driver) {
   return library != nullptr ? PathOfLoaded(library) : "";
 }
 
-// Package managers often fill a folder with links to libraries that are elsewhere.
+// Package managers often fill a folder with links to libraries that are elsewhere. Most links stay
+// in their folder and get no rule, because a session's start waits for each rule to be added.
 void AddLibraryFolder(const Path& folder, std::vector<Path>& readable) {
   readable.push_back(folder);
   std::error_code ignored;
+  const Path real_folder = std::filesystem::canonical(folder, ignored);
   for (const Path& entry : EntriesOf(folder)) {
     const std::string name = entry.filename();
     if ((name.starts_with("libcu") || name.starts_with("libnv")) &&
-        std::filesystem::is_symlink(entry, ignored) &&
-        std::filesystem::is_regular_file(entry, ignored))
+        std::filesystem::is_regular_file(entry, ignored) &&
+        std::filesystem::canonical(entry, ignored).parent_path() != real_folder)
       readable.push_back(entry);
   }
 }
