@@ -25,6 +25,20 @@ absl::StatusOr<uint64_t> PitchedExtent(const v1::Copy& copy, uint64_t pitch, uin
   return static_cast<uint64_t>(extent);
 }
 
+// These two stay out of line, because each launch looks up its arguments.
+[[gnu::cold, gnu::noinline]] absl::Status InNoRegion(uint64_t address) {
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "address %#x is in none of this session's buffers; it may be freed, or another session's",
+      address));
+}
+
+[[gnu::cold, gnu::noinline]] absl::Status PastTheEnd(const Region& region, uint64_t offset,
+                                                     uint64_t size) {
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "%d bytes at offset %d reach past the end of the %s at %#x, which has %d bytes", size, offset,
+      region.global != 0 ? "global" : "buffer", region.address, region.size));
+}
+
 }  // namespace
 
 absl::StatusOr<Extents> ExtentsOf(const v1::Copy& copy) {
@@ -72,23 +86,17 @@ v1::Place PlaceAfter(v1::Place start, uint64_t offset) {
 
 absl::Status CheckWithin(const Region& region, uint64_t offset, uint64_t size) {
   if (offset <= region.size && size <= region.size - offset) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrFormat(
-      "%d bytes at offset %d reach past the end of the %s at %#x, which has %d bytes", size, offset,
-      region.global != 0 ? "global" : "buffer", region.address, region.size));
+  return PastTheEnd(region, offset, size);
 }
 
 absl::StatusOr<Region> Regions::Find(uint64_t address, uint64_t size) const {
   auto found = regions_.upper_bound(address);
   const bool any_below = found != regions_.begin();
   if (any_below) --found;
-  if (!any_below || address - found->first > found->second.size) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "address %#x is in none of this session's buffers; it may be freed, or another session's",
-        address));
-  }
+  if (!any_below || address - found->first > found->second.size) return InNoRegion(address);
   Region region = found->second;
   const uint64_t offset = address - region.address;
-  for (++found; region.joins && size > region.size - offset && found != regions_.end(); ++found) {
+  while (region.joins && size > region.size - offset && ++found != regions_.end()) {
     if (!found->second.joins || found->first != region.address + region.size) break;
     region.size += found->second.size;
     region.read_only |= found->second.read_only;

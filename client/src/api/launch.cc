@@ -78,10 +78,11 @@ std::vector<uint64_t> AddressesIn(std::span<const outboard_argument> arguments) 
 }
 
 // Trailing dimensions of 1 need not travel.
-void SetDimensions(const uint32_t (&given)[3], google::protobuf::RepeatedField<uint32_t>& field) {
-  field.Clear();
+inline void SetDimensions(const uint32_t (&given)[3],
+                          google::protobuf::RepeatedField<uint32_t>& field) {
   const int count = given[2] != 1 ? 3 : given[1] != 1 ? 2 : 1;
-  for (int i = 0; i < count; ++i) field.Add(given[i]);
+  if (field.size() != count) field.Resize(count, 0);
+  for (int i = 0; i < count; ++i) field.Set(i, given[i]);
 }
 
 }  // namespace
@@ -118,7 +119,7 @@ outboard_code outboard_stream_launch(outboard_stream* stream, const outboard_ker
     launch.set_shared_bytes(known.shared_bytes);
     launch.set_cooperative(known.cooperative);
     launch.set_urgency(stream->urgency.load(std::memory_order_relaxed));
-    launch.clear_access_policy();
+    if (launch.has_access_policy()) launch.clear_access_policy();
     if (stream->has_access_policy.load(std::memory_order_relaxed)) [[unlikely]] {
       const MutexLock lock(stream->policy_mutex);
       *launch.mutable_access_policy() = stream->access_policy;

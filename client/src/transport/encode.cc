@@ -22,8 +22,8 @@ uint8_t* PutField(uint8_t* end, int field, WireType type, uint32_t number) {
 }
 
 // Writes a repeated number unpacked, which every parser accepts.
-uint8_t* PutField(uint8_t* end, int field,
-                  const google::protobuf::RepeatedField<uint32_t>& numbers) {
+inline uint8_t* PutField(uint8_t* end, int field,
+                         const google::protobuf::RepeatedField<uint32_t>& numbers) {
   for (const uint32_t number : numbers) end = PutField(end, field, kVarint, number);
   return end;
 }

@@ -28,8 +28,8 @@ class RingTransport final : public Transport {
         staging_(*producer_,
                  [this](uint64_t size, Time deadline) { return AddSlab(size, deadline); }) {}
 
-  absl::StatusOr<uint64_t> Submit(uint32_t stream, const v1::Command& command,
-                                  Time deadline) override {
+  [[gnu::flatten]] absl::StatusOr<uint64_t> Submit(uint32_t stream, const v1::Command& command,
+                                                   Time deadline) override {
     const std::string_view bytes = Encode(command, PerThread<std::string>());
     return producer_->Push(stream, bytes, rules::TraitsOf(command).wants_fence, deadline,
                            rules::NumbersOf(command));
