@@ -206,6 +206,17 @@ TEST_P(Calls, RunInTheirStreamsOrderAndReplyWithAResult) {
   EXPECT_EQ(+reply.output, 36);
 }
 
+// Under a time limit, the device reports the end of each call, and may be quicker than the worker.
+TEST_P(Calls, ThatFailAreNeverReportedAsDone) {
+  Open(/*time_limit=*/kPatience);
+  for (int round = 0; round < 500; ++round) {
+    Must(internal::ToStatus(outboard_stream_call(stream().get(), IdOf("cublasSgemm_v2"), nullptr, 0,
+                                                 kPatienceNs, nullptr)));
+    ASSERT_EQ(stream().Synchronize(kPatience).code(), Code::kInvalidArgument) << round;
+    Must(stream().ClearError());
+  }
+}
+
 TEST_P(Calls, InASequenceRunAgainAfterARecovery) {
   const Sequence sequence = Must(client->session().RecordSequence([&](const Stream& recorder) {
     EXPECT_ERROR(Begin(recorder, DotWithItself(x)), Code::kFailedPrecondition, "recorder");

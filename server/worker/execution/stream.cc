@@ -409,15 +409,18 @@ bool Stream::StartCall(const Work& work, const LibraryCall& call) {
 absl::Status Stream::FinishCall(const Work& work, const LibraryCall& call) {
   if (host_work_.started()) host_work_.TakeResult().IgnoreError();
   Count(channel_.status().library_calls, 1);
+  absl::Status status;
+  if (call.reply == nullptr)
+    status = call_outcome_.ok() ? StatusOf(*call.function, *call_outcome_) : call_outcome_.status();
   if (work.weight > 0) {
     fences_.NoteWork(work.weight);
     NoteKernels();
     if (kernel_time_limit_ms_ != 0)
       timed_launches_.Add(call.function->name, call_start_, issued_ + 1);
-    if (marks_each_kernel_) MarkProgress(issued_ + 1);
+    // The error is not published yet, so the client would take this write for a success.
+    if (marks_each_kernel_ && status.ok()) MarkProgress(issued_ + 1);
   }
-  if (call.reply == nullptr)
-    return call_outcome_.ok() ? StatusOf(*call.function, *call_outcome_) : call_outcome_.status();
+  if (call.reply == nullptr) return status;
   Count(channel_.status().library_replies, 1);
   if (call_outcome_.ok()) {
     call.reply->Store(EncodeReply(*call_outcome_));
