@@ -64,19 +64,23 @@ TEST_P(Priorities, BelongToOneStreamAndOutlastALoss) {
 }
 
 // The call is refused, but only by the code that would have made it.
+void MakeRefusedLibraryCall(const Stream& stream) {
+  Must(internal::ToStatus(outboard_stream_call(stream.get(), libraries::IdOf("cublasSgemm_v2"),
+                                               nullptr, 0, OUTBOARD_FOREVER, nullptr)));
+  EXPECT_ERROR(stream.Synchronize(kPatience), Code::kInvalidArgument, "cut short");
+  Must(stream.ClearError());
+}
+
 TEST_P(Priorities, HoldForLibraryCallsAndEndWithThem) {
   const Client client = Open();
   Must(client.stream().SetPriority(-2));
-  Must(internal::ToStatus(outboard_stream_call(client.stream().get(),
-                                               libraries::IdOf("cublasSgemm_v2"), nullptr, 0,
-                                               OUTBOARD_FOREVER, nullptr)));
-  EXPECT_ERROR(client.stream().Synchronize(kPatience), Code::kInvalidArgument, "cut short");
-  Must(client.stream().ClearError());
+  MakeRefusedLibraryCall(client.stream());
   EXPECT_THAT(TakeSeen(client.stream()), ElementsAre("stream -2", "stream 0"));
 }
 
 TEST_P(Priorities, AreClampedAndCountFromAMembersOwn) {
   const Client alone = Open(), member = Open({.group = "team"});
+  const Client below = Open({.group = "team", .priority = Priority::kLow});
   const auto seen = [&](const Client& client, int32_t priority) {
     Must(client.stream().SetPriority(priority));
     Must(client.Increment(client.stream(), client.Zeros(4)));
@@ -87,6 +91,25 @@ TEST_P(Priorities, AreClampedAndCountFromAMembersOwn) {
   EXPECT_THAT(seen(member, 0), ElementsAre("launch -2"));
   EXPECT_THAT(seen(member, -1), ElementsAre("launch -3"));
   EXPECT_THAT(seen(member, -5), ElementsAre("launch -5"));
+}
+
+TEST_P(Priorities, OfANormalMemberAreSetOnlyBesideALowOne) {
+  const Client member = Open({.group = "team"});
+  const Client above = Open({.group = "team", .priority = Priority::kHigh});
+  const auto seen = [&](const Client& client) {
+    MakeRefusedLibraryCall(client.stream());
+    return TakeSeen(client.stream());
+  };
+  EXPECT_THAT(seen(member), IsEmpty());
+  EXPECT_THAT(seen(above), ElementsAre("stream -5", "stream 0"));
+  {
+    const Client below = Open({.group = "team", .priority = Priority::kLow});
+    EXPECT_THAT(seen(member), ElementsAre("stream -2", "stream 0"));
+    EXPECT_THAT(seen(below), IsEmpty());
+  }
+  EXPECT_TRUE(Eventually([&] { return seen(member).empty(); }));
+  Must(member.stream().SetPriority(-1));
+  EXPECT_THAT(seen(member), ElementsAre("stream -3", "stream 0"));
 }
 
 TEST_P(Priorities, OfTheStreamHoldInsideBatchesAndReplays) {

@@ -48,7 +48,7 @@ Executor::Executor(Context& context, HardwareQueuePool& pool, DeviceMappings& ma
       channel_(std::move(channel)),
       wakeup_(std::move(wakeup)),
       options_(options),
-      issuer_(context, options.launches),
+      issuer_(context, options.launches, options.members_below),
       queues_(pool, [this] { Wake(); }),
       fence_resources_(context, channel_.status(), [this] { Wake(); }),
       resolver_(context.device().limits()),

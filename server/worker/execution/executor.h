@@ -38,7 +38,8 @@ class Executor {
     bool shared = false;    // The worker is a group's.
     bool check = false;     // A progress write follows each kernel, so that a fault names just one.
     Duration stay_awake{};  // See SpinPlanner.
-    uint32_t stay_awake_cores = 0;  // See SpinPermit.
+    uint32_t stay_awake_cores = 0;                    // See SpinPermit.
+    const std::atomic<int>* members_below = nullptr;  // See Issuer.
   };
 
   // Starts the thread. `wakeup` is an eventfd.

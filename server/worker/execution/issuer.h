@@ -4,6 +4,7 @@
 #define OUTBOARD_SERVER_WORKER_EXECUTION_ISSUER_H_
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <vector>
 
@@ -43,8 +44,11 @@ class [[nodiscard]] QueuePriority {
 // is on_host, and call Prioritize.
 class Issuer {
  public:
-  Issuer(Context& context, const GraphCache::Options& options)
+  // `members_below` counts the members of low priority. It is null unless this one's is normal.
+  Issuer(Context& context, const GraphCache::Options& options,
+         const std::atomic<int>* members_below)
       : context_(context),
+        members_below_(members_below),
         priority_(options.priority),
         levels_above_(options.priority - options.highest_priority),
         graphs_(context, saves_, options),
@@ -54,8 +58,10 @@ class Issuer {
   // For work whose weight is not 0, but for launches and library calls.
   absl::Status Issue(const Work& work, CUstream queue);
   absl::Status IssueLaunch(const Launch& launch, CUstream queue, int priority);
-  // The driver's priority for a command's urgency.
+  // The driver's priority for a command's urgency. Any but 0 adds two driver calls to each library
+  // call, so ordinary work gets a higher one only if there is other work to overtake.
   int PriorityFor(uint32_t urgency) const {
+    if (urgency == 0 && members_below_ != nullptr && *members_below_ == 0) return 0;
     return priority_ - static_cast<int>(std::min(urgency, levels_above_));
   }
   QueuePriority Prioritize(CUstream queue, int priority) const {
@@ -86,6 +92,7 @@ class Issuer {
   absl::Status OptIn(const Launch& launch);
 
   Context& context_;
+  const std::atomic<int>* const members_below_;
   const int priority_;
   const uint32_t levels_above_;  // Up to the device's highest.
   SaveLaunches saves_;

@@ -99,6 +99,7 @@ void Member::Leave(const Request::Leave& request) {
     executor_->Post([&] { buffers = executor_->Abandon(); });
     AwaitAcceptedWork();
   }
+  if (has_low_priority_) --resources_.low_priority_members;
   const auto unmap = [&](bool pinned) {
     for (const MappedBuffer& buffer : buffers) {
       leaving_.Begin(kReleasing);
@@ -153,6 +154,12 @@ absl::Status Member::Open(Call& call) {
   if (resources_.shared) {
     options.launches.combiner = &resources_.combiner;
     ASSIGN_OR_RETURN(options.launches.priority, resources_.context.PriorityFor(request.priority()));
+    has_low_priority_ = request.priority() == v1::PRIORITY_LOW;
+    if (has_low_priority_) {
+      ++resources_.low_priority_members;
+    } else if (request.priority() != v1::PRIORITY_HIGH) {
+      options.members_below = &resources_.low_priority_members;
+    }
   }
   std::atomic<uint64_t>& library_bytes = channel.status().library_bytes;
   return TryThreadStart([&] {

@@ -39,6 +39,7 @@ struct WorkerResources {
   Memory& memory;
   HardwareQueuePool& queues;
   LaunchCombiner& combiner;
+  std::atomic<int>& low_priority_members;
   OwnKernels& own_kernels;
   LibraryLoader& libraries;
   LibraryMemory& library_memory;
@@ -135,6 +136,7 @@ class Member {
   LibraryCalls library_calls_;
   std::optional<Executor> executor_;
   std::atomic<Executor*> ready_executor_ = nullptr;
+  bool has_low_priority_ = false;
   Activity leaving_;
   std::promise<void> unparked_;  // For the thread that reads requests.
 

@@ -258,8 +258,8 @@ absl::Status Worker::Start(Call& call) {
       {{start.device_window().base(), start.device_window().size() + kDriversPartSize},
        {start.host_window().base(), start.host_window().size()}}};
   resources_.emplace(
-      WorkerResources{control_, *context_, *memory_, *queues_, combiner_, *own_kernels_,
-                      *libraries_, *library_memory_, windows, start.shared(),
+      WorkerResources{control_, *context_, *memory_, *queues_, combiner_, low_priority_members_,
+                      *own_kernels_, *libraries_, *library_memory_, windows, start.shared(),
                       [this](Duration within) { return AwaitWorkInFlight(within); }});
   // A later load would wait for running kernels.
   own_kernels_->Get().IgnoreError();

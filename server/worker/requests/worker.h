@@ -3,6 +3,7 @@
 #ifndef OUTBOARD_SERVER_WORKER_REQUESTS_WORKER_H_
 #define OUTBOARD_SERVER_WORKER_REQUESTS_WORKER_H_
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <optional>
@@ -58,6 +59,7 @@ class Worker {
   std::unique_ptr<Memory> memory_;
   std::optional<HardwareQueuePool> queues_;
   LaunchCombiner combiner_;
+  std::atomic<int> low_priority_members_ = 0;
   std::optional<LibraryLoader> libraries_;
   std::optional<LibraryMemory> library_memory_;
   std::optional<OwnKernels> own_kernels_;
