@@ -173,17 +173,18 @@ GraphCache::Outcome Stream::IssueWholeReplay(const Replay& replay) {
     return kNotLaunched;
   if (fences_.weight_in_flight() + kMaxCapturedNames > kMaxWeightInFlight) return kLater;
 
+  const GraphCache::Position here = position();
   const auto build = [&](CapturedGraph& graph) {
     FenceAllStreams();  // The build may wait for the device.
     fences_.RecordEventIfNeeded(queue_);
     return activity_.Interrupt(kCapturing, [&] {
-      return CaptureSequence(steps, {issuer_, library_calls_, queue_, priority()}, graph);
+      return CaptureSequence(steps, {issuer_, library_calls_, queue_, here.priority}, graph);
     });
   };
   bool is_due = false;
   const absl::StatusOr<CapturedGraph*> graph = issuer_.graphs().FindCaptured(
-      {replay.steps, steps.size(), is_needed, build}, position(),
-      [this] { return IsDeviceIdleSoon(); }, is_due);
+      {replay.steps, steps.size(), is_needed, build}, here, [this] { return IsDeviceIdleSoon(); },
+      is_due);
   if (graph.ok() && *graph == nullptr) {
     if (is_due) AddFence();
     return is_due ? kLater : kNotLaunched;
@@ -319,6 +320,9 @@ void Stream::Run(const Work& work) {
   if (error_.ok()) {
     error_ = work.refusal.ok() ? GiveToDriver(work) : work.refusal;
     if (!error_.ok()) channel_.PublishError(id_, number, error_);
+    // A call that fails may have launched kernels. Its end must not show before its error does.
+    if (marks_each_kernel_ && work.Is<LibraryCall>() && work.refusal.ok() && work.weight > 0)
+      MarkProgress(number);
   } else if (work.Is<ClearError>()) {
     error_ = absl::OkStatus();
     channel_.PublishErrorCleared(id_, number);
@@ -409,18 +413,14 @@ bool Stream::StartCall(const Work& work, const LibraryCall& call) {
 absl::Status Stream::FinishCall(const Work& work, const LibraryCall& call) {
   if (host_work_.started()) host_work_.TakeResult().IgnoreError();
   Count(channel_.status().library_calls, 1);
-  absl::Status status;
-  if (call.reply == nullptr)
-    status = call_outcome_.ok() ? StatusOf(*call.function, *call_outcome_) : call_outcome_.status();
   if (work.weight > 0) {
     fences_.NoteWork(work.weight);
     NoteKernels();
     if (kernel_time_limit_ms_ != 0)
       timed_launches_.Add(call.function->name, call_start_, issued_ + 1);
-    // The error is not published yet, so the client would take this write for a success.
-    if (marks_each_kernel_ && status.ok()) MarkProgress(issued_ + 1);
   }
-  if (call.reply == nullptr) return status;
+  if (call.reply == nullptr)
+    return call_outcome_.ok() ? StatusOf(*call.function, *call_outcome_) : call_outcome_.status();
   Count(channel_.status().library_replies, 1);
   if (call_outcome_.ok()) {
     call.reply->Store(EncodeReply(*call_outcome_));
