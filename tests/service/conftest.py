@@ -32,9 +32,9 @@ tenant { name: "batch" certificate_name: "batch.test" }
 """
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def folder() -> Iterator[Path]:
-    """Its path is short enough for sockets."""
+    """Its path is short enough for sockets. It is made first, so it outlives the test's servers."""
     with tempfile.TemporaryDirectory(prefix="outboard-") as name:
         yield Path(name)
 
