@@ -17,8 +17,8 @@ LIBRARY = re.compile(
     r"|functional\.(bi)?linear|batch_norm|instance_norm|ctc|grid_sample(\b|r_2d)"
 )
 UNINITIALIZED = re.compile(r"^(new_)?empty")  # Only the type and the shape are defined.
-# Their other outputs have padding, and a random state that they leave unset without dropout.
-ONLY_FIRST_OUTPUT = re.compile(r"_attention_forward$")
+# Their third and fourth outputs are the random state, which they may leave uninitialized.
+WITH_RANDOM_STATE = re.compile(r"_attention_forward$")
 # Their gradients are atomic sums, of which PyTorch does not warn.
 VARYING_BACKWARD = {"cummax", "cummin"}
 MOST_ELEMENTS = 1 << 20  # Of a sample's tensor. All results travel to compare.py.
@@ -27,8 +27,8 @@ HALF_STRIDE = 6  # Of the other operators, every sixth also runs in float16 and 
 
 def forward(operator: Any, sample: Any) -> Any:
     output = operator(sample.input, *sample.args, **sample.kwargs)
-    if ONLY_FIRST_OUTPUT.search(operator.name):
-        return output[:1]
+    if WITH_RANDOM_STATE.search(operator.name):
+        return (*output[:2], *map(torch.zeros_like, output[2:4]), *output[4:])
     return torch.zeros_like(output) if UNINITIALIZED.search(operator.name) else output
 
 
