@@ -28,6 +28,7 @@ class RingTransport final : public Transport {
         staging_(*producer_,
                  [this](uint64_t size, Time deadline) { return AddSlab(size, deadline); }) {}
 
+  // Every launch comes through here, so the functions that it calls are inlined.
   [[gnu::flatten]] absl::StatusOr<uint64_t> Submit(uint32_t stream, const v1::Command& command,
                                                    Time deadline) override {
     const std::string_view bytes = Encode(command, PerThread<std::string>());

@@ -112,7 +112,7 @@ void Worker::ServeUntilLost() {
     const absl::Status received = reader.Receive(reply.message, &reply.descriptors, kAtOnce);
     const Time now = Clock::now();
     watchdog.NoteAwake(now);
-    reply.message.DiscardUnknownFields();  // Parts of it are kept.
+    reply.message.DiscardUnknownFields();  // Or they would take memory wherever it is kept.
     Bound(reply.message, now);
     // The first message comes before any code but ours has run in the worker.
     const bool is_first = received.ok() && !std::exchange(has_spoken, true);

@@ -44,7 +44,8 @@ class [[nodiscard]] QueuePriority {
 // is on_host, and call Prioritize.
 class Issuer {
  public:
-  // `members_below` counts the members of low priority. It is null unless this one's is normal.
+  // `members_below` counts the group's members of low priority. Only a member of normal priority
+  // gets it, and all other sessions give null.
   Issuer(Context& context, const GraphCache::Options& options,
          const std::atomic<int>* members_below)
       : context_(context),
@@ -58,8 +59,8 @@ class Issuer {
   // For work whose weight is not 0, but for launches and library calls.
   absl::Status Issue(const Work& work, CUstream queue);
   absl::Status IssueLaunch(const Launch& launch, CUstream queue, int priority);
-  // The driver's priority for a command's urgency. Any but 0 adds two driver calls to each library
-  // call, so ordinary work gets a higher one only if there is other work to overtake.
+  // The driver's priority for a command's urgency. A priority other than 0 adds two driver calls to
+  // each library call. So a normal member uses 0 while no member of low priority is in its group.
   int PriorityFor(uint32_t urgency) const {
     if (urgency == 0 && members_below_ != nullptr && *members_below_ == 0) return 0;
     return priority_ - static_cast<int>(std::min(urgency, levels_above_));
